@@ -1,0 +1,1 @@
+"""Debug neural-network training from its tensor dumps."""

@@ -1,0 +1,1 @@
+"""The SQLite catalog: the only state, and the only SQL."""

@@ -1,0 +1,1 @@
+"""A module per layout, each turning a directory into plain records."""

@@ -1,0 +1,1 @@
+"""The vocabulary as typed records, shared by server and client."""

@@ -1,0 +1,49 @@
+"""What all records share: strict JSON, and lists that come in pages."""
+
+from typing import Annotated, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+
+MAX_PAGE = 10_000
+
+Number = Annotated[
+    float,
+    WithJsonSchema({"anyOf": [{"type": "number"}, {"type": "string", "enum": ["NaN", "Infinity", "-Infinity"]}]}),
+]
+Id = Annotated[int, Field(ge=0, lt=2**53)]
+# Pydantic refuses lone surrogates, which SQLite cannot store, only in a string that has a constraint.
+Text = Annotated[str, Field(max_length=4096)]
+
+
+class Record(BaseModel):
+    """An answer. Unknown fields are ignored, so that an older client can read a newer server."""
+
+    model_config = ConfigDict(
+        ser_json_inf_nan="strings", use_attribute_docstrings=True, json_schema_serialization_defaults_required=True
+    )
+
+
+class Request(Record):
+    """A question. An unknown field is an error, since it is usually a misspelt one."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+Item = TypeVar("Item")
+
+
+class Page(Record, Generic[Item]):
+    items: list[Item]
+    next: str | None
+    """The `cursor` of the following page."""
+    seq: int
+    """The event to subscribe after in order to miss nothing."""
+
+
+class ProblemDocument(Record):
+    """An error, as RFC 9457 lays it out."""
+
+    type: str
+    title: str
+    status: int
+    detail: str

@@ -1,0 +1,62 @@
+"""Tensors and their summaries."""
+
+from typing import Literal
+
+from dumpscope.model.base import Number, Record
+
+Io = Literal["input", "output", "parameter"]
+Role = Literal["weight", "optimizer_state", "input", "constant", "gradient", "activation"]
+
+INIT_ITERATION = -1
+HOST_LAYOUT = "host"
+
+
+class Summary(Record):
+    """What one pass over a tensor yields. A figure that is unknown, or has no finite value to rest on, is null."""
+
+    count: int
+    """All elements, finite or not."""
+    has_nan: bool | None
+    has_pos_inf: bool | None
+    has_neg_inf: bool | None
+    nan_count: int | None
+    pos_inf_count: int | None
+    neg_inf_count: int | None
+    zero_count: int | None
+    negative_count: int | None
+    positive_count: int | None
+    min: Number | None
+    max: Number | None
+    mean: Number | None
+    abs_mean: Number | None
+    sd: Number | None
+    """The sample deviation; 0 for a single value."""
+    l2_norm: Number | None
+
+
+class Tensor(Record):
+    id: int
+    dump: int
+    net: str
+    node: str
+    node_id: int
+    op_type: str
+    role: Role
+    io: Io
+    slot: str
+    iteration: int | None
+    """-1 for `init`, null for a constant."""
+    rank: int
+    graph: int
+    occurrence: int
+    timestamp: int | None
+    """Microseconds, on the clock of the host that wrote it."""
+    file: str
+    """Relative to the dump."""
+    dtype: str
+    shape: list[int]
+    layout: str
+    """`host`, or the device format of values that could not be restored and are served as stored."""
+    has_values: bool
+    summary: Summary | None = None
+    """With `include=summary`, once something has read the tensor."""

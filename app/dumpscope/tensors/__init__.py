@@ -1,0 +1,1 @@
+"""Bytes to numbers: dtypes, confined and chunked reading, slices, kernels and encodings."""
