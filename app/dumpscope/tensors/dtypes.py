@@ -1,0 +1,36 @@
+"""The element types that Dumpscope reads, by their NumPy and ml_dtypes names."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+_NUMPY = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
+_EXTENDED = (
+    "bfloat16 float8_e3m4 float8_e4m3 float8_e4m3fn float8_e4m3fnuz float8_e4m3b11fnuz float8_e5m2 "
+    "float8_e5m2fnuz float8_e8m0fnu"
+)
+
+#: Types that plain NumPy does not know. Each widens exactly to float32.
+EXTENDED: dict[str, np.dtype[Any]] = {name: np.dtype(getattr(ml_dtypes, name)) for name in _EXTENDED.split()}
+DTYPES: dict[str, np.dtype[Any]] = {name: np.dtype(name) for name in _NUMPY.split()} | EXTENDED
+
+
+def is_float(dtype: str) -> bool:
+    return "float" in dtype
+
+
+def largest_finite(dtype: str) -> float:
+    """Of a floating-point type."""
+    return float(ml_dtypes.finfo(DTYPES[dtype]).max)
+
+
+def as_float64(values: Array) -> Array:
+    """The values as every statistic sees them: complex ones by magnitude, bool as 0 and 1."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        if values.dtype.kind == "c":
+            return np.abs(values.astype(np.complex128))
+        return values.astype(np.float64, copy=False)

@@ -1,0 +1,224 @@
+"""The only way to a dump's files: confined to the roots after resolving links, and regular files only."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import NamedTuple, Self
+
+from dumpscope.errors import Gone, Unreadable
+
+# Without O_NONBLOCK, opening a named pipe would wait for a writer.
+_FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+# O_PATH passes through a folder that may be entered but not listed, as home directories often are.
+_FOLDER_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+_MOST_OPEN_FOLDERS = 16
+_METADATA_BITS = 24
+
+
+class Place(NamedTuple):
+    """A directory and the roots that confine reading in it, all as resolved paths. Safe to send to a worker."""
+
+    roots: tuple[str, ...]
+    path: str
+
+
+class Entry(NamedTuple):
+    name: str
+    size: int
+    stamp: int
+
+
+@dataclass
+class Listing:
+    files: list[Entry] = field(default_factory=list)
+    refused: dict[str, str] = field(default_factory=dict)
+    """Names that are neither a folder nor a usable file, each with the reason."""
+
+
+def stamp_of(status: os.stat_result) -> int:
+    """A file's identity in 63 bits. Any write or replacement changes it, even one that restores the time."""
+    written = hash((status.st_size, status.st_mtime_ns)) % (1 << 63 - _METADATA_BITS)
+    return written << _METADATA_BITS | hash((status.st_ino, status.st_ctime_ns)) % (1 << _METADATA_BITS)
+
+
+def written_part(stamp: int) -> int:
+    """The part of a stamp that `chmod` and a new hard link leave alone."""
+    return stamp >> _METADATA_BITS
+
+
+def root_of(roots: tuple[str, ...], resolved: str) -> str | None:
+    return next((root for root in roots if PurePath(resolved).is_relative_to(root)), None)
+
+
+def join(folder: str, name: str) -> str:
+    """A path relative to the dump, whose own folder is the empty string."""
+    return f"{folder}/{name}" if folder else name
+
+
+def refusal(error: OSError) -> Unreadable:
+    if error.errno in (errno.ENOENT, errno.ENOTDIR):
+        return Gone("it no longer exists; index the dump again")
+    if error.errno in (errno.EACCES, errno.EPERM):
+        return Unreadable("permission denied; run the server as the dump's owner, or make the dump readable")
+    return Unreadable(f"it cannot be read ({error.strerror}); check the file and its filesystem")
+
+
+class Files:
+    """Reads below one place. Paths are relative to it; every failure is an `Unreadable` that gives the reason.
+
+    It keeps a few folders open, so use it as a context manager, for one batch of work.
+    """
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self.listed: set[str] = set()
+        """The folders whose names were asked for: the ones to watch for news."""
+        self._folders: dict[str, int] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._folders:
+            os.close(self._folders.popitem()[1])
+
+    def open(self, path: str) -> tuple[int, os.stat_result]:
+        """A descriptor that the caller closes, and the file's status."""
+        try:
+            descriptor = self._open(path)
+        except OSError as error:
+            raise refusal(error) from None
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            os.close(descriptor)
+            raise Unreadable("it is not a regular file; only those are read")
+        return descriptor, status
+
+    def read_at(self, path: str, offset: int, length: int) -> bytes:
+        """Up to `length` bytes: fewer where the file ends."""
+        descriptor, status = self.open(path)
+        try:
+            return (
+                os.pread(descriptor, min(length, status.st_size - offset), offset) if offset < status.st_size else b""
+            )
+        except OSError as error:
+            raise refusal(error) from None
+        finally:
+            os.close(descriptor)
+
+    def read(self, path: str, limit: int) -> bytes:
+        """A whole file, unless it has more than `limit` bytes."""
+        size = self.entry(path).size
+        if size > limit:
+            raise Unreadable(f"it has {size:,} bytes, and the limit for such a file is {limit:,}; dump less per step")
+        return self.read_at(path, 0, size)
+
+    def entry(self, path: str) -> Entry:
+        """A regular file's size and stamp, without opening it."""
+        try:
+            status = os.stat(self._resolve(path)[1])
+        except OSError as error:
+            raise refusal(error) from None
+        if not stat.S_ISREG(status.st_mode):
+            raise Unreadable("it is not a regular file; only those are read")
+        return Entry(path.rpartition("/")[2], status.st_size, stamp_of(status))
+
+    def names(self, folder: str) -> tuple[list[str], list[str]]:
+        """The sorted names of a folder's subfolders, and of all else in it. Cheap: no call per file."""
+        self.listed.add(folder)
+        folders: list[str] = []
+        others: list[str] = []
+        with self._scan(folder) as entries:
+            for entry in entries:
+                (folders if _is_folder(entry) else others).append(entry.name)
+        return sorted(folders), sorted(others)
+
+    def listing(self, folder: str) -> Listing:
+        """Everything in a folder but its subfolders, with sizes and stamps."""
+        found = Listing()
+        with self._scan(folder) as entries:
+            for entry in entries:
+                name = entry.name
+                try:
+                    if not name.isascii() and printable(name) != name:
+                        raise Unreadable("its name is not UTF-8; rename it")
+                    if entry.is_file(follow_symlinks=False):
+                        status = entry.stat(follow_symlinks=False)
+                        found.files.append(Entry(name, status.st_size, stamp_of(status)))
+                    elif not _is_folder(entry):
+                        found.files.append(self.entry(join(folder, name)))
+                except FileNotFoundError:
+                    continue
+                except Gone:
+                    found.refused[name] = "it is a link to nothing; restore its target or remove it"
+                except (OSError, Unreadable) as error:
+                    found.refused[printable(name)] = str(refusal(error) if isinstance(error, OSError) else error)
+        return found
+
+    @contextmanager
+    def _scan(self, folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
+        try:
+            descriptor = self._descend(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            try:
+                with os.scandir(descriptor) as entries:
+                    yield entries
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise refusal(error) from None
+
+    def _open(self, path: str) -> int:
+        folder, _, name = path.rpartition("/")
+        parent = self._folders.get(folder)
+        if parent is None and len(self._folders) < _MOST_OPEN_FOLDERS:
+            opened = self._descend(folder, _FOLDER_FLAGS)
+            parent = self._folders.setdefault(folder, opened)
+            if parent != opened:
+                os.close(opened)
+        if parent is not None and "\0" not in name and not path.startswith("/"):
+            try:
+                return os.open(name, _FILE_FLAGS, dir_fd=parent)
+            except OSError as error:
+                if error.errno != errno.ELOOP:
+                    raise
+        return self._descend(path, _FILE_FLAGS)
+
+    def _resolve(self, path: str) -> tuple[str, str]:
+        if "\0" in path:
+            raise Unreadable("its name holds a NUL character, so it is no file")
+        resolved = os.path.realpath(os.path.join(self.place.path, path))
+        root = root_of(self.place.roots, resolved)
+        if root is None:
+            raise Unreadable("it leads outside the roots; serve its target as a root too, or copy it in")
+        return root, resolved
+
+    def _descend(self, path: str, flags: int) -> int:
+        """Opens a resolved path one part at a time, so that a link swapped in meanwhile cannot lead outside."""
+        root, resolved = self._resolve(path)
+        *parents, last = root, *PurePath(resolved).relative_to(root).parts
+        descriptor = None
+        try:
+            for part in parents:
+                parent, descriptor = descriptor, os.open(part, _FOLDER_FLAGS, dir_fd=descriptor)
+                if parent is not None:
+                    os.close(parent)
+            return os.open(last, flags, dir_fd=descriptor)
+        finally:
+            if descriptor is not None:
+                os.close(descriptor)
+
+
+def printable(name: str) -> str:
+    """A name that can be stored and sent, whatever bytes the filesystem or a metadata file gave it."""
+    return name.encode(errors="backslashreplace").decode()
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a loop of links
+        return False

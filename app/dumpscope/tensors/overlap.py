@@ -1,0 +1,50 @@
+"""Overlaps the waits of a filesystem that is slow per call, as cluster filesystems are."""
+
+import time
+from collections.abc import Callable, Sequence
+from threading import Thread
+from typing import TypeVar, cast
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_SAMPLE = 4
+_SLOW_SECONDS = 0.0003
+_THREADS = 48
+
+
+def overlapped(call: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`[call(item) for item in items]`, on many threads if the first calls all spend their time waiting.
+
+    On a local disk threads would only fight over the interpreter lock, so there it stays a plain loop.
+    """
+    results = []
+    for item in items[:_SAMPLE]:
+        started = time.perf_counter() - time.thread_time()
+        results.append(call(item))
+        if time.perf_counter() - time.thread_time() - started < _SLOW_SECONDS:
+            return results + [call(item) for item in items[len(results) :]]
+    return results + _on_threads(call, items[_SAMPLE:])
+
+
+def _on_threads(call: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    results: list[Result | None] = [None] * len(items)
+    failures: list[Exception] = []
+    pending = enumerate(items)
+
+    def work() -> None:
+        try:
+            for index, item in pending:
+                results[index] = call(item)
+        except Exception as error:
+            failures.append(error)
+
+    # Daemon threads, unlike a ThreadPoolExecutor's, let the process end while a mount hangs.
+    threads = [Thread(target=work, daemon=True) for _ in range(min(_THREADS, len(items)))]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    if failures:
+        raise failures[0]
+    return cast(list[Result], results)

@@ -1,0 +1,185 @@
+"""Reads any part of a stored tensor in pieces of bounded size, touching only the bytes near those asked for."""
+
+import math
+import os
+import zlib
+from collections.abc import Iterator
+from itertools import product
+from typing import Self
+
+import numpy as np
+
+from dumpscope.errors import Changed, Incomplete, Unreadable
+from dumpscope.tensors.dtypes import DTYPES, Array
+from dumpscope.tensors.files import Files, refusal, stamp_of
+from dumpscope.tensors.storage import Axis, Storage, c_axes
+
+#: The indices to take along each axis of a tensor. A step may be negative.
+Box = tuple[range, ...]
+
+CHUNK_BYTES = 1 << 20
+# Values that are stored in another order are gathered from all over the file, so larger pieces save passes.
+_REORDERED_CHUNK_BYTES = 16 << 20
+_CHEAP_GAP_BYTES = 32 << 10
+_LONGEST_READ_BYTES = 4 << 20
+
+
+def whole(shape: tuple[int, ...]) -> Box:
+    return tuple(range(length) for length in shape)
+
+
+def split(box: Box, most: int) -> Iterator[Box]:
+    """Boxes of at most `most` elements that cover `box` in C order."""
+    lengths = [len(indices) for indices in box]
+    if 0 in lengths:
+        return
+    if math.prod(lengths) <= most:
+        yield box
+        return
+    axis = next(axis for axis in range(len(box)) if math.prod(lengths[axis + 1 :]) <= most)
+    rows = most // math.prod(lengths[axis + 1 :])
+    for outer in product(*box[:axis]):
+        for start in range(0, lengths[axis], rows):
+            yield (*(range(i, i + 1) for i in outer), box[axis][start : start + rows], *box[axis + 1 :])
+
+
+def ensure_unchanged(status: os.stat_result, storage: Storage) -> None:
+    if stamp_of(status) != storage.stamp:
+        raise Changed("it changed after it was indexed; index the dump again")
+
+
+class Reader:
+    """One open tensor. Arrays come out in native byte order and host layout, in the tensor's own dtype."""
+
+    def __init__(self, files: Files, storage: Storage) -> None:
+        self.encoding = storage.encoding
+        self.dtype = DTYPES[self.encoding.dtype]
+        self._storage = storage
+        self._axes = self.encoding.axes or c_axes(self.encoding.shape)
+        self._descriptor, status = files.open(storage.file)
+        self._inflater = None if self.encoding.inflate_skip is None else _Inflater(self._descriptor, storage.offset)
+        try:
+            ensure_unchanged(status, storage)
+        except Changed:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+            self._descriptor = -1
+
+    def chunks(self, box: Box | None = None, most: int | None = None) -> Iterator[Array]:
+        """The box's values in C order, as flat arrays of at most `most` elements."""
+        box = whole(self.encoding.shape) if box is None else box
+        if most is None:
+            most = (CHUNK_BYTES if self.encoding.axes is None else _REORDERED_CHUNK_BYTES) // self.dtype.itemsize
+        for piece in split(box, most):
+            yield self.read(piece).reshape(-1)
+
+    def read(self, box: Box) -> Array:
+        """The box as one C-ordered array with the tensor's number of axes. The caller bounds its size."""
+        values = np.empty([len(indices) for indices in box], self.dtype)
+        if values.size:
+            flips = tuple(slice(None, None, -1 if indices.step < 0 else 1) for indices in box)
+            ascending = tuple(indices[flip] for indices, flip in zip(box, flips, strict=True))
+            self._gather(ascending, values[flips] if flips else values)
+        return values
+
+    def read_run(self, start: int, into: Array) -> Array:
+        """Fills a contiguous array with the elements stored from `start` on, in the file's order."""
+        raw = into.reshape(-1).view(np.uint8)
+        position = start * self.dtype.itemsize
+        try:
+            if self._inflater:
+                filled = self._inflater.read_into(raw, (self.encoding.inflate_skip or 0) + position)
+            else:
+                filled = os.preadv(self._descriptor, [raw.data], self._storage.offset + position)
+            ensure_unchanged(os.fstat(self._descriptor), self._storage)
+        except OSError as error:
+            raise refusal(error) from None
+        if filled < raw.size:
+            raise Incomplete("it ends before its values do; its writer was probably stopped")
+        if self.encoding.big_endian:
+            word = self.dtype.itemsize // 2 if self.dtype.kind == "c" else self.dtype.itemsize
+            raw.view(f"u{word}").byteswap(inplace=True)
+        if self.dtype.kind == "b":
+            np.minimum(raw, 1, out=raw)
+        return into
+
+    def _gather(self, box: Box, into: Array) -> None:
+        pairs = list(zip(self._axes, box, strict=True))
+        first = sum(_offset(axis, indices[0]) for axis, indices in pairs)
+        extents = [_offset(axis, indices[-1]) - _offset(axis, indices[0]) for axis, indices in pairs]
+        span = sum(extents) + 1
+        if self.encoding.axes is None and span == into.size and into.flags.c_contiguous:
+            self.read_run(first, into)
+        elif span * self.dtype.itemsize <= min(max(_CHEAP_GAP_BYTES, 4 * into.nbytes), _LONGEST_READ_BYTES):
+            into[...] = _pick(self.read_run(first, np.empty(span, self.dtype)), pairs)
+        else:
+            widest = extents.index(max(extents))
+            middle = len(box[widest]) // 2
+            for half in slice(middle), slice(middle, None):
+                part = (*box[:widest], box[widest][half], *box[widest + 1 :])
+                self._gather(part, into[(slice(None),) * widest + (half,)])
+
+
+def _offset(axis: Axis, index: int) -> int:
+    if axis.block:
+        return index // axis.block * axis.block_stride + index % axis.block * axis.stride
+    return index * axis.stride
+
+
+def _pick(run: Array, pairs: list[tuple[Axis, range]]) -> Array:
+    """The elements of a box, out of the stored run that starts with its first one."""
+    if not any(axis.block for axis, _ in pairs):
+        strides = [axis.stride * indices.step * run.itemsize if len(indices) > 1 else 0 for axis, indices in pairs]
+        return np.ndarray([len(indices) for _, indices in pairs], run.dtype, run.view(np.uint8), strides=strides)
+    offsets = [[_offset(axis, i) - _offset(axis, indices[0]) for i in indices] for axis, indices in pairs]
+    return np.take(run, sum(np.ix_(*offsets)))
+
+
+class _Inflater:
+    """Reads a deflate stream at any position; going back starts it over."""
+
+    def __init__(self, descriptor: int, start: int) -> None:
+        self._descriptor = descriptor
+        self._start = start
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self._stream = zlib.decompressobj(-zlib.MAX_WBITS)
+        self._consumed = self._position = 0
+
+    def read_into(self, raw: Array, position: int) -> int:
+        if position < self._position:
+            self._rewind()
+        while self._position < position:
+            if not self._inflate(position - self._position):
+                return 0
+        filled = 0
+        while filled < raw.size and (data := self._inflate(raw.size - filled)):
+            raw[filled : filled + len(data)] = np.frombuffer(data, np.uint8)
+            filled += len(data)
+        return filled
+
+    def _inflate(self, most: int) -> bytes:
+        while not self._stream.eof:
+            packed = self._stream.unconsumed_tail
+            if not packed:
+                packed = os.pread(self._descriptor, 1 << 16, self._start + self._consumed)
+                self._consumed += len(packed)
+            try:
+                data = self._stream.decompress(packed, min(most, CHUNK_BYTES))
+            except zlib.error as error:
+                raise Unreadable(f"its compressed values are damaged ({error}); save it again") from None
+            if data or not packed:
+                self._position += len(data)
+                return data
+        return b""

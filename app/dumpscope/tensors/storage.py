@@ -1,0 +1,61 @@
+"""Where a tensor's values lie in a file, and how to decode them."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dumpscope.model.tensors import HOST_LAYOUT
+from dumpscope.tensors.dtypes import DTYPES
+
+
+class Axis(NamedTuple):
+    """Index `i` lies `i * stride` elements in; on a blocked axis, `i // block * block_stride + i % block * stride`.
+
+    Blocks describe padded device formats, so reading one restores and crops it with no code of its own.
+    """
+
+    stride: int
+    block: int = 0
+    block_stride: int = 0
+
+
+class Encoding(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    layout: str = HOST_LAYOUT
+    big_endian: bool = False
+    axes: tuple[Axis, ...] | None = None
+    """None for C order."""
+    inflate_skip: int | None = None
+    """Set when the bytes are a raw deflate stream: how many inflated bytes come before the values."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """0 for a type that only a statistics dump can name."""
+        return self.size * DTYPES[self.dtype].itemsize if self.dtype in DTYPES else 0
+
+    @property
+    def dense(self) -> bool:
+        """Whether the values fill one run of bytes, in whichever order."""
+        return self.axes is None or self.axes == fortran_axes(self.shape)
+
+
+class Storage(NamedTuple):
+    file: str
+    """Relative to the dump."""
+    offset: int
+    stamp: int
+    """The identity that the file had when it was indexed."""
+    encoding: Encoding
+
+
+def fortran_axes(shape: Sequence[int]) -> tuple[Axis, ...]:
+    return tuple(Axis(math.prod(shape[:axis])) for axis in range(len(shape)))
+
+
+def c_axes(shape: Sequence[int]) -> tuple[Axis, ...]:
+    return fortran_axes(shape[::-1])[::-1]
