@@ -1,0 +1,166 @@
+"""The contract between a format and the rest: the plain records that an adapter turns a directory into."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from dumpscope.errors import Incomplete, Unreadable
+from dumpscope.model.tensors import Io, Role
+from dumpscope.tensors.figures import Figures
+from dumpscope.tensors.files import Entry, Files
+from dumpscope.tensors.storage import Encoding
+
+#: Stands for a constant's iteration, which the API gives as null. It sorts before `init`.
+CONSTANT_ITERATION = -2
+
+
+class Folder(NamedTuple):
+    """A directory that holds tensors: the unit of listing, and of noticing change."""
+
+    path: str
+    """Relative to the dump."""
+    iteration: int | None
+    """None, like `rank`, where only the files' names tell."""
+    rank: int | None
+    net: str = ""
+    graph: int = 0
+    wiring: tuple[str, ...] = ()
+    """The files that `Format.wiring` reads for this folder. Some may not exist."""
+    side_files: tuple[str, ...] = ()
+    """Files, or folders of files, elsewhere that `Format.read` also rests on. Some may not exist."""
+
+
+class TensorRecord(NamedTuple):
+    source: str
+    """The name of the entry that declares this tensor."""
+    part: str
+    """Tells the tensors of one source apart, and stays the same when the source is written again."""
+    label: str
+    """The node as the file names it. The wiring gives its full name; without one, this is the name."""
+    op_type: str
+    role: Role
+    io: Io
+    slot: str
+    iteration: int
+    rank: int
+    position: int | None
+    """Grows with execution within an iteration and rank. None takes the node's `order` from the wiring."""
+    timestamp: int | None
+    encoding: Encoding
+    offset: int | None
+    """Where the values start in the file. None for a tensor with statistics only."""
+    stamp: int
+    """Of the file that holds the values; for statistics only, any number that changes when they do."""
+    file: str | None = None
+    """The file that holds the values, relative to the folder, when that is not the source."""
+    figures: Figures | None = None
+    """The recorded statistics of a tensor without values."""
+    overflowed: bool = False
+    """The device reported an overflow in this tensor's operation."""
+
+
+class Problem(NamedTuple):
+    file: str
+    """Relative to the dump."""
+    reason: str
+    source: str = ""
+    """The name of the entry whose reading found it."""
+    incomplete: bool = False
+    """The file ends early or is not there yet, so in a live dump it waits."""
+
+    @classmethod
+    def from_error(cls, file: str, error: Unreadable, source: str = "") -> "Problem":
+        return cls(file, error.detail, source, isinstance(error, Incomplete))
+
+
+@dataclass
+class Findings:
+    tensors: list[TensorRecord] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    code: str
+    function: str = ""
+
+
+#: Innermost frame first.
+Stack = tuple[Frame, ...]
+
+
+class Edge(NamedTuple):
+    slot: str
+    """The consumer's input slot."""
+    producer: str
+    """A full name."""
+    producer_slot: str
+
+
+class NodeRecord(NamedTuple):
+    name: str
+    op_type: str
+    graph: int = 0
+    labels: tuple[str, ...] = ()
+    """How this graph's files may name the node, besides by `name`."""
+    role: Role | None = None
+    """Overrides the role that `read` inferred from the files alone."""
+    order: int | None = None
+    """Its place in the planned or recorded execution."""
+    parent: str | None = None
+    """The module that it ran inside, where the dump records nesting."""
+    inputs: tuple[Edge, ...] = ()
+    arguments: tuple[tuple[str, str], ...] = ()
+    """Its scalar arguments: slot and value, the value as Python would print it."""
+    stack: Stack = ()
+    forward: tuple[str, ...] = ()
+    """For a backward operation: the full names of the forward operations that it came from."""
+    forward_stacks: tuple[Stack, ...] = ()
+    """Their stacks, which a dump may give without the names."""
+
+
+@dataclass
+class Wiring:
+    """Nodes, edges and source lines, as one rank ran them."""
+
+    nodes: list[NodeRecord] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+
+@dataclass
+class Layout:
+    folders: list[Folder] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    """Folders that could not be listed."""
+
+
+class Format(Protocol):
+    """One layout. Every method is a pure function of the files, so it can run on any worker.
+
+    None of them raises for a bad file: each such file becomes one `Problem`.
+    """
+
+    name: str
+    looks_for: str
+    """What marks this layout, for the message about a directory that has none."""
+    how_to_record_values: str
+    """For the message to someone who asks a statistics-only dump for values."""
+
+    def recognises(self, files: Files, path: str) -> bool:
+        """Whether `path` is the top of such a dump. It looks at few folders, however large the dump."""
+
+    def layout(self, files: Files) -> Layout:
+        """The dump's folders, found through `files.names` and without opening a file."""
+
+    def is_side_file(self, name: str) -> bool:
+        """Whether a file of a folder bears on its other files, so that a change to it has them all read again."""
+
+    def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> Findings:
+        """The tensors that some of a folder's files declare. Reads headers, never values.
+
+        `entries` may hold side files and strangers. `opaque_dtype` is the registration's type for untyped items.
+        """
+
+    def wiring(self, files: Files, paths: tuple[str, ...]) -> Wiring:
+        """What the files of a `Folder.wiring` say."""
