@@ -1,0 +1,27 @@
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def samples(tmp_path_factory):
+    """Every sample dump, unpacked once. Tests only read here."""
+    folder = tmp_path_factory.mktemp("samples")
+    for archive in (Path(__file__).parent / "data").glob("*.tar.xz"):
+        with tarfile.open(archive) as packed:
+            packed.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture
+def copy_of(samples, tmp_path):
+    """Copies a sample to where the test may change it."""
+    return lambda name: Path(shutil.copytree(samples / name, tmp_path / "root" / Path(name).name))
