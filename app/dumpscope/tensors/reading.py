@@ -5,7 +5,7 @@ import os
 import zlib
 from collections.abc import Iterator
 from itertools import product
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -48,6 +48,20 @@ def ensure_unchanged(status: os.stat_result, storage: Storage) -> None:
         raise Changed("it changed after it was indexed; index the dump again")
 
 
+def ensure_filled(filled: int, wanted: int) -> None:
+    if filled < wanted:
+        raise Incomplete("it ends before its values do; its writer was probably stopped")
+
+
+def decode_in_place(raw: Array, dtype: np.dtype[Any], big_endian: bool) -> None:
+    """Turns stored bytes into native ones. Any non-zero byte is a true bool."""
+    if big_endian:
+        word = dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
+        raw.view(f"u{word}").byteswap(inplace=True)
+    if dtype.kind == "b":
+        np.minimum(raw, 1, out=raw)
+
+
 class Reader:
     """One open tensor. Arrays come out in native byte order and host layout, in the tensor's own dtype."""
 
@@ -83,6 +97,12 @@ class Reader:
         for piece in split(box, most):
             yield self.read(piece).reshape(-1)
 
+    def runs(self, start: int, stop: int, most: int) -> Iterator[Array]:
+        """A dense tensor's elements in the file's order, in one buffer that each step overwrites."""
+        buffer = np.empty(min(most, stop - start), self.dtype)
+        for position in range(start, stop, most):
+            yield self.read_run(position, buffer[: stop - position])
+
     def read(self, box: Box) -> Array:
         """The box as one C-ordered array with the tensor's number of axes. The caller bounds its size."""
         values = np.empty([len(indices) for indices in box], self.dtype)
@@ -104,13 +124,8 @@ class Reader:
             ensure_unchanged(os.fstat(self._descriptor), self._storage)
         except OSError as error:
             raise refusal(error) from None
-        if filled < raw.size:
-            raise Incomplete("it ends before its values do; its writer was probably stopped")
-        if self.encoding.big_endian:
-            word = self.dtype.itemsize // 2 if self.dtype.kind == "c" else self.dtype.itemsize
-            raw.view(f"u{word}").byteswap(inplace=True)
-        if self.dtype.kind == "b":
-            np.minimum(raw, 1, out=raw)
+        ensure_filled(filled, raw.size)
+        decode_in_place(raw, self.dtype, self.encoding.big_endian)
         return into
 
     def _gather(self, box: Box, into: Array) -> None:

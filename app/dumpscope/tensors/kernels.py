@@ -1,0 +1,96 @@
+"""The compiled loops. Each is compiled when first called with a type, so a dump pays only for the types it has.
+
+A person waits for that compilation, so the loops hold only the work per element; `tallies` does the rest in NumPy.
+"""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import numba
+import numpy as np
+
+from dumpscope.tensors.dtypes import Array
+
+# Beyond these magnitudes, squares and their sums would leave float64's range.
+_HUGE, _TINY = 2.0**400, 2.0**-400
+_SHIFT = 600
+_SHRINK, _GROW = 2.0**-_SHIFT, 2.0**_SHIFT
+
+
+def _compiled(function: Callable[..., None]) -> Callable[..., None]:
+    # Sums may be regrouped into vector lanes; nothing is assumed about NaN or Inf.
+    options = {"nogil": True, "fastmath": {"reassoc", "contract"}, "no_cfunc_wrapper": True}
+    try:
+        return cast(Callable[..., None], numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # neither the package's folder nor the user's cache can be written
+        return cast(Callable[..., None], numba.njit(**options)(function))
+
+
+@_compiled
+def tally_blocks(values: Array, bits: Array, unsigned: Any, infinity: Any, bounds: Array, tallies: Array) -> None:
+    """Writes a row of `tallies` for each block between two `bounds`, and leaves `values` in disorder.
+
+    `bits` is `values` viewed as signed integers; `unsigned` masks the sign off one, and `infinity` is Inf's pattern.
+    Bounds are unsigned, and every integer result is narrowed again, because only then do the loops vectorise.
+    """
+    word = bits.dtype.type
+    for block in range(len(bounds) - 1):
+        start, stop = bounds[block], bounds[block + 1]
+        nan = pos_inf = neg_inf = 0
+        while True:
+            low, high, zero, negative = infinity, word(-infinity), word(0), word(0)
+            for i in range(start, stop):
+                magnitude = word(bits[i] & unsigned)
+                key = word(-magnitude) if bits[i] < word(0) else magnitude  # ordered as the values are; -0.0 is 0
+                low = key if key < low else low
+                high = key if key > high else high
+                zero = word(zero + (key == word(0)))
+                negative = word(negative + (key < word(0)))
+            if high < infinity and low > -infinity:
+                break
+            # Move the finite values to the front, and go round again with those.
+            kept = start
+            for i in range(start, stop):
+                pattern = bits[i]
+                magnitude = word(pattern & unsigned)
+                nan += magnitude > infinity
+                pos_inf += pattern == infinity
+                neg_inf += (magnitude == infinity) & (pattern != infinity)
+                bits[kept] = pattern
+                kept += np.uint64(magnitude < infinity)
+            stop = kept
+
+        first, last = (-low | ~unsigned if low < 0 else low), (-high | ~unsigned if high < 0 else high)
+        if values.itemsize == 4:
+            least, most = np.float64(np.int32(first).view(np.float32)), np.float64(np.int32(last).view(np.float32))
+        else:
+            least, most = np.int64(first).view(np.float64), np.int64(last).view(np.float64)
+        largest = most if most > -least else -least
+        exponent, scale = (_SHIFT, _SHRINK) if largest > _HUGE else (-_SHIFT, _GROW) if largest < _TINY else (0, 1.0)
+        pivot = values[start] * scale if stop > start else 0.0
+        total = magnitudes = deviations = squares = 0.0
+        for i in range(start, stop):
+            value = np.float64(values[i])
+            deviation = value * scale - pivot
+            total += value * scale
+            magnitudes += abs(value) * scale
+            deviations += deviation
+            squares += deviation * deviation
+
+        row = (
+            float(stop - start), float(nan), float(pos_inf), float(neg_inf), float(zero), float(negative),
+            least, most, float(exponent), total, magnitudes, pivot, deviations, squares,
+        )  # fmt: skip
+        for column in range(len(row)):
+            tallies[block, column] = row[column]
+
+
+@_compiled
+def widen_float16(halves: Array, singles: Array) -> None:
+    """From float16's bit patterns to float32's, exactly. NumPy's own cast goes one element at a time."""
+    rebias = (127 - 15) << 23
+    for i in range(len(halves)):
+        magnitude = np.int32(halves[i] & 0x7FFF)
+        subnormal = np.float32(np.float32(magnitude) * np.float32(2.0**-24)).view(np.int32)
+        normal = np.int32((magnitude << 13) + (2 * rebias if magnitude >= 0x7C00 else rebias))
+        singles[i] = (subnormal if magnitude < 0x0400 else normal) | np.int32((halves[i] & 0x8000) << 16)

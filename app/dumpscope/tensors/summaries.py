@@ -1,0 +1,139 @@
+"""Summarises stored tensors in one pass and flat memory: many small ones at once, a huge one piece by piece.
+
+The way a tensor takes depends on its encoding alone, so its figures are the same in any batch and on any executor.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
+from itertools import islice
+
+import numpy as np
+
+from dumpscope.errors import Unreadable
+from dumpscope.tensors.dtypes import DTYPES, Array
+from dumpscope.tensors.figures import Figures
+from dumpscope.tensors.files import Files, refusal
+from dumpscope.tensors.overlap import overlapped
+from dumpscope.tensors.reading import Box, Reader, decode_in_place, ensure_filled, ensure_unchanged, split, whole
+from dumpscope.tensors.storage import Encoding, Storage
+from dumpscope.tensors.tallies import BLOCK, CHUNK, finish, merge, tally_chunks, tally_segments
+
+#: The tally of one piece of a tensor.
+Partial = tuple[float, ...]
+
+_PIECE_BYTES = 64 << 20
+# Tensors whose bytes or tallies are held at once.
+_WINDOW = 512
+# Above these sizes the wait for an open no longer matters, or many readers at once would take too much memory.
+_OVERLAPPED_DENSE_BYTES = 8 << 20
+_OVERLAPPED_GATHERED_BYTES = 256 << 10
+
+
+def summarise(files: Files, storages: Sequence[Storage]) -> list[Figures | Unreadable]:
+    """Each tensor's figures, or why it could not be read. Complex values count by magnitude, bool as 0 and 1."""
+    alike: defaultdict[tuple[str, bool] | bool, list[int]] = defaultdict(list)
+    for index, storage in enumerate(storages):
+        alike[_way(storage.encoding)].append(index)
+    results: dict[int, Figures | Unreadable] = {}
+    for way, indices in alike.items():
+        for start in range(0, len(indices), _WINDOW):
+            window = indices[start : start + _WINDOW]
+            chosen = [storages[index] for index in window]
+            found = _streamed(files, chosen, overlap=way) if isinstance(way, bool) else _joined(files, chosen)
+            results.update(zip(window, found, strict=True))
+    return [results[index] for index in range(len(storages))]
+
+
+def pieces(encoding: Encoding) -> int:
+    """Into how many parts a tensor divides that can be read independently."""
+    if encoding.nbytes <= _PIECE_BYTES or encoding.inflate_skip is not None:
+        return 1
+    return -(-encoding.nbytes // _PIECE_BYTES) if encoding.dense else sum(1 for _ in _boxes(encoding))
+
+
+def summarise_piece(files: Files, storage: Storage, index: int) -> Partial:
+    with Reader(files, storage) as reader:
+        return tuple(merge([tally_chunks(_chunks_of_piece(reader, index))])[0].tolist())
+
+
+def combine(partials: Sequence[Partial]) -> Figures:
+    """The figures of a tensor from all its pieces, in whichever order they finished."""
+    return finish(merge([np.array(sorted(partials))]))[0]
+
+
+def warm_up() -> None:
+    """Compiles every kernel into Numba's cache."""
+    tally_chunks(np.zeros(CHUNK, dtype) for dtype in ("float16", "float32", "float64"))
+
+
+@lru_cache(maxsize=4096)
+def _way(encoding: Encoding) -> tuple[str, bool] | bool:
+    """For a tensor of one block, what it must share with those it is joined to; else whether to overlap its read."""
+    if encoding.dense and encoding.size <= BLOCK and encoding.inflate_skip is None:
+        return encoding.dtype, encoding.big_endian
+    return encoding.nbytes <= (_OVERLAPPED_DENSE_BYTES if encoding.dense else _OVERLAPPED_GATHERED_BYTES)
+
+
+def _joined(files: Files, storages: Sequence[Storage]) -> list[Figures | Unreadable]:
+    """Small tensors of one type, in one call of the kernel."""
+    encoding = storages[0].encoding
+    dtype = DTYPES[encoding.dtype]
+    contents = overlapped(partial(_read_small, files, dtype.itemsize), storages)
+    readable = [content for content in contents if isinstance(content, bytes)]
+    raw = np.frombuffer(bytearray().join(readable), np.uint8)
+    decode_in_place(raw, dtype, encoding.big_endian)
+    bounds = np.cumsum([0, *map(len, readable)], dtype=np.uint64) // dtype.itemsize
+    figures = iter(finish(tally_segments(raw.view(dtype), bounds)))
+    return [next(figures) if isinstance(content, bytes) else content for content in contents]
+
+
+def _read_small(files: Files, itemsize: int, storage: Storage) -> bytes | Unreadable:
+    length = storage.encoding.size * itemsize
+    try:
+        descriptor, status = files.open(storage.file)
+        try:
+            ensure_unchanged(status, storage)
+            content = os.pread(descriptor, length, storage.offset)
+        finally:
+            os.close(descriptor)
+        ensure_filled(len(content), length)
+    except OSError as error:
+        return refusal(error)
+    except Unreadable as error:
+        return error.with_traceback(None)
+    return content
+
+
+def _streamed(files: Files, storages: Sequence[Storage], overlap: bool) -> list[Figures | Unreadable]:
+    tally = partial(_tally, files)
+    outcomes = overlapped(tally, storages) if overlap else list(map(tally, storages))
+    readable = [outcome for outcome in outcomes if not isinstance(outcome, Unreadable)]
+    figures = iter(finish(merge(readable)) if readable else ())
+    return [outcome if isinstance(outcome, Unreadable) else next(figures) for outcome in outcomes]
+
+
+def _tally(files: Files, storage: Storage) -> Array | Unreadable:
+    try:
+        if (count := pieces(storage.encoding)) > 1:
+            return np.array(sorted(summarise_piece(files, storage, index) for index in range(count)))
+        with Reader(files, storage) as reader:
+            tallies = tally_chunks(_chunks_of_piece(reader, 0))
+    except Unreadable as error:
+        return error.with_traceback(None)  # its frames would keep the buffers alive
+    # A merge costs as much as reading a chunk, so short tensors leave it to the one that their window shares.
+    return tallies if len(tallies) <= 256 else merge([tallies])
+
+
+def _chunks_of_piece(reader: Reader, index: int) -> Iterator[Array]:
+    encoding = reader.encoding
+    divided = pieces(encoding) > 1
+    if not encoding.dense:
+        return reader.chunks(next(islice(_boxes(encoding), index, None)) if divided else None)
+    length = _PIECE_BYTES // reader.dtype.itemsize if divided else encoding.size
+    return reader.runs(index * length, min((index + 1) * length, encoding.size), CHUNK)
+
+
+def _boxes(encoding: Encoding) -> Iterator[Box]:
+    return split(whole(encoding.shape), _PIECE_BYTES // DTYPES[encoding.dtype].itemsize)
