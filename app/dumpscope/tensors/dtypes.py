@@ -34,3 +34,10 @@ def as_float64(values: Array) -> Array:
         if values.dtype.kind == "c":
             return np.abs(values.astype(np.complex128))
         return values.astype(np.float64, copy=False)
+
+
+def aligned_empty(length: int, dtype: np.dtype[Any]) -> Array:
+    """A buffer that starts on a cache line, so that no vector load straddles two."""
+    raw = np.empty(length * dtype.itemsize + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + length * dtype.itemsize].view(dtype)

@@ -34,6 +34,7 @@ def tally_blocks(values: Array, bits: Array, unsigned: Any, infinity: Any, bound
     Bounds are unsigned, and every integer result is narrowed again, because only then do the loops vectorise.
     """
     word = bits.dtype.type
+    single = word(1 << 32) == 0  # a constant to the compiler, which then drops the other type's work
     for block in range(len(bounds) - 1):
         start, stop = bounds[block], bounds[block + 1]
         nan = pos_inf = neg_inf = 0
@@ -61,12 +62,15 @@ def tally_blocks(values: Array, bits: Array, unsigned: Any, infinity: Any, bound
             stop = kept
 
         first, last = (-low | ~unsigned if low < 0 else low), (-high | ~unsigned if high < 0 else high)
-        if values.itemsize == 4:
+        exponent, scale = 0, 1.0
+        if single:
             least, most = np.float64(np.int32(first).view(np.float32)), np.float64(np.int32(last).view(np.float32))
         else:
             least, most = np.int64(first).view(np.float64), np.int64(last).view(np.float64)
-        largest = most if most > -least else -least
-        exponent, scale = (_SHIFT, _SHRINK) if largest > _HUGE else (-_SHIFT, _GROW) if largest < _TINY else (0, 1.0)
+            if most > _HUGE or least < -_HUGE:
+                exponent, scale = _SHIFT, _SHRINK
+            elif most < _TINY and least > -_TINY:
+                exponent, scale = -_SHIFT, _GROW
         pivot = values[start] * scale if stop > start else 0.0
         total = magnitudes = deviations = squares = 0.0
         for i in range(start, stop):
@@ -76,6 +80,8 @@ def tally_blocks(values: Array, bits: Array, unsigned: Any, infinity: Any, bound
             magnitudes += abs(value) * scale
             deviations += deviation
             squares += deviation * deviation
+        if single:  # float64 adds a block of float32 that lies near its pivot without rounding
+            deviations = total - (stop - start) * pivot
 
         row = (
             float(stop - start), float(nan), float(pos_inf), float(neg_inf), float(zero), float(negative),
@@ -94,3 +100,9 @@ def widen_float16(halves: Array, singles: Array) -> None:
         subnormal = np.float32(np.float32(magnitude) * np.float32(2.0**-24)).view(np.int32)
         normal = np.int32((magnitude << 13) + (2 * rebias if magnitude >= 0x7C00 else rebias))
         singles[i] = (subnormal if magnitude < 0x0400 else normal) | np.int32((halves[i] & 0x8000) << 16)
+
+
+@_compiled
+def widen_bfloat16(halves: Array, singles: Array) -> None:
+    for i in range(len(halves)):
+        singles[i] = np.int32(halves[i]) << 16

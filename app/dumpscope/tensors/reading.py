@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from dumpscope.errors import Changed, Incomplete, Unreadable
-from dumpscope.tensors.dtypes import DTYPES, Array
+from dumpscope.tensors.dtypes import DTYPES, Array, aligned_empty
 from dumpscope.tensors.files import Files, refusal, stamp_of
 from dumpscope.tensors.storage import Axis, Storage, c_axes
 
@@ -97,9 +97,15 @@ class Reader:
         for piece in split(box, most):
             yield self.read(piece).reshape(-1)
 
+    def unordered(self, box: Box | None = None) -> Iterator[Array]:
+        """The box's values in whichever order reads fastest. Each array lasts until the next is asked for."""
+        if self.encoding.dense and box in (None, whole(self.encoding.shape)):
+            return self.runs(0, self.encoding.size, CHUNK_BYTES // self.dtype.itemsize)
+        return self.chunks(box)
+
     def runs(self, start: int, stop: int, most: int) -> Iterator[Array]:
         """A dense tensor's elements in the file's order, in one buffer that each step overwrites."""
-        buffer = np.empty(min(most, stop - start), self.dtype)
+        buffer = aligned_empty(min(most, stop - start), self.dtype)
         for position in range(start, stop, most):
             yield self.read_run(position, buffer[: stop - position])
 

@@ -65,7 +65,7 @@ def combine(partials: Sequence[Partial]) -> Figures:
 
 def warm_up() -> None:
     """Compiles every kernel into Numba's cache."""
-    tally_chunks(np.zeros(CHUNK, dtype) for dtype in ("float16", "float32", "float64"))
+    tally_chunks(np.zeros(CHUNK, DTYPES[dtype]) for dtype in ("bfloat16", "float16", "float32", "float64"))
 
 
 @lru_cache(maxsize=4096)

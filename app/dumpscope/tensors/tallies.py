@@ -6,11 +6,12 @@ overflow nor vanish, and measure deviations from a PIVOT near the values so that
 
 from collections.abc import Iterable, Sequence
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from dumpscope.tensors.dtypes import DTYPES, EXTENDED, Array, as_float64
+from dumpscope.tensors.dtypes import DTYPES, EXTENDED, Array, aligned_empty, as_float64
 from dumpscope.tensors.figures import Figures
 
 #: Elements in a block: the kernel passes over each twice, so one must fit the first-level cache.
@@ -24,6 +25,7 @@ _FINITE, _NAN, _POS_INF, _NEG_INF, _ZERO, _NEGATIVE = range(6)
 _MIN, _MAX, _EXPONENT, _SUM, _MAGNITUDES, _PIVOT, _DEVIATIONS, _SQUARES = range(6, COLUMNS)
 
 _MOST_HELD_CHUNKS = 256
+_HALVES = {DTYPES["float16"], DTYPES["bfloat16"]}
 _FLOAT8 = {dtype for dtype in EXTENDED.values() if dtype.itemsize == 1}
 _CHUNK_BOUNDS = np.arange(0, CHUNK + 1, BLOCK, dtype=np.uint64)
 _PATTERNS: dict[int, tuple[Any, Any]] = {
@@ -34,12 +36,10 @@ _PATTERNS: dict[int, tuple[Any, Any]] = {
 
 def tally_segments(values: Array, bounds: Array) -> Array:
     """A tally for each stretch between two uint64 `bounds`, none longer than a block. Spoils `values`."""
-    from dumpscope.tensors.kernels import tally_blocks  # Numba takes long to import
-
     values = _as_float(values)
     unsigned, infinity = _PATTERNS[values.itemsize]
     tallies = np.empty((len(bounds) - 1, COLUMNS))
-    tally_blocks(values, values.view(unsigned.dtype), unsigned, infinity, bounds, tallies)
+    _kernels().tally_blocks(values, values.view(unsigned.dtype), unsigned, infinity, bounds, tallies)
     return tallies
 
 
@@ -108,11 +108,11 @@ def _as_float(values: Array) -> Array:
     """Types of one and two bytes fit float32 exactly; other integers and complex magnitudes become float64."""
     if values.itemsize > 2:
         return values if values.dtype.kind == "f" else as_float64(values)
-    if values.dtype == DTYPES["float16"] and len(values) > 8 * BLOCK:  # fewer are not worth a compilation
-        from dumpscope.tensors.kernels import widen_float16
-
-        singles = np.empty(len(values), np.float32)
-        widen_float16(values.view(np.uint16), singles.view(np.int32))
+    if values.dtype in _HALVES and len(values) >= CHUNK // 2:  # fewer are not worth a compilation
+        kernels = _kernels()
+        widen = kernels.widen_float16 if values.dtype == np.float16 else kernels.widen_bfloat16
+        singles = aligned_empty(len(values), DTYPES["float32"])
+        widen(values.view(np.uint16), singles.view(np.int32))
         return singles
     if values.itemsize == 1 and values.dtype in _FLOAT8:
         return _float8_table(values.dtype).take(values.view(np.uint8))
@@ -122,3 +122,10 @@ def _as_float(values: Array) -> Array:
 @cache
 def _float8_table(dtype: np.dtype[Any]) -> Array:
     return np.arange(256, dtype=np.uint8).view(dtype).astype(np.float32)
+
+
+@cache
+def _kernels() -> ModuleType:
+    from dumpscope.tensors import kernels  # Numba takes long to import
+
+    return kernels

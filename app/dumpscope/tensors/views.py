@@ -1,0 +1,174 @@
+"""Statistics, a histogram and a preview of any selection, in flat memory.
+
+Values are seen as float64: bool as 0 and 1, and complex values by magnitude.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from dumpscope.errors import Invalid
+from dumpscope.model.views import Element, Histogram, Preview, Stats
+from dumpscope.tensors.dtypes import Array, as_float64
+from dumpscope.tensors.figures import Figures
+from dumpscope.tensors.reading import Reader
+from dumpscope.tensors.slices import Selection
+from dumpscope.tensors.tallies import CHUNK, finish, merge, tally_chunks
+
+_MOST_NON_FINITE = 10
+_LARGEST = float(np.finfo(np.float64).max)
+
+
+def stats(reader: Reader, selection: Selection) -> Stats:
+    figures = _figures(reader, selection)
+    fields = figures._asdict()
+    spoilt = (figures.nan_count or 0) + (figures.pos_inf_count or 0) + (figures.neg_inf_count or 0)
+    return Stats(
+        count=fields.pop("size"),
+        dtype=reader.encoding.dtype,
+        shape=list(selection.shape),
+        first_non_finite=_first_non_finite(reader, selection, min(spoilt, _MOST_NON_FINITE)),
+        **fields,
+    )
+
+
+def histogram(reader: Reader, selection: Selection, bins: int, low: float | None, high: float | None) -> Histogram:
+    """Equal bins from `low` to `high`, which default to the least and greatest finite value.
+
+    A range with no room for the bins, such as a constant tensor's, is widened; with no finite value it is 0 to 1.
+    """
+    if bins < 1:
+        raise Invalid(f"a histogram cannot have {bins} bins; ask for one or more")
+    if any(end is not None and not math.isfinite(end) for end in (low, high)):
+        raise Invalid("the ends of a histogram must be finite; leave one out to take it from the values")
+    if low is not None and high is not None and low > high:
+        raise Invalid(f"the histogram's low end {low} is above its high end {high}; swap them")
+    if low is None or high is None:
+        figures = _figures(reader, selection)
+        least, most = (0.0, 1.0) if figures.min is None or figures.max is None else (figures.min, figures.max)
+        low = low if low is not None else least if high is None else min(least, high)
+        high = high if high is not None else max(most, low)
+
+    edges = _edges(low, high, bins)
+    # In sorted values, -Inf, those below, each bin, those above, +Inf and NaN lie between these marks.
+    marks = np.array([-_LARGEST, *edges[:-1], math.nextafter(edges[-1], math.inf), math.inf, math.nan])
+    before = np.zeros(len(marks), np.int64)
+    for values in _floats(reader.unordered(selection.box)):
+        before += np.searchsorted(np.sort(values), marks)
+    neg_inf, below, *counts, above, pos_inf, nan = np.diff([0, *before.tolist(), math.prod(selection.shape)]).tolist()
+    return Histogram(
+        edges=edges.tolist(),
+        counts=counts,
+        below_count=below,
+        above_count=above,
+        nan_count=nan,
+        pos_inf_count=pos_inf,
+        neg_inf_count=neg_inf,
+    )
+
+
+def preview(reader: Reader, selection: Selection, rows: int, columns: int) -> Preview:
+    """At most `rows` by `columns` cells. The last axis gives the columns, and a lone row or column is wrapped."""
+    if rows < 1 or columns < 1:
+        raise Invalid(f"a preview cannot have {rows} by {columns} cells; ask for one or more each way")
+    size = math.prod(selection.shape)
+    width = _width(selection.shape, rows, columns)
+    row_edges, column_edges = _even_edges(-(-size // width) if size else 0, rows), _even_edges(width, columns)
+    grid = len(row_edges) - 1, len(column_edges) - 1
+    least, most = np.full(grid, np.nan), np.full(grid, np.nan)
+    counts = np.zeros((3, *grid), np.int64)
+
+    for row, column, tile in _tiles(_floats(reader.chunks(selection.box)), width):
+        down, row_starts = _cells(row_edges, row, tile.shape[0])
+        across, column_starts = _cells(column_edges, column, tile.shape[1])
+        starts = row_starts, column_starts
+        if not (finite := np.isfinite(tile)).all():
+            for total, found in zip(counts, (np.isnan(tile), tile == np.inf, tile == -np.inf), strict=True):
+                total[down, across] += _per_cell(np.add, found, starts)
+            tile = np.where(finite, tile, np.nan)
+        least[down, across] = np.fmin(least[down, across], _per_cell(np.fmin, tile, starts))
+        most[down, across] = np.fmax(most[down, across], _per_cell(np.fmax, tile, starts))
+
+    values = np.where(most >= -least, most, least).astype(object)
+    values[np.isnan(most)] = None
+    return Preview(
+        shape=list(selection.shape),
+        width=width,
+        row_edges=row_edges.tolist(),
+        column_edges=column_edges.tolist(),
+        values=values.tolist(),
+        nan_counts=counts[0].tolist(),
+        pos_inf_counts=counts[1].tolist(),
+        neg_inf_counts=counts[2].tolist(),
+    )
+
+
+def _figures(reader: Reader, selection: Selection) -> Figures:
+    return finish(merge([tally_chunks(reader.unordered(selection.box))]))[0]
+
+
+def _floats(chunks: Iterator[Array]) -> Iterator[Array]:
+    for chunk in chunks:
+        for start in range(0, len(chunk), CHUNK):
+            yield as_float64(chunk[start : start + CHUNK])
+
+
+def _first_non_finite(reader: Reader, selection: Selection, wanted: int) -> list[Element]:
+    found: list[Element] = []
+    chunks, position = _floats(reader.chunks(selection.box)), 0
+    while len(found) < wanted:
+        values = next(chunks)
+        for at in np.flatnonzero(~np.isfinite(values))[: wanted - len(found)]:
+            index = np.unravel_index(position + at, selection.shape)
+            found.append(Element(index=[int(i) for i in index], value=float(values[at])))
+        position += len(values)
+    return found
+
+
+def _edges(low: float, high: float, bins: int) -> Array:
+    room = 2 * bins * math.ulp(max(abs(low), abs(high)))
+    if high - low < room:
+        margin = max(room, 0.5) if low == high else room
+        low, high = max(low - margin, -_LARGEST), min(high + margin, _LARGEST)
+    scale = 4 if high - low > _LARGEST / 2 else 1  # the span itself may overflow
+    with np.errstate(over="ignore"):
+        edges = np.minimum(np.linspace(low / scale, high / scale, bins + 1) * scale, high)
+    edges[0], edges[-1] = low, high
+    return edges
+
+
+def _width(shape: tuple[int, ...], rows: int, columns: int) -> int:
+    size = math.prod(shape)
+    if size == 0 or sum(length > 1 for length in shape) < 2:
+        # Whole multiples of the columns keep the cells equal, and near the grid's proportions.
+        return size if size <= columns else columns * math.ceil(math.sqrt(size / (rows * columns)))
+    return next(length for length in reversed(shape) if length > 1)
+
+
+def _even_edges(length: int, most_cells: int) -> Array:
+    cells = min(length, most_cells)
+    return np.array([length * cell // max(cells, 1) for cell in range(cells + 1)])
+
+
+def _tiles(chunks: Iterator[Array], width: int) -> Iterator[tuple[int, int, Array]]:
+    """Flat chunks as rectangles of the matrix, each with its first row and column."""
+    position = 0
+    for values in chunks:
+        while len(values):
+            row, column = divmod(position, width)
+            across = min(width - column, len(values))
+            length = len(values) // width * width if across == width else across
+            yield row, column, values[:length].reshape(-1, across)
+            values, position = values[length:], position + length
+
+
+def _cells(edges: Array, start: int, length: int) -> tuple[slice, Array]:
+    """The cells that a stretch touches, and where in the stretch each begins."""
+    cells = slice(np.searchsorted(edges, start, "right") - 1, np.searchsorted(edges, start + length))
+    return cells, np.maximum(edges[cells] - start, 0)
+
+
+def _per_cell(reduction: np.ufunc, tile: Array, starts: tuple[Array, Array]) -> Array:
+    rows = [reduction.reduce(band) for band in np.split(tile, starts[0][1:])]
+    return reduction.reduceat(np.array(rows), starts[1], axis=1)
