@@ -1,0 +1,77 @@
+"""Turns the `# In file` comments of a graph's node into stacks."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from dumpscope.formats.records import Frame, Stack
+
+_FRAME = re.compile(
+    r"[ #]*+(- )?(?:inlined:)?In file (.+?)(?::(\d{1,9})(?:~(\d{1,9}))?(?:, \d{1,9}~\d{1,9})?|\((\d{1,9})\))/(.*)"
+)
+_DEFINITION = re.compile(r"(?:async )?def (\w+)|@")
+
+
+class Stacks(NamedTuple):
+    own: Stack
+    """For an operation that the compiler rewrote, the stack of the code that it came from."""
+    forward: tuple[Stack, ...]
+
+
+class _Line(NamedTuple):
+    frame: Frame
+    opens_candidate: bool
+    last_line: int | None
+    """Set on the frame of an enclosing `def`."""
+
+
+def parse_stacks(source: str, innermost_first: bool) -> Stacks:
+    own: list[list[_Line]] = [[]]
+    forward: list[list[_Line]] = []
+    section = own
+    for text in source.split("\n"):
+        if line := _parse_line(text):
+            if line.opens_candidate:
+                section.append([])
+            section[-1].append(line)
+        elif "# Corresponding " in text:
+            section = forward if "forward node" in text else own
+            section.append([])
+    own_stacks, forward_stacks = (
+        [stack for lines in found if (stack := _stack(lines[::-1] if innermost_first else lines))]
+        for found in (own, forward)
+    )
+    return Stacks(own_stacks[0] if own_stacks else (), tuple(dict.fromkeys(forward_stacks)))
+
+
+@lru_cache(maxsize=4096)
+def _parse_line(text: str) -> _Line | None:
+    match = _FRAME.match(text)
+    if not match:
+        return None
+    dash, file, first, last, old_style, code = match.groups()
+    code = code.rstrip().removesuffix("/").strip()
+    # A statement of several lines has a range too.
+    definition = _DEFINITION.match(code) if last else None
+    frame = Frame(file, int(first or old_style), code, definition[1] or "" if definition else "")
+    return _Line(frame, bool(dash), int(last) if definition else None)
+
+
+def _stack(outermost_first: list[_Line]) -> Stack:
+    frames: list[Frame] = []
+    enclosing: dict[str, tuple[range, str]] = {}
+    for frame, _, last_line in outermost_first:
+        if last_line is not None:
+            enclosing[frame.file] = range(frame.line, last_line + 1), frame.function
+            continue
+        lines, function = enclosing.get(frame.file, (range(0), ""))
+        frame = _within(frame, function) if frame.line in lines else frame
+        # Calls nested in one line differ only in their columns.
+        if not frames or frames[-1] != frame:
+            frames.append(frame)
+    return tuple(reversed(frames))
+
+
+@lru_cache(maxsize=4096)
+def _within(frame: Frame, function: str) -> Frame:
+    return frame._replace(function=function)
