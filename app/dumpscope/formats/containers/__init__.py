@@ -1,0 +1,1 @@
+"""Files that hold several tensors, read without the libraries that wrote them."""

@@ -1,0 +1,28 @@
+"""The archives of `numpy.savez` and `numpy.savez_compressed`: a zip of `.npy` files."""
+
+from collections.abc import Callable
+
+from dumpscope.errors import Unreadable
+from dumpscope.formats.containers.contents import Contents
+from dumpscope.formats.containers.zips import Archive
+from dumpscope.formats.npy import LONGEST_HEADER, parse_header
+from dumpscope.tensors.files import Files
+
+
+def read_npz(files: Files, path: str, opaque_dtype_of: Callable[[str], str | None]) -> Contents:
+    """`opaque_dtype_of` gives the type of a key's items, should they have none."""
+    contents = Contents()
+    with Archive(files, path) as archive:
+        for name in archive.members:
+            key = name.removesuffix(".npy")
+            try:
+                span = archive.span(name)
+                encoding, start = parse_header(archive.head(span, LONGEST_HEADER), span.size, opaque_dtype_of(key))
+            except Unreadable as error:
+                contents.refused.append((key, error.detail))
+                continue
+            if span.deflated:
+                contents.add(key, encoding._replace(inflate_skip=start), span.offset)
+            else:
+                contents.add(key, encoding, span.offset + start)
+    return contents

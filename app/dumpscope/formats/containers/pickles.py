@@ -1,0 +1,138 @@
+"""Reads the data in a pickle without running it: nothing is imported, and no name in the file is called."""
+
+import pickletools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from dumpscope.errors import Unreadable
+from dumpscope.formats.containers.contents import quoted
+
+MOST_OPCODES = 10_000_000
+
+_LITERALS = frozenset(
+    {"INT", "LONG", "LONG1", "LONG4", "BININT", "BININT1", "BININT2", "FLOAT", "BINFLOAT", "NONE", "UNICODE"}
+    | {"BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8", "BINSTRING", "SHORT_BINSTRING"}
+    | {"BINBYTES", "SHORT_BINBYTES", "BINBYTES8", "BYTEARRAY8"}
+)
+
+
+@dataclass(slots=True, eq=False)
+class Pairs:
+    """A dict as keys and values in turn. Hashing a key from the file could take for ever, so none is hashed."""
+
+    flat: list[Any] = field(default_factory=list)
+
+    def items(self) -> list[tuple[Any, Any]]:
+        return list(zip(self.flat[::2], self.flat[1::2], strict=False))
+
+
+@dataclass(frozen=True, slots=True)
+class Global:
+    name: str
+
+
+#: For each known global, our own function that stands in for calling it; None if it may only be mentioned.
+Builders = Mapping[str, Callable[..., object] | None]
+
+
+def read_pickle(data: bytes, builders: Builders, persistent: Callable[..., object]) -> object:
+    machine = _Machine(builders, persistent)
+    try:
+        for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
+            if count > MOST_OPCODES:
+                raise Unreadable(f"its pickle has more than {MOST_OPCODES:,} instructions; save only tensors in it")
+            machine.run(opcode.name, argument)
+        return machine.stack.pop()
+    except (ValueError, TypeError, LookupError, OverflowError):
+        raise Unreadable("its pickle is damaged; save it again") from None
+
+
+class _Machine:
+    def __init__(self, builders: Builders, persistent: Callable[..., object]) -> None:
+        self.stack: list[Any] = []
+        self._outer: list[list[Any]] = []
+        self._memo: dict[int, Any] = {}
+        self._builders = builders
+        self._persistent = persistent
+
+    def run(self, opcode: str, argument: Any) -> None:
+        stack = self.stack
+        if opcode in _LITERALS:
+            stack.append(argument)
+            return
+        match opcode:
+            case "BINPUT" | "LONG_BINPUT":
+                self._memo[argument] = stack[-1]
+            case "BINGET" | "LONG_BINGET":
+                stack.append(self._memo[argument])
+            case "MEMOIZE":
+                self._memo[len(self._memo)] = stack[-1]
+            case "MARK":
+                self._outer.append(stack)
+                self.stack = []
+            case "TUPLE" | "FROZENSET":
+                self._close_mark().append(tuple(stack))
+            case "EMPTY_TUPLE":
+                stack.append(())
+            case "TUPLE1" | "TUPLE2" | "TUPLE3":
+                stack.append(tuple(self._pop(int(opcode[-1]))))
+            case "NEWTRUE" | "NEWFALSE":
+                stack.append(opcode == "NEWTRUE")
+            case "EMPTY_LIST" | "EMPTY_SET":
+                stack.append([])
+            case "EMPTY_DICT":
+                stack.append(Pairs())
+            case "APPEND" | "SETITEM":
+                added = self._pop(1 if opcode == "APPEND" else 2)
+                _extend(stack[-1], added, pairs=opcode == "SETITEM")
+            case "APPENDS" | "ADDITEMS" | "SETITEMS":
+                _extend(self._close_mark()[-1], stack, pairs=opcode == "SETITEMS")
+            case "GLOBAL":
+                stack.append(self._known(argument.replace(" ", ".")))
+            case "STACK_GLOBAL":
+                stack.append(self._known(".".join(self._pop(2))))
+            case "REDUCE":
+                function, arguments = self._pop(2)
+                builder = self._builders[function.name] if isinstance(function, Global) else None
+                if builder is None:
+                    raise TypeError
+                stack.append(builder(*_few(arguments)))
+            case "BINPERSID":
+                stack.append(self._persistent(*_few(stack.pop())))
+            case "BUILD":  # attributes, such as the `_metadata` of a state dict
+                stack.pop()
+            case "PROTO" | "FRAME" | "STOP":
+                pass
+            case _:
+                raise Unreadable(f"its pickle uses the instruction {opcode}, which is not read; save only tensors")
+
+    def _pop(self, count: int) -> list[Any]:
+        return [self.stack.pop() for _ in range(count)][::-1]
+
+    def _close_mark(self) -> list[Any]:
+        self.stack = self._outer.pop()
+        return self.stack
+
+    def _known(self, name: str) -> Global:
+        if name not in self._builders:
+            raise Unreadable(
+                f"its pickle needs {quoted(name)}, and code that a dump names is never run; "
+                "save only tensors, numbers and strings in dicts and lists, such as a state_dict()"
+            )
+        return Global(name)
+
+
+def _few(arguments: object) -> tuple[Any, ...]:
+    if not isinstance(arguments, tuple) or len(arguments) > 8:
+        raise TypeError
+    return arguments
+
+
+def _extend(container: object, added: list[Any], *, pairs: bool) -> None:
+    if pairs and isinstance(container, Pairs) and len(added) % 2 == 0:
+        container.flat += added
+    elif not pairs and isinstance(container, list):
+        container += added
+    else:
+        raise TypeError
