@@ -1,0 +1,116 @@
+"""The folders of an msprobe dump: `step{N}/{rank folder}`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+
+from dumpscope.errors import Unreadable
+from dumpscope.formats.containers.contents import is_count
+from dumpscope.formats.msprobe.documents import CONSTRUCT, DUMP, STACK, VALUES
+from dumpscope.formats.msprobe.tensors import read_tensors
+from dumpscope.formats.msprobe.wiring import read_wiring
+from dumpscope.formats.records import Findings, Folder, Layout, Problem, Wiring
+from dumpscope.tensors.files import Entry, Files, join
+
+_STEP = re.compile(r"step([0-9]+)")
+_RANK = re.compile(r"rank([0-9]+)|rank|proc([0-9]+)")
+_SAMPLED_FOLDERS = 4
+_TOO_LARGE = "the number in its name does not fit 63 bits; rename it"
+
+
+class Msprobe:
+    name = "msprobe"
+    looks_for = "step{N}/rank{R}/dump.json, the rank folder also spelt rank or proc{pid}"
+    how_to_record_values = 'set "task": "tensor" in msprobe\'s config.json and record the step again'
+
+    def recognises(self, files: Files, path: str) -> bool:
+        for step in _both_ends(_subfolders(files, path, _STEP)):
+            for rank in _both_ends(_subfolders(files, join(path, step), _RANK)):
+                with suppress(Unreadable):
+                    folders, others = files.names(join(path, f"{step}/{rank}"))
+                    if VALUES in folders or DUMP in others or CONSTRUCT in others:
+                        return True
+        return False
+
+    def layout(self, files: Files) -> Layout:
+        layout = Layout()
+        steps = {}
+        for step in _numbered(files, "", _STEP, layout):
+            steps[step] = _numbered(files, step, _RANK, layout)
+        ranks = _ranks(steps)
+        for step, names in steps.items():
+            for name in sorted(names, key=ranks.__getitem__):
+                path = f"{step}/{name}"
+                try:
+                    folders, others = files.names(path)
+                except Unreadable as error:
+                    layout.problems.append(Problem.from_error(path, error))
+                    continue
+                if DUMP not in others and (folders or others):
+                    reason = "it is not there; the job was stopped early, or ran a task that writes none, such as debug"
+                    layout.problems.append(Problem(f"{path}/{DUMP}", reason, incomplete=True))
+                wiring = tuple(f"{path}/{file}" for file in (DUMP, STACK, CONSTRUCT))
+                layout.folders.append(
+                    Folder(path, _number(step), ranks[name], wiring=wiring, side_files=(f"{path}/{VALUES}",))
+                )
+        return layout
+
+    def is_side_file(self, name: str) -> bool:
+        return name == CONSTRUCT
+
+    def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> Findings:
+        return read_tensors(files, folder) if any(entry.name == DUMP for entry in entries) else Findings()
+
+    def wiring(self, files: Files, paths: tuple[str, ...]) -> Wiring:
+        return read_wiring(files, *paths)
+
+
+def _subfolders(files: Files, path: str, pattern: re.Pattern[str]) -> list[str]:
+    try:
+        return sorted(filter(pattern.fullmatch, files.names(path)[0]), key=_number)
+    except Unreadable:
+        return []
+
+
+def _both_ends(names: list[str]) -> list[str]:
+    return names[:_SAMPLED_FOLDERS] + names[_SAMPLED_FOLDERS:][-_SAMPLED_FOLDERS:]
+
+
+def _number(name: str) -> int:
+    return int(name[4:] or 0)  # step, rank and proc all have four letters
+
+
+def _numbered(files: Files, path: str, pattern: re.Pattern[str], layout: Layout) -> list[str]:
+    try:
+        folders, others = files.names(path)
+    except Unreadable as error:
+        layout.problems.append(Problem.from_error(path or ".", error))
+        return []
+    for name in filter(pattern.fullmatch, others):
+        layout.problems.append(Problem(join(path, name), "it is not a folder, or is a broken link; restore it"))
+    names = sorted(filter(pattern.fullmatch, folders), key=_number)
+    layout.problems += [Problem(join(path, name), _TOO_LARGE) for name in names if not is_count(_number(name))]
+    return [name for name in names if is_count(_number(name))]
+
+
+def _ranks(steps: dict[str, list[str]]) -> dict[str, int]:
+    """A folder without a rank takes the lowest that no other has in any of its steps.
+
+    So processes that ran together stay apart, and a job that was restarted under a new pid is still rank 0.
+    """
+    ranks: dict[str, int] = {}
+    taken: dict[str, set[int]] = defaultdict(set)
+    unnumbered = defaultdict(list)
+    for step, names in steps.items():
+        for name in names:
+            if name.startswith("rank") and name != "rank":
+                ranks[name] = _number(name)
+                taken[step].add(ranks[name])
+            else:
+                unnumbered[name].append(step)
+    for name, its_steps in unnumbered.items():
+        ranks[name] = next(rank for rank in range(len(ranks) + 1) if all(rank not in taken[s] for s in its_steps))
+        for step in its_steps:
+            taken[step].add(ranks[name])
+    return ranks
