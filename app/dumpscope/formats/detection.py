@@ -1,0 +1,161 @@
+"""Which format a directory has, and which dumps lie below it."""
+
+import os
+from pathlib import PurePath
+
+from dumpscope.errors import Forbidden, Invalid, Unreadable
+from dumpscope.formats.mindspore import Ascend, MindSpore, MindSporeBin
+from dumpscope.formats.msprobe import Msprobe
+from dumpscope.formats.plain import Plain
+from dumpscope.formats.plain.names import is_bare_number, names_iteration, names_iteration_or_rank
+from dumpscope.formats.plain.tensors import is_tensor_file
+from dumpscope.formats.records import Format
+from dumpscope.formats.walking import Visit, walk
+from dumpscope.tensors.files import Files, Listing, Place, join, printable, root_of
+
+#: How many folders below a root the search for dumps goes.
+DISCOVERY_DEPTH = 8
+_DEEPEST_LAYOUT = 7
+_MOST_NAMED_DUMPS = 20
+
+_STRUCTURED: tuple[Format, ...] = (MindSpore(), Ascend(), MindSporeBin(), Msprobe())
+_PLAIN: Format = Plain()
+FORMATS: dict[str, Format] = {format.name: format for format in (*_STRUCTURED, _PLAIN)}
+
+
+class NoFormat(Invalid):
+    """A directory holds no dump, or none yet."""
+
+
+def locate(place: Place) -> tuple[str, Format]:
+    """The resolved path of the dump that a user meant by `place.path`, and its format."""
+    if "\0" in place.path:
+        raise Invalid("The path holds a NUL character; give the dump's directory.")
+    place = place._replace(path=os.path.realpath(place.path))
+    shown = printable(place.path)
+    if root_of(place.roots, place.path) is None:
+        raise Forbidden(f"{shown} is outside the roots; give a path below one, or serve it as a root too.")
+    if os.path.isfile(place.path):
+        raise Invalid(f"{shown} is a file; give the directory of the dump that it belongs to.")
+    if not os.path.lexists(place.path):
+        raise Invalid(f"{shown} does not exist on the server, or cannot be reached; check the path.")
+    with Files(place) as files:
+        try:
+            files.names("")
+        except Unreadable as error:
+            raise Invalid(f"{shown} cannot be listed: {error}.") from None
+        if found := _structured_format(files, ""):
+            return place.path, found
+        _refuse_part_of_dump(place)
+        dumps = _dumps_below(files)
+    if len(dumps) == 1:
+        return dumps.popitem()
+    if dumps:
+        more = f" and {len(dumps) - _MOST_NAMED_DUMPS:,} more" if len(dumps) > _MOST_NAMED_DUMPS else ""
+        named = ", ".join(map(printable, sorted(dumps)[:_MOST_NAMED_DUMPS]))
+        raise Invalid(f"{shown} holds {len(dumps):,} dumps; give one of them: {named}{more}.")
+    wanted = "; ".join(f"{format.name}: {format.looks_for}" for format in FORMATS.values())
+    raise NoFormat(f"{shown} holds no dump of a known format, down to {DISCOVERY_DEPTH} folders. Looked for {wanted}.")
+
+
+def discover(place: Place) -> list[str]:
+    """The resolved paths of the dumps at or below a place. A part of a larger dump is none."""
+    with Files(place) as files:
+        if not _structured_format(files, "") and _enclosing_dump(place):
+            return []
+        return sorted(_dumps_below(files))
+
+
+def _structured_format(files: Files, path: str) -> Format | None:
+    for format in _STRUCTURED:
+        try:
+            if format.recognises(files, path):
+                return format
+        except Unreadable:
+            continue
+    return None
+
+
+class _FromAbove(Files):
+    """A directory as seen from an ancestor. The folders between hold only the way down, and are never read."""
+
+    def __init__(self, place: Place, top: PurePath) -> None:
+        super().__init__(place._replace(path=str(top)))
+        parts = PurePath(place.path).relative_to(top).parts
+        self._way_down = {"/".join(parts[:depth]): part for depth, part in enumerate(parts)}
+
+    def names(self, folder: str) -> tuple[list[str], list[str]]:
+        return ([self._way_down[folder]], []) if folder in self._way_down else super().names(folder)
+
+    def listing(self, folder: str) -> Listing:
+        return Listing() if folder in self._way_down else super().listing(folder)
+
+
+def _enclosing_dump(place: Place) -> tuple[str, Format] | None:
+    for top in PurePath(place.path).parents[:_DEEPEST_LAYOUT]:
+        with _FromAbove(place, top) as files:
+            if found := _structured_format(files, ""):
+                return str(top), found
+    return None
+
+
+def _refuse_part_of_dump(place: Place) -> None:
+    if enclosing := _enclosing_dump(place):
+        top, format = enclosing
+        advice = "give that path" if root_of(place.roots, top) else "it is outside the roots, so serve that path"
+        raise Invalid(
+            f"{printable(place.path)} is only a part of the {format.name} dump at {printable(top)}; "
+            f"{advice}, and narrow it by selecting iterations or ranks."
+        )
+
+
+def _dumps_below(files: Files) -> dict[str, Format]:
+    found: dict[str, Format] = {}
+    visits: dict[str, Visit] = {}
+    for visit in walk(files, "", []):
+        if format := _structured_format(files, visit.path):
+            found[visit.path] = format
+        else:
+            visits[visit.path] = visit._replace(names=_one_tensor_file(visit.names))
+        if format or visit.depth == DISCOVERY_DEPTH:
+            visit.subfolders.clear()
+    above_structured = {str(parent).removeprefix(".") for path in found for parent in PurePath(path).parents}
+    found |= dict.fromkeys(_PlainSearch(visits, above_structured).dumps(""), _PLAIN)
+    return {os.path.realpath(os.path.join(files.place.path, path)): format for path, format in found.items()}
+
+
+def _one_tensor_file(names: list[str]) -> list[str]:
+    """All that the search needs of a folder's files, of which there can be millions."""
+    return next(([name] for name in names if is_tensor_file(name)), [])
+
+
+class _PlainSearch:
+    """Plain dumps have no marker, so their tops are told from the shape of the tree."""
+
+    def __init__(self, visits: dict[str, Visit], above_structured: set[str]) -> None:
+        self._visits = visits
+        self._above_structured = above_structured
+        self._series: set[str] = set()
+        """The tops whose subfolders are iterations or ranks."""
+        self._stepped: set[str] = set()
+        """Those of them whose subfolders name an iteration."""
+
+    def dumps(self, path: str) -> list[str]:
+        visit = self._visits.get(path)
+        if visit is None:
+            return []
+        filled = {name: tops for name in visit.subfolders if (tops := self.dumps(join(path, name)))}
+        below = [top for tops in filled.values() for top in tops]
+        if path in self._above_structured:
+            return below
+        if any(map(names_iteration, filled)):
+            self._stepped.add(path)
+        # A number above step folders is a run's.
+        if any(
+            names_iteration_or_rank(name) or (is_bare_number(name) and self._stepped.isdisjoint(tops))
+            for name, tops in filled.items()
+        ):
+            self._series.add(path)
+            return [path]
+        # Beside whole runs, a loose file is a stray.
+        return [path] if visit.names and self._series.isdisjoint(below) else below

@@ -1,0 +1,5 @@
+"""Plain folders of tensor files, from any framework."""
+
+from dumpscope.formats.plain.adapter import Plain
+
+__all__ = ["Plain"]

@@ -1,0 +1,150 @@
+"""What people put in the names of files and folders: iterations, ranks, shards, roles and element types."""
+
+import re
+from typing import NamedTuple
+
+from dumpscope.errors import Unreadable
+from dumpscope.formats.containers.contents import is_count
+from dumpscope.model.tensors import Role
+
+_SEPARATORS = "-_.= "
+_NUMBER = r"[-_.= ]?([0-9]+)(?=$|[^a-z0-9]|rank|step|iter|epoch)"
+_COUNTERS = r"global[-_]?step|steps?|iter(?:ation|s)?|checkpoint|ckpt|chkpt|epoch"
+_RANKS = r"(?:global[-_])?(?<!lora[-_])(?<!low[-_])rank"
+_TOKEN = re.compile(rf"(?<![a-z])({_COUNTERS}|{_RANKS}){_NUMBER}", re.IGNORECASE | re.ASCII)
+_ITERATION = re.compile(rf"(?<![a-z])(?:{_COUNTERS}){_NUMBER}", re.IGNORECASE | re.ASCII)
+# Far cheaper than the exact patterns, and true of every name that they match.
+_MAY_HOLD_TOKEN = re.compile("step|iter|ckpt|chkpt|checkpoint|epoch|rank")
+_SHARD = re.compile(r"[-_.]?[0-9]+-of-[0-9]+")
+_WORD = re.compile("[a-z]+")
+_DTYPE = re.compile(r"bf16|bfloat16|e4m3b11fnuz|e4m3fnuz|e4m3fn|e5m2fnuz|e5m2|e3m4|e8m0")
+_DTYPE_NAMES = {"bf16": "bfloat16", "bfloat16": "bfloat16", "e8m0": "float8_e8m0fnu"}
+
+# Where a path gives several counts, the finest is the iteration.
+_BARE, _EPOCH, _CHECKPOINT, _STEP = range(1, 5)
+_FINENESS = {"e": _EPOCH, "c": _CHECKPOINT}
+
+_OPTIMIZER = {"optimizer", "optimiser", "optim", "adam", "momentum", "moment"}
+_GRADIENT = {"grad", "grads", "gradient", "gradients"}
+_WEIGHT = {"weight", "weights", "bias", "biases", "kernel", "gamma", "beta", "param", "params", "parameters"}
+_INPUT = {"input", "inputs", "batch", "label", "labels", "target", "targets"}
+_ACTIVATION = {"act", "acts", "activation", "activations", "out", "output", "outputs", "logits", "loss", "hidden"}
+_CHECKPOINTS = {"model", "checkpoint", "checkpoints", "ckpt", "weights", "params", "parameters"}
+_ATTENTION = {"attn", "attention"}
+
+
+class Reading(NamedTuple):
+    """What a path says so far, read from the top of the dump down."""
+
+    name: str = ""
+    """The path without its iteration and rank."""
+    iteration: int | None = None
+    rank: int | None = None
+    epoch: int | None = None
+    fineness: int = 0
+
+    def then(self, part: str) -> "Reading":
+        """Goes on to a subfolder's name or a file's stem."""
+        name, iteration, rank, epoch, fineness = self
+        if _MAY_HOLD_TOKEN.search(part.lower()):
+            kept, end = [], 0
+            for token in _TOKEN.finditer(part):
+                word, number = token[1].lower(), _checked(token[2])
+                if word.endswith("rank"):
+                    if rank not in (None, number):
+                        continue
+                    rank = number
+                else:
+                    its_fineness = _FINENESS.get(word[0], _STEP)
+                    if its_fineness == _EPOCH:
+                        epoch = number
+                    if its_fineness > fineness:
+                        if fineness == _BARE:  # that number was a run's or a layer's after all
+                            name = _below(str(iteration), name)
+                        iteration, fineness = number, its_fineness
+                    elif number != iteration and its_fineness != _EPOCH:
+                        continue
+                kept.append(part[end : token.start()].rstrip(_SEPARATORS))
+                end = token.end()
+            if end:
+                part = ("".join(kept) + part[end:]).strip(_SEPARATORS)
+        return Reading(_below(name, part), iteration, rank, epoch, fineness)
+
+    def then_folder(self, part: str) -> "Reading":
+        if self.iteration is None and is_bare_number(part):
+            return self._replace(iteration=_checked(part), fineness=_BARE)
+        return self.then(part)
+
+
+def read_folder(path: str) -> Reading:
+    reading = Reading()
+    for part in filter(None, path.split("/")):
+        reading = reading.then_folder(part)
+    return reading
+
+
+def is_bare_number(name: str) -> bool:
+    return name.isascii() and name.isdigit()
+
+
+def names_iteration(name: str) -> bool:
+    return _MAY_HOLD_TOKEN.search(name.lower()) is not None and _ITERATION.search(name) is not None
+
+
+def names_iteration_or_rank(name: str) -> bool:
+    return _TOKEN.search(name) is not None
+
+
+def without_shard(stem: str) -> str:
+    return _SHARD.sub("", stem)
+
+
+def dtype_named(name: str) -> str | None:
+    found = _DTYPE.search(name.lower())
+    return _DTYPE_NAMES.get(found[0], f"float8_{found[0]}") if found else None
+
+
+def role_named(name: str) -> Role | None:
+    """The role that the name of a file, or of a key in one, gives away."""
+    name = name.lower()
+    words = _WORD.findall(name)
+    # "opt" alone is also a family of models.
+    if not _OPTIMIZER.isdisjoint(words) or "exp_avg" in name or "opt_state" in name:
+        return "optimizer_state"
+    if not _GRADIENT.isdisjoint(words):
+        return "gradient"
+    for word in reversed(words):
+        if word in _WEIGHT:
+            return "activation" if word == "weights" and not _ATTENTION.isdisjoint(words) else "weight"
+        if word in _ACTIVATION:
+            return "activation"
+        if word in _INPUT:
+            return "input"
+    return None
+
+
+def role_of_key(file: str, key: str, *, checkpoint: bool) -> Role:
+    """In a checkpoint, `output.scale` and `batch_norm.mean` are still weights: there only the last word tells."""
+    of_file, of_key = role_named(file), role_named(key)
+    for role in ("optimizer_state", "gradient"):
+        if role in (of_file, of_key):
+            return role
+    if of_file in ("activation", "input"):
+        return "input" if "input" in (of_file, of_key) else "activation"
+    if checkpoint or of_file == "weight":
+        return role_named("".join(_WORD.findall(key.lower())[-1:])) or "weight"
+    return of_key or "activation"
+
+
+def names_checkpoint(path: str) -> bool:
+    return not _CHECKPOINTS.isdisjoint(_WORD.findall(path.lower()))
+
+
+def _below(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder and name else folder or name
+
+
+def _checked(digits: str) -> int:
+    if not is_count(number := int(digits)):
+        raise Unreadable("the number in its name does not fit 63 bits; rename it")
+    return number
