@@ -92,11 +92,18 @@ class _FromAbove(Files):
 
 
 def _enclosing_dump(place: Place) -> tuple[str, Format] | None:
+    """Some layouts can be entered at several levels; the highest is the whole dump."""
+    enclosing = None
     for top in PurePath(place.path).parents[:_DEEPEST_LAYOUT]:
-        with _FromAbove(place, top) as files:
-            if found := _structured_format(files, ""):
-                return str(top), found
-    return None
+        # Within the roots the real folder decides on going higher, since it may be a shelf of several dumps.
+        real = enclosing is not None and root_of(place.roots, str(top)) is not None
+        with Files(place._replace(path=str(top))) if real else _FromAbove(place, top) as files:
+            found = _structured_format(files, "")
+        if enclosing and found is not enclosing[1]:
+            break
+        if found:
+            enclosing = str(top), found
+    return enclosing
 
 
 def _refuse_part_of_dump(place: Place) -> None:

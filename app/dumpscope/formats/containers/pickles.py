@@ -8,7 +8,7 @@ from typing import Any
 from dumpscope.errors import Unreadable
 from dumpscope.formats.containers.contents import quoted
 
-MOST_OPCODES = 10_000_000
+MOST_OPCODES = 4_000_000
 
 _LITERALS = frozenset(
     {"INT", "LONG", "LONG1", "LONG4", "BININT", "BININT1", "BININT2", "FLOAT", "BINFLOAT", "NONE", "UNICODE"}

@@ -14,8 +14,9 @@ def recorded_figures(item: dict[str, Any], dtype: str, size: int) -> Figures:
     if size == 0:
         return Figures(0, False, False, False, 0, 0, 0, 0, 0, 0)
     low, high, mean, norm = (_number(item.get(name)) for name in ("Min", "Max", "Mean", "Norm"))
-    # msprobe narrows a framework's float64 to float32 first, so there its 0 may be 1e-60 and its Inf 1e60.
-    narrowed = dtype == "float64" and bool(item.get("shape")) and item.get("type") != "numpy.ndarray"
+    # The versions that give a float64 tensor a Mean narrow it to float32 first: their 0 may be 1e-60, their Inf 1e60.
+    is_tensor = bool(item.get("shape")) and item.get("type") != "numpy.ndarray"
+    narrowed = dtype == "float64" and is_tensor and mean is not None
     finite_low = _finite(low, _number(item.get("Min_except_inf_nan")))
     finite_high = _finite(high, _number(item.get("Max_except_inf_nan")))
     known = Figures(size, min=finite_low, max=finite_high)
