@@ -1,0 +1,111 @@
+import json
+import re
+import shutil
+
+import pytest
+
+from dumpscope.errors import Forbidden, Invalid
+from dumpscope.formats.detection import FORMATS, NoFormat, discover, locate
+from dumpscope.formats.mindspore import MindSpore, MindSporeBin
+from tests.formats.indexing import place_of
+
+
+def touch(folder, *paths):
+    for path in paths:
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).touch()
+
+
+def test_each_sample_is_one_dump_of_its_format(samples):
+    expected = {
+        samples / "ascend-async-constructed": MindSpore.name,
+        samples / "ms12-bin-constructed": MindSporeBin.name,
+        samples / "conformance/dump": MindSpore.name,
+        samples / "torch-files": "plain",
+    }
+    for folder in (samples, samples / "hard-cases"):
+        for name in json.loads((folder / "truth.json").read_text()):
+            expected[folder / name] = "msprobe" if name.startswith("probe") else MindSpore.name
+    assert discover(place_of(samples)) == sorted(map(str, expected))
+    for path, name in expected.items():
+        assert locate(place_of(path, samples)) == (str(path), FORMATS[name])
+
+
+@pytest.mark.parametrize("within_roots", [True, False])
+@pytest.mark.parametrize(
+    "inner",
+    [
+        "ms20-conv-fault/rank_0",
+        "ms20-conv-fault/rank_0/Net",
+        "ms20-conv-fault/rank_0/Net/0",
+        "ms20-conv-fault/rank_0/Net/0/2",
+        "ms210-conv-fault/rank_0/Net/0/2",
+        "ms12-bin-constructed/Net/device_0/iteration_2",
+        "probe-tensor-mix-fault/step1",
+        "probe-tensor-mix-fault/step1/proc9126",
+        "probe-tensor-mix-fault/step1/proc9126/dump_tensor_data",
+    ],
+)
+def test_a_path_too_deep_names_the_one_that_was_meant(samples, inner, within_roots):
+    place = place_of(samples / inner, samples if within_roots else None)
+    with pytest.raises(Invalid, match=re.escape(f"{samples / inner.partition('/')[0]};")) as raised:
+        locate(place)
+    assert ("outside the roots" in raised.value.detail) != within_roots
+    assert discover(place) == []
+
+
+def test_a_path_too_shallow(copy_of):
+    dump = copy_of("probe-stats-l1-fault")
+    touch(dump.parent, "stray.npy")
+    assert locate(place_of(dump.parent)) == (str(dump), FORMATS["msprobe"])
+    shutil.copytree(dump, dump.parent / "more/second")
+    with pytest.raises(Invalid, match=r"2 dumps.*more/second.*probe-stats-l1-fault"):
+        locate(place_of(dump.parent))
+
+
+def test_no_format_says_what_was_looked_for(tmp_path):
+    touch(tmp_path, "logs/train.log")
+    with pytest.raises(NoFormat) as raised:
+        locate(place_of(tmp_path))
+    assert all(format.looks_for in raised.value.detail for format in FORMATS.values())
+
+
+def test_paths_that_are_no_directory_of_ours(tmp_path):
+    touch(tmp_path, "root/x.npy")
+    with pytest.raises(Invalid, match="is a file"):
+        locate(place_of(tmp_path / "root/x.npy", tmp_path))
+    with pytest.raises(Invalid, match="does not exist"):
+        locate(place_of(tmp_path / "typo", tmp_path))
+    with pytest.raises(Forbidden):
+        locate(place_of(tmp_path, tmp_path / "root"))
+
+
+@pytest.mark.parametrize(
+    ("paths", "tops"),
+    [
+        (["x.npy", "block/y.npy"], [""]),
+        (["step_1/rank0/x.npy", "step_2/rank0/x.npy"], [""]),
+        (["step1/rank0/x.pt"], [""]),
+        (["rank_0/step_1/x.npy"], [""]),
+        (["rank_0/acts/1/x.npy"], [""]),
+        (["0/x.npy", "1/x.npy"], [""]),
+        (["iteration_1/x.npy", "iteration_2/pytorch_model.bin"], [""]),
+        (["model.safetensors", "checkpoint-5/model.safetensors", "checkpoint-5/global_step5/x.pt"], [""]),
+        (["run_a/step_1/x.npy", "run_b/step_1/x.npy", "stray.npy"], ["run_a", "run_b"]),
+        (["1/step_1/x.npy", "2/step_1/x.npy"], ["1", "2"]),
+        (["good/x.npy", "deep/down/bad/x.npy", ".cache/x.npy"], ["deep/down/bad", "good"]),
+        (["a/" * 9 + "x.npy"], []),
+    ],
+)
+def test_the_tops_of_plain_dumps(tmp_path, paths, tops):
+    touch(tmp_path, *paths)
+    assert discover(place_of(tmp_path)) == [str(tmp_path / top) for top in tops]
+    assert all(locate(place_of(tmp_path / top))[1].name == "plain" for top in tops)
+
+
+def test_links_neither_loop_nor_repeat_nor_lead_outside(tmp_path):
+    root = tmp_path / "root"
+    touch(tmp_path, "root/run/step_1/x.npy", "outside/x.npy")
+    for name, target in {"again": "run", "loop": ".", "knot": "knot", "up": "..", "out": "../outside"}.items():
+        (root / name).symlink_to(target)
+    assert discover(place_of(root)) == [str(root / "run")]
