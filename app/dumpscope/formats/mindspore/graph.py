@@ -12,8 +12,10 @@ class Operation:
     name: str
     inputs: list[str] = field(default_factory=list)
     """Keys of operations and constants, and names of parameters."""
-    source: str = ""
-    """The comment lines that give its stacks."""
+    pb_source: str = ""
+    """The comment lines that give its stacks, innermost frame first."""
+    ir_source: str = ""
+    """The same from the text, which has the innermost frame last."""
     unique_id: str = ""
     forward_id: str = ""
     subgraph: str = ""
@@ -34,8 +36,6 @@ class Graph:
     parameters: dict[str, bool | None] = field(default_factory=dict)
     """Whether each keeps its value between steps, where the file says."""
     constants: dict[str, Constant] = field(default_factory=dict)
-    innermost_first: bool = True
-    """The order of the frames in `Operation.source`."""
     file: str = ""
     planned: list[str] = field(default_factory=list)
     """Full names in the planned order of execution."""

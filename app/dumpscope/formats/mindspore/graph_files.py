@@ -77,7 +77,7 @@ def _joined(binary: Graph | None, text: Graph | None, planned: list[str] | None)
 
 
 def _annotate(binary: Graph, text: Graph) -> None:
-    """Adds what only the text has: forward links, which parameters persist, and the values of scalar tensors."""
+    """Adds from the text: stacks, forward links, which parameters persist, and the values of scalar tensors."""
     binary.parameters = {name: text.parameters.get(name) for name in binary.parameters}
     twins: dict[str, list[Operation]] = defaultdict(list)
     for operation in reversed(text.operations):
@@ -87,7 +87,7 @@ def _annotate(binary: Graph, text: Graph) -> None:
             continue
         twin = twins[operation.name].pop()
         operation.unique_id, operation.forward_id = twin.unique_id, twin.forward_id
-        operation.subgraph = twin.subgraph
+        operation.ir_source, operation.subgraph = twin.ir_source, twin.subgraph
         for key, twin_key in zip(operation.inputs, twin.inputs, strict=False):
             constant, spelt = binary.constants.get(key), text.constants.get(twin_key)
             if constant and spelt and constant.value is None:

@@ -21,7 +21,7 @@ _LITERAL = re.compile(r'(?:[-+.\d(), ]|e[-+]?\d|True|False|None|inf|nan){1,200}|
 
 def parse_ir(content: bytes) -> Graph:
     text = "\n" + content.decode("utf-8-sig", errors="replace")
-    graph = Graph(innermost_first=False)
+    graph = Graph()
     subgraphs, label, is_open = 0, "", False
     starts = chain((match.start() for match in _STATEMENT.finditer(text)), [len(text)])
     for start, end in pairwise(starts):
@@ -69,7 +69,7 @@ def _operation(statement: str, namespace: str, graph: Graph) -> Operation:
     inputs = [_input_key(argument, namespace, graph) for argument in arguments]
     source = notes[max(notes.find("# "), 0) :]
     key = namespace + result.partition("(")[0]
-    return Operation(key, op_type, name, inputs, source, ids.get("", ""), ids.get("forward_", ""))
+    return Operation(key, op_type, name, inputs, "", source, ids.get("", ""), ids.get("forward_", ""))
 
 
 def _split_call(call: str) -> Iterator[str]:

@@ -65,6 +65,8 @@ class MindSporeBin:
 
 
 def _is_net(walk: Walk, path: str) -> bool:
+    if _DEVICE.fullmatch(own_name(walk.files, path)):
+        return False
     devices = [device for _, device in walk.numbered(path, _DEVICE)][:FEW]
     for holder in path, *devices:
         for _, iteration in list(walk.numbered(holder, _ITERATION))[:FEW]:

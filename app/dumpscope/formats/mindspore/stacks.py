@@ -9,6 +9,7 @@ from dumpscope.formats.records import Frame, Stack
 _FRAME = re.compile(
     r"[ #]*+(- )?(?:inlined:)?In file (.+?)(?::(\d{1,9})(?:~(\d{1,9}))?(?:, \d{1,9}~\d{1,9})?|\((\d{1,9})\))/(.*)"
 )
+_FORWARD = "# Corresponding forward node"
 _DEFINITION = re.compile(r"(?:async )?def (\w+)|@")
 
 
@@ -23,9 +24,22 @@ class _Line(NamedTuple):
     opens_candidate: bool
     last_line: int | None
     """Set on the frame of an enclosing `def`."""
+    is_block: bool
+    """An enclosing `if` or loop."""
 
 
-def parse_stacks(source: str, innermost_first: bool) -> Stacks:
+def parse_stacks(pb_source: str, ir_source: str) -> Stacks:
+    """Only the `.pb` tells several forward candidates apart. But where a library function has several callers, it
+    can give the first one's line, while the `.ir` gives the right one.
+    """
+    binary = _parse(pb_source, innermost_first=True)
+    if binary.own and not binary.forward and _FORWARD not in ir_source:
+        return binary
+    text = _parse(ir_source, innermost_first=False)
+    return Stacks(binary.own or text.own, binary.forward if len(binary.forward) > 1 else text.forward or binary.forward)
+
+
+def _parse(source: str, innermost_first: bool) -> Stacks:
     own: list[list[_Line]] = [[]]
     forward: list[list[_Line]] = []
     section = own
@@ -35,7 +49,7 @@ def parse_stacks(source: str, innermost_first: bool) -> Stacks:
                 section.append([])
             section[-1].append(line)
         elif "# Corresponding " in text:
-            section = forward if "forward node" in text else own
+            section = forward if _FORWARD in text else own
             section.append([])
     own_stacks, forward_stacks = (
         [stack for lines in found if (stack := _stack(lines[::-1] if innermost_first else lines))]
@@ -54,15 +68,17 @@ def _parse_line(text: str) -> _Line | None:
     # A statement of several lines has a range too.
     definition = _DEFINITION.match(code) if last else None
     frame = Frame(file, int(first or old_style), code, definition[1] or "" if definition else "")
-    return _Line(frame, bool(dash), int(last) if definition else None)
+    return _Line(frame, bool(dash), int(last) if definition else None, bool(last) and code.endswith(":"))
 
 
 def _stack(outermost_first: list[_Line]) -> Stack:
     frames: list[Frame] = []
     enclosing: dict[str, tuple[range, str]] = {}
-    for frame, _, last_line in outermost_first:
+    for depth, (frame, _, last_line, is_block) in enumerate(outermost_first, 1):
         if last_line is not None:
             enclosing[frame.file] = range(frame.line, last_line + 1), frame.function
+            continue
+        if is_block and depth < len(outermost_first):
             continue
         lines, function = enclosing.get(frame.file, (range(0), ""))
         frame = _within(frame, function) if frame.line in lines else frame

@@ -48,7 +48,7 @@ class _Rank:
         order = {name: self._next_order + place for place, name in enumerate(graph.planned or names)}
         self._next_order += len(graph.planned or names)
         self._operations += [
-            (operation, self._node(operation, graph, flow, NodeRecord(name, "", number, spelt, order=order.get(name))))
+            (operation, self._node(operation, flow, NodeRecord(name, "", number, spelt, order=order.get(name))))
             for operation, name, spelt in zip(graph.operations, names, labels, strict=True)
             if operation.op_type not in STRUCTURAL
         ]
@@ -76,8 +76,8 @@ class _Rank:
         roles = parameter_roles(self._persistent, operations)
         return operations + [node._replace(role=roles[node.name]) for node in self._parameters] + self._constants
 
-    def _node(self, operation: Operation, graph: Graph, flow: Flow, node: NodeRecord) -> NodeRecord:
-        stack, forward_stacks = self._stacks(operation.source, graph.innermost_first)
+    def _node(self, operation: Operation, flow: Flow, node: NodeRecord) -> NodeRecord:
+        stack, forward_stacks = self._stacks(operation.pb_source, operation.ir_source)
         # A forward operation can carry a forward stack too. Only an expansion has no scope to tell by.
         has_forward = bool(operation.forward_id or (forward_stacks and operation.name.startswith("Expand/")))
         role = operation_role(operation.op_type, operation.name, has_forward)
