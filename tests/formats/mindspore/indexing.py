@@ -1,0 +1,70 @@
+"""Drives a format as the indexer does, and reads values back."""
+
+from dataclasses import dataclass, field
+
+from dumpscope.formats.mindspore import MindSpore
+from dumpscope.formats.records import Folder, NodeRecord, TensorRecord
+from dumpscope.tensors.files import Files, Place, join
+from dumpscope.tensors.reading import Reader, whole
+from dumpscope.tensors.storage import Storage
+
+
+def files_at(path):
+    return Files(Place((str(path.resolve()),), str(path.resolve())))
+
+
+@dataclass
+class Found:
+    folder: Folder
+    record: TensorRecord
+    node: NodeRecord | None
+    top: object
+
+    def __getattr__(self, name):
+        return getattr(self.record, name)
+
+    @property
+    def name(self):
+        return self.node.name if self.node else self.record.label
+
+    @property
+    def file(self):
+        return join(self.folder.path, self.source)
+
+    def values(self):
+        storage = Storage(self.file, self.offset, self.stamp, self.encoding)
+        with files_at(self.top) as files, Reader(files, storage) as reader:
+            return reader.read(whole(self.encoding.shape))
+
+
+@dataclass
+class Index:
+    tensors: list = field(default_factory=list)
+    nodes: list = field(default_factory=list)
+    problems: list = field(default_factory=list)
+
+    def node(self, ending):
+        return next(node for node in self.nodes if node.name.endswith(ending))
+
+
+def index(path, layout=None, batch=2000):
+    layout = layout or MindSpore()
+    result, lookups = Index(), {}
+    with files_at(path) as files:
+        walked = layout.layout(files)
+        result.problems += walked.problems
+        for folder in walked.folders:
+            if folder.wiring not in lookups:
+                wiring = layout.wiring(files, folder.wiring)
+                result.nodes += wiring.nodes
+                result.problems += wiring.problems
+                by_label = {(node.graph, label): node for node in wiring.nodes for label in node.labels}
+                lookups[folder.wiring] = {(node.graph, node.name): node for node in wiring.nodes} | by_label
+            entries = sorted(files.listing(folder.path).files)
+            for start in range(0, len(entries), batch):
+                findings = layout.read(files, folder, entries[start : start + batch], None)
+                result.problems += findings.problems
+                for record in findings.tensors:
+                    node = lookups[folder.wiring].get((folder.graph, record.label))
+                    result.tensors.append(Found(folder, record, node, path))
+    return result
