@@ -21,6 +21,7 @@ def test_each_sample_is_one_dump_of_its_format(samples):
         samples / "ascend-async-constructed": MindSpore.name,
         samples / "ms12-bin-constructed": MindSporeBin.name,
         samples / "conformance/dump": MindSpore.name,
+        samples / "msprobe-mindspore": "msprobe",
         samples / "torch-files": "plain",
     }
     for folder in (samples, samples / "hard-cases"):

@@ -126,7 +126,19 @@ def test_processes_stay_apart_and_keep_their_rank(tmp_path):
     }
 
 
-def test_the_mindspore_flavour(tmp_path):
+def test_a_dump_from_mindspore(samples):
+    dump = samples / "msprobe-mindspore"
+    found = index(dump, "msprobe")
+    assert found.problems == []
+    assert {dump / found.paths[tensor] for tensor in found.tensors} == set(dump.rglob("*.npy"))
+    for record in found.tensors:
+        np.testing.assert_array_equal(found.values(record), np.load(dump / found.paths[record]))
+    first = next(tensor for tensor in found.tensors if not np.isfinite(found.values(tensor)).all())
+    assert (first.label, first.iteration, first.io) == ("Functional.log.0.forward", 1, "output")
+    assert "ops.log(" in next(frame.code for frame in found.nodes[first.label].stack if frame.file.endswith("train.py"))
+
+
+def test_rarer_spellings_of_mindspore(tmp_path):
     folder, cell = tmp_path / "step0/rank3", "Cell.net.fc.Dense.forward.0"
     data = {
         "Mint.cat.0.forward": {
