@@ -118,6 +118,8 @@ class NodeRecord(NamedTuple):
     """For a backward operation: the full names of the forward operations that it came from."""
     forward_stacks: tuple[Stack, ...] = ()
     """Their stacks, which a dump may give without the names."""
+    subgraph: str = ""
+    """The label of the function graph around it, with the compiler's trace markers."""
 
 
 @dataclass

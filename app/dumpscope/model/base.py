@@ -33,11 +33,14 @@ Item = TypeVar("Item")
 
 
 class Page(Record, Generic[Item]):
+    """`next` is the `cursor` of the following page, and `seq` the event to subscribe after in order to miss nothing."""
+
+    # Pydantic would look for this class's source at each place that names a `Page[...]`.
+    model_config = ConfigDict(use_attribute_docstrings=False)
+
     items: list[Item]
     next: str | None
-    """The `cursor` of the following page."""
     seq: int
-    """The event to subscribe after in order to miss nothing."""
 
 
 class ProblemDocument(Record):

@@ -60,3 +60,19 @@ class Tensor(Record):
     has_values: bool
     summary: Summary | None = None
     """With `include=summary`, once something has read the tensor."""
+
+
+class Point(Record):
+    """One tensor's part in a node's series."""
+
+    tensor: int
+    iteration: int | None
+    rank: int
+    graph: int
+    io: Io
+    slot: str
+    occurrence: int
+    value: Number | None
+    """Null until something has read the tensor, and where the statistic is unknown."""
+    non_finite: bool | None
+    """Whether it holds NaN or Inf, which most statistics leave out."""

@@ -127,6 +127,13 @@ class Files:
             raise Unreadable("it is not a regular file; only those are read")
         return Entry(path.rpartition("/")[2], status.st_size, stamp_of(status))
 
+    def folder_stamp(self, folder: str) -> int | None:
+        """Changes when a name in the folder comes or goes. None if the folder cannot be reached."""
+        try:
+            return stamp_of(os.stat(self._resolve(folder)[1]))
+        except (OSError, Unreadable):
+            return None
+
     def names(self, folder: str) -> tuple[list[str], list[str]]:
         """The sorted names of a folder's subfolders, and of all else in it. Cheap: no call per file."""
         self.listed.add(folder)

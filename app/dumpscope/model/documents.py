@@ -1,0 +1,56 @@
+"""Reads the JSON and TOML files that users write, and words what is wrong with a document."""
+
+import json
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from dumpscope.errors import Invalid
+
+_MOST_FAULTS = 5
+
+
+def read_document(path: Path) -> Any:
+    """TOML, unless the name ends in `.json`."""
+    kind = "JSON" if path.suffix.lower() == ".json" else "TOML"
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        return json.loads(text, object_pairs_hook=_without_repeats) if kind == "JSON" else tomllib.loads(text)
+    except OSError as error:
+        raise Invalid(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise Invalid(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f"{path} is not valid {kind}: {error}. Correct it there.") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    document: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in document:
+            raise ValueError(f"the key {key!r} is given twice")
+        document[key] = value
+    return document
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, with a space before it; or nothing."""
+    return "".join(f" Did you mean {near!r}?" for near in get_close_matches(word[:200], list(known), n=1))
+
+
+def describe(faults: Sequence[Mapping[str, Any]]) -> str:
+    """Pydantic's errors as one sentence per field."""
+    by_field: dict[str, str] = {}
+    for fault in faults:
+        # A union reports once for each of its members, under a name such as `list[str]`.
+        steps = [str(step) for step in fault["loc"] if "[" not in str(step) and step not in _MEMBERS]
+        unknown = fault["type"] == "extra_forbidden"
+        message = "no such field; correct or remove it" if unknown else fault["msg"].removeprefix("Value error, ")
+        by_field.setdefault(".".join(steps)[:200], message[:500])
+    sentences = [f"{field}: {message}." if field else f"{message}." for field, message in by_field.items()]
+    return " ".join(sentences[:_MOST_FAULTS])
+
+
+_MEMBERS = ("int", "str", "constrained-str", "constrained-int")

@@ -1,0 +1,82 @@
+"""Background work, and what its answers rest on."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from dumpscope.model.base import Id, Record, Request, Text
+from dumpscope.model.select import OnError, Select
+
+JobKind = Literal["index", "check", "diagnose", "compare"]
+JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+UNFINISHED: tuple[JobState, ...] = ("queued", "running")
+
+
+class JobRequest(Request):
+    select: Select | None = None
+    on_error: OnError | None = None
+    """Overrides the setting of that name."""
+
+
+class IndexRequest(Request):
+    on_error: OnError | None = None
+    """Overrides the setting of that name."""
+    folders: Annotated[list[Text], Field(max_length=100_000)] | None = None
+    """Look only into these known folders, relative to the dump. New and vanished ones are always noticed."""
+
+
+class CheckRequest(JobRequest):
+    watchpoints: Annotated[list[Id], Field(max_length=100_000)] | None = None
+    """By default, all that are enabled."""
+
+
+class Progress(Record):
+    done: int = 0
+    total: int = 0
+
+
+class Coverage(Record):
+    checked: int = 0
+    statistics_only: int = 0
+    """Of those checked."""
+    undecided: int = 0
+    """Of those checked."""
+    unreadable: int = 0
+    """Tensors that could not be read, and files that could not be indexed."""
+
+
+class IndexResult(Record):
+    added: int = 0
+    changed: int = 0
+    removed: int = 0
+    problems: int = 0
+
+
+class CheckResult(Record):
+    hits: int = 0
+    undecided: int = 0
+    """Hits with that outcome."""
+    set_aside: dict[str, int] = {}
+    """How many tensors with expected NaN or Inf were left out, by reason."""
+    unmatched: list[int] = []
+    """Watchpoints whose targets name no node of the dump."""
+
+
+class Job(Record):
+    id: int
+    kind: JobKind
+    dump: int
+    state: JobState
+    following: bool
+    """Started by following the dump, not by a client."""
+    request: dict[str, Any]
+    progress: Progress
+    coverage: Coverage
+    result: dict[str, Any] | None
+    """By kind: an `IndexResult`, `CheckResult`, `Diagnosis` or `Comparison`."""
+    error: str | None
+    seq: int
+    """The event to subscribe after in order to get all of this job's."""
+    created: datetime
+    finished: datetime | None

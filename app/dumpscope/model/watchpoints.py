@@ -1,0 +1,123 @@
+"""Watchpoints, the conditions that they can use, and their hits."""
+
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import Field, StrictInt
+
+from dumpscope.model.base import Id, Number, Record, Request, Text
+from dumpscope.model.select import Names, Numbers
+from dumpscope.model.tensors import Io, Role, Tensor
+
+Outcome = Literal["met", "undecided"]
+Obstacle = Literal["nan", "inf", "no_previous", "no_peers", "no_values", "empty"]
+Parameters = Annotated[dict[Text, Number | None], Field(max_length=100)]
+
+
+class Target(Request):
+    """Tensors that match every field given."""
+
+    node: Names | None = None
+    """A full name, its last part, a scope, or a pattern with `*` and `?`; or a list of those."""
+    net: Text | None = None
+    op_type: Names | None = None
+    role: Role | list[Role] | None = None
+    file: Text | None = None
+    """A source file in the node's stack, or the end of its path."""
+    line: Id | None = None
+    ranks: Numbers | None = None
+    graphs: Numbers | None = None
+    io: Io | list[Io] | None = None
+    """Operations' inputs are watched only when this, or the role `input`, asks for them."""
+    slots: list[Text | StrictInt] | None = None
+    occurrence: Literal["all", "last"] = "all"
+    min_elements: Id = 0
+
+
+class WatchpointChange(Request):
+    """Only the fields that are given change."""
+
+    name: Text | None = None
+    condition: Text | StrictInt | None = None
+    parameters: Parameters = {}
+    targets: list[Target] | None = None
+    """Null watches everything but operations' inputs; an empty list watches nothing."""
+    enabled: bool = True
+    excuse_expected: bool = False
+    """Leave out the NaN and Inf that a diagnosis would set aside: masks, fresh buffers and skipped steps."""
+
+
+class NewWatchpoint(WatchpointChange):
+    condition: Text | StrictInt
+    """A name from `/conditions`, or its number."""
+
+
+class Definition(Record):
+    """One revision of a watchpoint."""
+
+    name: str
+    condition: str
+    parameters: dict[str, Number]
+    targets: list[Target] | None
+    enabled: bool
+    excuse_expected: bool
+
+
+class Watchpoint(Definition):
+    id: int
+    dump: int
+    revision: int
+    deleted: bool
+    """True in the event that says so, and in a revision asked for afterwards."""
+
+
+class ParameterInfo(Record):
+    name: str
+    kind: Literal["threshold", "setting"]
+    """A threshold that is left out is disabled; a setting that is left out takes its default."""
+    default: Number | None
+    """For a threshold, a value for a form to suggest."""
+    meaning: str
+
+
+class ConditionInfo(Record):
+    name: str
+    number: int
+    meaning: str
+    parameters: list[ParameterInfo]
+
+
+class ParameterResult(Record):
+    name: str
+    value: Number
+    actual: Number | None
+    hit: bool
+
+
+class Verdict(NamedTuple):
+    """A hit before it is stored: plain, because a check can make millions."""
+
+    met: bool
+    parameters: list[tuple[str, float, float | None, bool]]
+    """The fields of each `ParameterResult`."""
+    errors: list[Obstacle]
+    note: str | None
+
+
+class Hit(Record):
+    id: int
+    watchpoint: int
+    revision: int
+    name: str
+    """The watchpoint's, at that revision."""
+    condition: str
+    outcome: Outcome
+    tensor: Tensor
+    parameters: list[ParameterResult]
+    errors: list[Obstacle]
+    note: str | None
+    """What the parameters leave unsaid, such as which rank is the odd one."""
+
+
+class HitGroup(Record):
+    key: str | int | None
+    count: int
