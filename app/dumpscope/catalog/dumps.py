@@ -1,0 +1,114 @@
+"""Registered dumps."""
+
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Row, func, insert, select, update
+
+from dumpscope.catalog import events, problems, schema
+from dumpscope.catalog.cursors import Paging, page
+from dumpscope.errors import NotFound
+from dumpscope.model.base import Page
+from dumpscope.model.dumps import Counts, Dump
+from dumpscope.model.select import Select
+from dumpscope.model.tensors import INIT_ITERATION
+
+_dumps = schema.dumps
+_live = select(_dumps).where(~_dumps.c.deleted)
+
+
+class Registration(NamedTuple):
+    id: int
+    name: str
+    path: str
+    format: str | None
+    follow: bool
+    select: Select | None
+    opaque_dtype: str | None
+    job: int
+    indexed: bool
+
+
+def _registration(row: Row[*tuple[Any, ...]]) -> Registration:
+    narrowed = Select.model_validate_json(row.selection) if row.selection else None
+    return Registration(
+        row.id, row.name, row.path, row.format, row.follow, narrowed, row.opaque_dtype, row.job, row.indexed
+    )
+
+
+def get(connection: Connection, dump: int) -> Registration:
+    row = connection.execute(_live.where(_dumps.c.id == dump)).first()
+    if row is None:
+        raise NotFound(f"There is no dump {dump}. GET /api/v1/dumps lists them.")
+    return _registration(row)
+
+
+def at(connection: Connection, path: str) -> Registration | None:
+    row = connection.execute(_live.where(_dumps.c.path == path)).first()
+    return _registration(row) if row else None
+
+
+def followed(connection: Connection, only: int | None = None) -> list[Registration]:
+    query = _live.where(_dumps.c.follow, *([] if only is None else [_dumps.c.id == only]))
+    return [_registration(row) for row in connection.execute(query)]
+
+
+def add(connection: Connection, path: str, name: str) -> int:
+    row = {"path": path, "name": name, "follow": False, "indexed": False, "deleted": False, "job": 0}
+    return int(connection.execute(insert(_dumps).returning(_dumps.c.id), row).scalar_one())
+
+
+def change(connection: Connection, dump: int, **fields: Any) -> None:
+    """Sets fields of a `Registration`."""
+    if "select" in fields:
+        narrowed = fields.pop("select")
+        fields["selection"] = narrowed and narrowed.model_dump_json()
+    if fields:
+        connection.execute(update(_dumps).where(_dumps.c.id == dump).values(fields))
+
+
+def announce(connection: Connection, dump: int) -> Dump:
+    described = describe(connection, get(connection, dump))
+    events.announce(connection, "dump", dump, described)
+    return described
+
+
+def forget(connection: Connection, dump: int) -> None:
+    """Hides the dump at once; `retention` removes its rows little by little."""
+    last = describe(connection, get(connection, dump)).model_copy(update={"deleted": True})
+    change(connection, dump, deleted=True)
+    events.announce(connection, "dump", dump, last)
+
+
+def listing(connection: Connection, path: str | None, paging: Paging) -> Page[Dump]:
+    query = _live if path is None else _live.where(_dumps.c.path == path)
+    return page(
+        connection, query, [_dumps.c.id], paging, lambda rows: [describe(connection, _registration(r)) for r in rows]
+    )
+
+
+def describe(connection: Connection, dump: Registration) -> Dump:
+    steps, folders = schema.steps.c, schema.folders.c
+    filled = select(schema.steps).join(schema.folders, folders.id == steps.folder)
+    filled = filled.where(steps.dump == dump.id, steps.tensors > 0)
+
+    def distinct(column: Any) -> list[Any]:
+        return sorted(connection.scalars(filled.with_only_columns(column).distinct()))
+
+    totals = filled.with_only_columns(*map(func.total, (steps.tensors, steps.statistics_only, steps.bytes)))
+    tensors, statistics_only, size = map(int, connection.execute(totals).one())
+    nodes = connection.execute(select(func.count()).where(schema.nodes.c.dump == dump.id)).scalar_one()
+    return Dump(
+        **dump._asdict(),
+        nets=distinct(folders.net),
+        ranks=distinct(steps.rank),
+        graphs=distinct(folders.graph),
+        iterations=[iteration for iteration in distinct(steps.iteration) if iteration >= INIT_ITERATION],
+        counts=Counts(
+            tensors=tensors,
+            statistics_only=statistics_only,
+            nodes=nodes,
+            problems=problems.count(connection, dump.id, dump.follow),
+        ),
+        bytes=size,
+        deleted=False,
+    )

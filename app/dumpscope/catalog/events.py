@@ -1,0 +1,90 @@
+"""The event log. An event commits together with the change that it tells of."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, func, insert, select
+
+from dumpscope.catalog import schema
+from dumpscope.catalog.bulk import insert_rows, last_id
+from dumpscope.errors import CursorExpired
+from dumpscope.model.base import Record
+from dumpscope.model.events import EventType
+
+_events = schema.events
+# How much of the log one read looks through, so that a narrow filter cannot make it long.
+_WINDOW = 50_000
+
+
+class EventFilter(NamedTuple):
+    dump: int | None
+    job: int | None
+    types: Sequence[EventType] | None
+    met: bool | None
+
+
+class LoggedEvent(NamedTuple):
+    seq: int
+    type: str
+    dump: int
+    job: int | None
+    hit: int | None
+    data: str | None
+
+
+def announce(connection: Connection, kind: EventType, dump: int, resource: Record, job: int | None = None) -> None:
+    row = {"type": kind, "dump": dump, "job": job, "created": int(time.time()), "data": resource.model_dump_json()}
+    connection.execute(insert(_events), row)
+    connection.info["events"] = True
+
+
+def announce_hits(connection: Connection, dump: int, job: int, hits: Sequence[int]) -> None:
+    now = int(time.time())
+    rows = [("hit", dump, job, now, hit) for hit in hits]
+    insert_rows(connection, _events, ("type", "dump", "job", "created", "hit"), rows)
+    connection.info["events"] = True
+
+
+def newest(connection: Connection) -> int:
+    return last_id(connection, _events)
+
+
+def oldest_cursor(connection: Connection) -> int:
+    """The lowest `after` from which nothing is missing."""
+    first = connection.scalar(select(func.min(_events.c.id)))
+    return newest(connection) if first is None else int(first) - 1
+
+
+def ensure_resumable(connection: Connection, after: int) -> None:
+    last = newest(connection)
+    if not oldest_cursor(connection) <= after <= last:
+        cause = f"lies in the future: the newest is {last}" if after > last else "has expired"
+        raise CursorExpired(f"Event {after} {cause}. List again, and subscribe after that list's seq.")
+
+
+def read(connection: Connection, after: int, wanted: EventFilter, limit: int) -> tuple[list[LoggedEvent], int]:
+    """The next wanted events, and the `seq` up to which the log has been looked through."""
+    ensure_resumable(connection, after)
+    end = min(newest(connection), after + _WINDOW)
+    columns = _events.c
+    query = select(columns.id, columns.type, columns.dump, columns.job, columns.hit, columns.data)
+    query = query.where(columns.id > after, columns.id <= end)
+    if wanted.dump is not None:
+        query = query.where(columns.dump == wanted.dump)
+    if wanted.job is not None:
+        query = query.where(columns.job == wanted.job)
+    if wanted.types is not None:
+        query = query.where(columns.type.in_(wanted.types))
+    if wanted.met is not None:
+        met = select(schema.hits.c.met).where(schema.hits.c.id == columns.hit).scalar_subquery()
+        query = query.where(columns.hit.is_(None) | (met == int(wanted.met)))
+    found = [LoggedEvent(*row) for row in connection.execute(query.order_by(columns.id).limit(limit)).all()]
+    return found, found[-1].seq if len(found) == limit else end
+
+
+def expire(connection: Connection, before: float, limit: int) -> int:
+    """Drops up to `limit` events from the start of the log, never from its middle."""
+    head = select(_events.c.id, _events.c.created).order_by(_events.c.id).limit(limit).subquery()
+    last = connection.scalar(select(func.max(head.c.id)).where(head.c.created + 1 < before))
+    return 0 if last is None else connection.execute(delete(_events).where(_events.c.id <= last)).rowcount

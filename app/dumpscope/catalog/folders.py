@@ -1,0 +1,168 @@
+"""Writing what indexing finds: folders, and the tensors in them."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, bindparam, delete, func, select, update
+
+from dumpscope.catalog import problems, schema, summaries, tensors
+from dumpscope.catalog.bulk import among, as_json_rows, insert_rows, last_id
+from dumpscope.catalog.schema import GONE, IOS, ROLES, STATISTICS_ONLY, WITH_VALUES
+from dumpscope.formats.records import Folder, TensorRecord
+from dumpscope.model.tensors import Role
+from dumpscope.tensors.storage import Encoding
+
+_f, _t = schema.folders.c, schema.tensors.c
+_IO_CODES = {io: code for code, io in enumerate(IOS)}
+_ROLE_CODES = {role: code for code, role in enumerate(ROLES)}
+_COLUMNS = (
+    *("dump", "folder", "graph", "node", "role", "position", "iteration", "rank", "io", "slot", "state", "stamp"),
+    *("encoding", "overflowed", "timestamp", "start", "source", "part", "file", "occurrence", "superseded"),
+)
+
+
+class KnownFolder(NamedTuple):
+    id: int
+    digest: str | None
+    context: str | None
+
+
+class KnownTensor(NamedTuple):
+    part: str
+    id: int
+    stamp: int
+    gone: bool
+
+
+#: A record with what the wiring settled about it: node id, role and position.
+Placed = tuple[TensorRecord, int, Role, int]
+
+
+def known(connection: Connection, dump: int, paths: Iterable[str] | None = None) -> dict[str, KnownFolder]:
+    query = select(_f.path, _f.id, _f.digest, _f.context).where(_f.dump == dump)
+    query = query if paths is None else query.where(among(_f.path, paths))
+    return {path: KnownFolder(*rest) for path, *rest in as_json_rows(connection, query)}
+
+
+def add(connection: Connection, dump: int, folders: Sequence[Folder]) -> dict[str, KnownFolder]:
+    numbered = list(enumerate(folders, last_id(connection, schema.folders) + 1))
+    rows = [(number, dump, f.path, f.net, f.graph, f.iteration, f.rank) for number, f in numbered]
+    insert_rows(connection, schema.folders, ("id", "dump", "path", "net", "graph", "iteration", "rank"), rows)
+    return {folder.path: KnownFolder(number, None, None) for number, folder in numbered}
+
+
+def paths(connection: Connection, ids: Iterable[int]) -> list[str]:
+    return list(connection.scalars(select(_f.path).where(among(_f.id, ids))))
+
+
+def describe(connection: Connection, changes: Sequence[dict[str, Any]]) -> None:
+    """Sets the same columns in each folder that the key `folder` names."""
+    if changes:
+        connection.execute(update(schema.folders).where(_f.id == bindparam("folder")), changes)
+
+
+def tensors_by_source(connection: Connection, folder: int) -> dict[str, list[KnownTensor]]:
+    query = select(_t.source, _t.part, _t.id, _t.stamp, _t.state).where(_t.folder == folder)
+    found: dict[str, list[KnownTensor]] = {}
+    for source, part, tensor, stamp, state in as_json_rows(connection, query):
+        found.setdefault(source, []).append(KnownTensor(part, tensor, stamp, state == GONE))
+    return found
+
+
+def add_tensors(connection: Connection, dump: int, folder: int, graph: int, placed: Sequence[Placed]) -> None:
+    first = last_id(connection, schema.tensors) + 1
+    insert_rows(connection, schema.tensors, _COLUMNS, _rows(connection, dump, folder, graph, placed))
+    summaries.add(connection, {first + index: p[0].figures for index, p in enumerate(placed) if p[0].figures})
+
+
+def replace_tensors(
+    connection: Connection, dump: int, folder: int, graph: int, pairs: Sequence[tuple[KnownTensor, Placed]]
+) -> int:
+    """Keeps the ids, and the summaries of unchanged files. Returns how many tensors changed."""
+    if not pairs:
+        return 0
+    rows = _rows(connection, dump, folder, graph, [placed for _, placed in pairs])
+    query = select(_t.id, _t.encoding, _t.start).where(among(_t.id, [old.id for old, _ in pairs]))
+    stored = {tensor: (encoding, start) for tensor, encoding, start in as_json_rows(connection, query)}
+    changes = [dict(zip(_COLUMNS, row, strict=True), tensor=old.id) for row, (old, _) in zip(rows, pairs, strict=True)]
+    connection.execute(update(schema.tensors).where(_t.id == bindparam("tensor")), changes)
+    changed = {
+        old.id: placed[0].figures
+        for (old, placed), new in zip(pairs, changes, strict=True)
+        if old.gone or old.stamp != new["stamp"] or stored[old.id] != (new["encoding"], new["start"])
+    }
+    summaries.drop(connection, list(changed))
+    summaries.add(connection, {tensor: figures for tensor, figures in changed.items() if figures})
+    return len(changed)
+
+
+def _rows(
+    connection: Connection, dump: int, folder: int, graph: int, placed: Sequence[Placed]
+) -> list[tuple[Any, ...]]:
+    encodings = _intern_encodings(connection, {record.encoding for record, _, _, _ in placed})
+    return [
+        (
+            *(dump, folder, graph, node, _ROLE_CODES[role], position, r.iteration, r.rank, _IO_CODES[r.io], r.slot),
+            *(STATISTICS_ONLY if r.offset is None else WITH_VALUES, r.stamp, encodings[r.encoding], int(r.overflowed)),
+            *(r.timestamp, r.offset, r.source, r.part, r.file or "", 0, 0),
+        )
+        for r, node, role, position in placed
+    ]
+
+
+def _intern_encodings(connection: Connection, encodings: set[Encoding]) -> dict[Encoding, int]:
+    specs = {tensors.encode(encoding): encoding for encoding in encodings}
+    c = schema.encodings.c
+    found = as_json_rows(connection, select(c.spec, c.id).where(among(c.spec, specs)))
+    ids = {specs.pop(spec): number for spec, number in found}
+    new = list(enumerate(specs, last_id(connection, schema.encodings) + 1))
+    rows = [(number, spec, min(specs[spec].nbytes, 2**63 - 1)) for number, spec in new]
+    insert_rows(connection, schema.encodings, ("id", "spec", "bytes"), rows)
+    return ids | {specs[spec]: number for number, spec in new}
+
+
+def mark_gone(connection: Connection, ids: Iterable[int]) -> int:
+    """The rows stay, for their hits and in case the files come back."""
+    return connection.execute(update(schema.tensors).where(among(_t.id, ids)).values(state=GONE)).rowcount
+
+
+def empty(connection: Connection, folder: int, limit: int) -> int:
+    """Marks up to `limit` tensors of a folder that is no longer part of the dump."""
+    describe(connection, [{"folder": folder, "digest": None, "context": None}])
+    problems.clear_folders(connection, [folder])
+    connection.execute(delete(schema.steps).where(schema.steps.c.folder == folder))
+    live = select(_t.id).where(_t.folder == folder, _t.state != GONE).limit(limit)
+    return mark_gone(connection, connection.scalars(live).all())
+
+
+def in_use(connection: Connection, dump: int) -> set[int]:
+    """Folders that have tensors, totals or problems."""
+    live = select(_t.id).where(_t.folder == _f.id, _t.state != GONE).exists()
+    counted = select(schema.steps.c.folder).where(schema.steps.c.folder == _f.id).exists()
+    query = select(_f.id).where(_f.dump == dump, _f.digest.is_not(None) | counted | live)
+    return {folder for (folder,) in as_json_rows(connection, query)}
+
+
+def misnumbered(connection: Connection, dump: int, step_folders: Collection[int]) -> list[dict[str, int]]:
+    """The tensors whose occurrence must change, at the iterations and ranks that these folders have tensors for."""
+    s = schema.steps.c
+    touched = select(s.iteration, s.rank).where(among(s.folder, step_folders)).distinct().subquery()
+    same = (_t.node, _t.iteration, _t.rank, _t.graph, _t.io, _t.slot)
+    here = schema.tensors.join(touched, (_t.iteration == touched.c.iteration) & (_t.rank == touched.c.rank))
+    # Nearly every tensor is alone, so only the others are sorted and numbered.
+    twin = schema.tensors.alias()
+    repeated = select(twin.c.id).where(*(twin.c[column.name] == column for column in same), twin.c.id != _t.id)
+    number = func.row_number().over(partition_by=same, order_by=(_t.position, _t.id)) - 1
+    total = func.count().over(partition_by=same)
+    ranked = select(_t.id, _t.occurrence, _t.superseded, number.label("number"), total.label("total"))
+    rows = ranked.select_from(here).where(_t.dump == dump, _t.state != GONE, repeated.exists()).subquery()
+    later = rows.c.number + 1 < rows.c.total
+    wrong = select(rows.c.id, rows.c.number, later).where(
+        (rows.c.occurrence != rows.c.number) | (rows.c.superseded != later)
+    )
+    return [{"tensor": t, "occurrence": n, "superseded": last} for t, n, last in as_json_rows(connection, wrong)]
+
+
+def renumber(connection: Connection, changes: Sequence[dict[str, int]]) -> None:
+    if changes:
+        connection.execute(update(schema.tensors).where(_t.id == bindparam("tensor")), changes)

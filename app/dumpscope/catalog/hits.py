@@ -1,0 +1,142 @@
+"""Hits. A dump keeps each once; every check that finds one again lists it again."""
+
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from pydantic_core import from_json, to_json
+from sqlalchemy import ColumnElement, Connection, FromClause, Select, func, select
+
+from dumpscope.catalog import events, schema, tensors
+from dumpscope.catalog.bulk import among, as_json_rows, insert_rows, last_id
+from dumpscope.catalog.cursors import Paging, page
+from dumpscope.catalog.tensors import TensorFilter
+from dumpscope.model.base import Page
+from dumpscope.model.watchpoints import Hit, HitGroup, Verdict
+from dumpscope.tensors.files import written_part
+from dumpscope.tensors.indexed import IndexedTensor, public_iteration
+
+_h, _t, _r, _listed = schema.hits.c, schema.tensors.c, schema.revisions.c, schema.job_hits.c
+_COLUMNS = (*tensors.COLUMNS, _h.id.label("hit"), _r.watchpoint, _r.number, _r.name.label("title"), _r.condition)
+
+GroupBy = Literal[
+    "watchpoint", "condition", "outcome", "node", "op_type", "net", "role", "io", "iteration", "rank", "graph"
+]
+
+
+class HitFilter(NamedTuple):
+    tensors: TensorFilter
+    job: int | None
+    met: bool | None
+    watchpoint: int | None
+    condition: str | None
+
+
+class Finding(NamedTuple):
+    tensor: IndexedTensor
+    revision: int
+    verdict: Verdict
+
+
+def record(connection: Connection, dump: int, job: int, findings: Sequence[Finding], only_new: bool) -> list[Finding]:
+    """Stores, lists and announces a job's findings. Returns the ones that it listed."""
+    if not findings:
+        return []
+    seen = select(_h.tensor, _h.revision, _h.version, _h.id).where(
+        among(_h.tensor, {finding.tensor.id for finding in findings}),
+        among(_h.revision + 0, {finding.revision for finding in findings}),
+    )
+    ids = {(tensor, revision, version): hit for tensor, revision, version, hit in as_json_rows(connection, seen)}
+    newest = last_id(connection, schema.hits)
+    rows, listed = [], {}
+    for finding in findings:
+        tensor, revision, verdict = finding
+        text = to_json(verdict)
+        # The verdict is part of the version: it can change while the file does not, as when a previous tensor arrives.
+        version = written_part(tensor.stamp) << 24 ^ zlib.crc32(text)
+        hit = ids.get((tensor.id, revision, version))
+        if hit is None:
+            hit = newest = newest + 1
+            rows.append((hit, dump, int(verdict.met), *tensor.key, revision, version, text.decode()))
+        elif only_new:
+            continue
+        listed[hit] = finding
+    columns = ("id", "dump", "met", "iteration", "rank", "position", "tensor", "revision", "version", "verdict")
+    insert_rows(connection, schema.hits, columns, rows)
+    insert_rows(connection, schema.job_hits, ("job", "hit"), [(job, hit) for hit in listed])
+    events.announce_hits(connection, dump, job, list(listed))
+    return list(listed.values())
+
+
+def _joined(source: FromClause) -> FromClause:
+    with_tensors = source.outerjoin(schema.tensors, _t.id == _h.tensor)
+    return tensors.described(with_tensors).outerjoin(schema.revisions, _r.id == _h.revision)
+
+
+def _hit(row: Sequence[Any]) -> Hit:
+    hit, watchpoint, revision, name, condition, verdict = row[25:31]
+    met, parameters, errors, note = from_json(verdict)
+    return Hit(
+        id=hit,
+        watchpoint=watchpoint,
+        revision=revision,
+        name=name,
+        condition=condition,
+        outcome="met" if met else "undecided",
+        tensor=tensors.from_columns(row).record(),
+        parameters=[{"name": p[0], "value": p[1], "actual": p[2], "hit": p[3]} for p in parameters],
+        errors=errors,
+        note=note,
+    )
+
+
+def by_id(connection: Connection, ids: Iterable[int]) -> dict[int, Hit]:
+    """Those of a deleted dump may be missing."""
+    query = select(*_COLUMNS, _h.verdict).select_from(_joined(schema.hits)).where(among(_h.id, ids))
+    return {row[25]: _hit(row) for row in as_json_rows(connection, query)}
+
+
+def _query(connection: Connection, wanted: HitFilter, *columns: Any) -> Select[*tuple[Any, ...]]:
+    if wanted.job is None:
+        query = select(*columns).select_from(_joined(schema.hits)).where(_h.dump == wanted.tensors.dump)
+    else:
+        source = schema.job_hits.outerjoin(schema.hits, _h.id == _listed.hit)
+        query = select(*columns).select_from(_joined(source)).where(_listed.job == wanted.job)
+    exact = ((_h.met, wanted.met), (_r.watchpoint, wanted.watchpoint), (_r.condition, wanted.condition))
+    query = query.where(*(column == value for column, value in exact if value is not None))
+    return query.where(*tensors.narrowing(connection, wanted.tensors))
+
+
+def listing(connection: Connection, wanted: HitFilter, paging: Paging) -> Page[Hit]:
+    order = (_h.iteration, _h.rank, _h.position, _h.tensor, _h.id) if wanted.job is None else (_listed.id,)
+    query = _query(connection, wanted, *_COLUMNS, _h.verdict)
+    return page(connection, query, order, paging, lambda rows: [_hit(row) for row in rows])
+
+
+def groups(connection: Connection, wanted: HitFilter, by: GroupBy, paging: Paging) -> Page[HitGroup]:
+    """Iterations, ranks, graphs and watchpoints come in order; other groups as their first hits were found."""
+    nodes = schema.nodes.c
+    keys: dict[GroupBy, tuple[ColumnElement[Any], Any]] = {
+        "watchpoint": (_r.watchpoint, int),
+        "condition": (_r.condition, str),
+        "outcome": (_h.met, ("undecided", "met").__getitem__),
+        "node": (nodes.name, str),
+        "op_type": (nodes.op_type, str),
+        "net": (nodes.net, str),
+        "role": (_t.role, schema.ROLES.__getitem__),
+        "io": (_t.io, schema.IOS.__getitem__),
+        "iteration": (_h.iteration, public_iteration),
+        "rank": (_h.rank, int),
+        "graph": (_t.graph, int),
+    }
+    column, public = keys[by]
+    place = func.min(_h.id) if public is str else column
+    found = _query(connection, wanted, column.label("key"), func.count().label("hits"), place.label("place"))
+    counted = found.group_by(column).subquery()
+    return page(
+        connection,
+        select(counted),
+        [counted.c.place],
+        paging,
+        lambda rows: [HitGroup(key=public(row.key), count=row.hits) for row in rows],
+    )

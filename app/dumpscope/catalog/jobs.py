@@ -1,0 +1,112 @@
+"""Jobs. Each change of state or progress commits with its event."""
+
+import json
+import time
+from datetime import UTC, datetime
+from typing import Any, NamedTuple, cast
+
+from sqlalchemy import Connection, func, insert, select, update
+
+from dumpscope.catalog import dumps, events, schema
+from dumpscope.catalog.cursors import Paging, page
+from dumpscope.errors import NotFound
+from dumpscope.model.base import Page, Record
+from dumpscope.model.jobs import UNFINISHED, Coverage, Job, JobKind, JobState, Progress
+
+_jobs = schema.jobs
+_c = _jobs.c
+_visible = select(_jobs).join(schema.dumps, schema.dumps.c.id == _c.dump).where(~schema.dumps.c.deleted)
+
+
+class Unfinished(NamedTuple):
+    id: int
+    kind: JobKind
+    state: JobState
+    dump: int
+    other_dump: int | None
+    following: bool
+
+
+def _record(row: Any) -> Job:
+    return Job(
+        id=row.id,
+        kind=row.kind,
+        dump=row.dump,
+        state=row.state,
+        following=row.following,
+        request=json.loads(row.request),
+        progress=Progress(done=row.done, total=row.total),
+        coverage=Coverage.model_validate_json(row.coverage),
+        result=row.result and json.loads(row.result),
+        error=row.error,
+        seq=row.seq,
+        created=datetime.fromtimestamp(row.created, UTC),
+        finished=row.finished and datetime.fromtimestamp(row.finished, UTC),
+    )
+
+
+def get(connection: Connection, job: int) -> Job:
+    row = connection.execute(_visible.where(_c.id == job)).first()
+    if row is None:
+        raise NotFound(f"There is no job {job}; old ones expire. GET /api/v1/jobs lists them.")
+    return _record(row)
+
+
+def listing(connection: Connection, paging: Paging, newest_first: bool, **equal: Any) -> Page[Job]:
+    query = _visible.where(*(_c[name] == value for name, value in equal.items() if value is not None))
+    return page(connection, query, [-_c.id if newest_first else _c.id], paging, lambda rows: [_record(r) for r in rows])
+
+
+def unfinished(connection: Connection) -> list[Unfinished]:
+    query = select(_c.id, _c.kind, _c.state, _c.dump, _c.other_dump, _c.following).where(_c.state.in_(UNFINISHED))
+    return sorted(Unfinished(*row) for row in connection.execute(query).all())
+
+
+def count_by_state(connection: Connection) -> dict[tuple[str, str], int]:
+    query = select(_c.kind, _c.state, func.count()).group_by(_c.kind, _c.state)
+    return {(kind, state): number for kind, state, number in connection.execute(query)}
+
+
+def checkpoint(connection: Connection, job: int) -> str | None:
+    return cast(str | None, connection.scalar(select(_c.checkpoint).where(_c.id == job)))
+
+
+def add(
+    connection: Connection,
+    kind: JobKind,
+    dump: int,
+    request: Record,
+    *,
+    other_dump: int | None = None,
+    following: bool = False,
+    checkpoint: Record | None = None,
+) -> Job:
+    row = {"kind": kind, "dump": dump, "other_dump": other_dump, "following": following, "state": "queued"}
+    row |= {"request": request.model_dump_json(exclude_unset=True), "coverage": "{}", "done": 0, "total": 0}
+    row |= {"checkpoint": checkpoint.model_dump_json() if checkpoint else None, "seq": events.newest(connection)}
+    job = _record(connection.execute(insert(_jobs).values(created=time.time()).returning(_jobs), row).one())
+    if kind == "index":
+        dumps.change(connection, dump, job=job.id)
+    events.announce(connection, "job", dump, job, job.id)
+    return job
+
+
+def advance(connection: Connection, job: int, announce: bool, **columns: Any) -> bool:
+    """Changes a job unless it has ended, and says whether it did. Records are stored as their JSON."""
+    values = {name: value.model_dump_json() if isinstance(value, Record) else value for name, value in columns.items()}
+    change = update(_jobs).where(_c.id == job, _c.state.in_(UNFINISHED)).values(values)
+    row = connection.execute(change.returning(_jobs)).first()
+    if row and announce:
+        events.announce(connection, "job", row.dump, _record(row), job)
+    return row is not None
+
+
+def finish(connection: Connection, job: int, state: JobState, **columns: Any) -> bool:
+    """Ends a job unless it has ended. An index job that stopped midway leaves its dump marked as not indexed."""
+    row = connection.execute(select(_c.kind, _c.dump, _c.state).where(_c.id == job)).first()
+    if row is None or row.state not in UNFINISHED:
+        return False
+    if row.kind == "index":
+        dumps.change(connection, row.dump, indexed="result" in columns)
+        dumps.announce(connection, row.dump)
+    return advance(connection, job, True, state=state, finished=time.time(), checkpoint=None, **columns)

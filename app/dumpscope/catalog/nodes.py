@@ -1,0 +1,45 @@
+"""Nodes, by net and full name."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from sqlalchemy import Connection, select
+
+from dumpscope.catalog import schema
+from dumpscope.catalog.bulk import among, as_json_rows, insert_rows, last_id
+from dumpscope.errors import NotFound
+
+_c = schema.nodes.c
+
+
+class NodeName(NamedTuple):
+    id: int
+    dump: int
+    net: str
+    name: str
+    op_type: str
+
+
+_names = select(_c.id, _c.dump, _c.net, _c.name, _c.op_type)
+
+
+def get(connection: Connection, node: int) -> NodeName:
+    live = _names.join(schema.dumps, schema.dumps.c.id == _c.dump).where(~schema.dumps.c.deleted)
+    row = connection.execute(live.where(_c.id == node)).first()
+    if row is None:
+        raise NotFound(f"There is no node {node}. GET /api/v1/dumps/{{id}}/nodes lists them.")
+    return NodeName(*row)
+
+
+def of_dump(connection: Connection, dump: int) -> list[NodeName]:
+    return sorted(NodeName(*row) for row in as_json_rows(connection, _names.where(_c.dump == dump)))
+
+
+def intern(connection: Connection, dump: int, net: str, op_types: Mapping[str, str]) -> dict[str, int]:
+    """The ids of nodes, given as names with their types; those that are new are added."""
+    known = select(_c.name, _c.id).where(_c.dump == dump, _c.net == net, among(_c.name, op_types))
+    ids: dict[str, int] = dict(as_json_rows(connection, known))
+    new = enumerate((name for name in op_types if name not in ids), last_id(connection, schema.nodes) + 1)
+    rows = [(node, dump, net, name, op_types[name]) for node, name in new]
+    insert_rows(connection, schema.nodes, ("id", "dump", "net", "name", "op_type"), rows)
+    return ids | {row[3]: row[0] for row in rows}

@@ -1,0 +1,111 @@
+"""Files that could not be used."""
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple, get_args
+
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select
+
+from dumpscope.catalog import schema
+from dumpscope.catalog.bulk import among, in_spans
+from dumpscope.catalog.cursors import Paging, page
+from dumpscope.formats import records
+from dumpscope.model.base import Page
+from dumpscope.model.dumps import Problem
+from dumpscope.model.select import Spans
+from dumpscope.tensors.files import printable
+from dumpscope.tensors.indexed import public_iteration
+
+#: What was being read. Problems of `layout` and `headers` hide tensors that the catalog knows nothing of.
+Stage = Literal["layout", "wiring", "headers", "values"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
+
+_problems = schema.problems
+_c = _problems.c
+
+
+class Policy(NamedTuple):
+    listed: bool
+    settle_seconds: float
+    """How long a file that is only incomplete stays out of sight, in a followed dump."""
+
+
+def add(
+    connection: Connection,
+    dump: int,
+    stage: Stage,
+    found: Sequence[records.Problem],
+    policy: Policy,
+    where: tuple[int | None, int | None, int | None] = (None, None, None),
+) -> None:
+    """`where` is the folder, iteration and rank."""
+    shared = {"dump": dump, "stage": stage, "listed": policy.listed} | dict(
+        zip(("folder", "iteration", "rank"), where, strict=True)
+    )
+    rows = [
+        shared
+        | {"file": printable(problem.file), "reason": printable(problem.reason), "source": printable(problem.source)}
+        | {"since": time.time() + policy.settle_seconds * problem.incomplete}
+        for problem in found
+    ]
+    if rows:
+        connection.execute(insert(_problems).prefix_with("OR IGNORE" if stage == "wiring" else "OR REPLACE"), rows)
+
+
+def clear_folders(connection: Connection, folders: Iterable[int]) -> None:
+    connection.execute(delete(_problems).where(among(_c.folder, folders)))
+
+
+def clear(connection: Connection, dump: int, stage: Stage, files: Iterable[str] | None = None) -> None:
+    query = delete(_problems).where(_c.dump == dump, _c.stage == stage)
+    connection.execute(query if files is None else query.where(among(_c.file, files)))
+
+
+def sources(connection: Connection, folder: int) -> set[str]:
+    return set(connection.scalars(select(_c.source).where(_c.folder == folder)))
+
+
+def troubled_folders(connection: Connection, dump: int) -> set[int | None]:
+    """With None for trouble that belongs to no one folder."""
+    return set(connection.scalars(select(_c.folder).where(_c.dump == dump).distinct()))
+
+
+def unsettled_folders(connection: Connection, dump: int) -> set[int | None]:
+    """Those with a file that may still be being written."""
+    return set(connection.scalars(select(_c.folder).where(_c.dump == dump, _c.since > time.time()).distinct()))
+
+
+def _of(dump: int, patient: bool) -> list[ColumnElement[bool]]:
+    return [_c.dump == dump, *([_c.since <= time.time()] if patient else [])]
+
+
+def count(connection: Connection, dump: int, patient: bool) -> int:
+    return connection.execute(select(func.count()).where(*_of(dump, patient))).scalar_one()
+
+
+def summed_up(
+    connection: Connection,
+    dump: int,
+    iterations: Spans | None = None,
+    ranks: Spans | None = None,
+    patient: bool = False,
+    stages: Sequence[Stage] = ("layout", "headers"),
+) -> tuple[int, str]:
+    """How many problems may hide tensors of these iterations and ranks, and one of them in words."""
+    query = select(func.count(), func.min(_c.file + ": " + _c.reason)).where(
+        *_of(dump, patient),
+        _c.stage.in_(stages),
+        _c.iteration.is_(None) | in_spans(_c.iteration, iterations),
+        _c.rank.is_(None) | in_spans(_c.rank, ranks),
+    )
+    number, example = connection.execute(query).one()
+    return number, example or ""
+
+
+def listing(connection: Connection, dump: int, patient: bool, paging: Paging) -> Page[Problem]:
+    def record(row: Any) -> Problem:
+        iteration = None if row.iteration is None else public_iteration(row.iteration)
+        return Problem(id=row.id, file=row.file, reason=row.reason, iteration=iteration, rank=row.rank)
+
+    query = select(_problems).where(*_of(dump, patient), _c.listed)
+    return page(connection, query, [_c.id], paging, lambda rows: [record(row) for row in rows])

@@ -1,0 +1,54 @@
+"""Removes expired jobs and the rows of deleted dumps, a bounded number at a time so that the writer stays free."""
+
+from typing import Any
+
+from sqlalchemy import Connection, Table, delete, select, tuple_
+
+from dumpscope.catalog import schema, summaries
+from dumpscope.catalog.bulk import among
+
+# Hits go first: their events are rendered from the tables that follow.
+_DUMP_TABLES = (
+    *(schema.hits, schema.placements, schema.stacks, schema.wiring_files, schema.wirings, schema.problems),
+    *(schema.steps, schema.nodes, schema.folders, schema.revisions, schema.watchpoints),
+)
+
+
+def _delete_some(connection: Connection, table: Table, condition: Any, limit: int) -> int:
+    some = select(*table.primary_key.columns).where(condition).limit(limit)
+    return connection.execute(delete(table).where(tuple_(*table.primary_key.columns).in_(some))).rowcount
+
+
+def _drop_jobs(connection: Connection, condition: Any, limit: int) -> int:
+    ids = connection.scalars(select(schema.jobs.c.id).where(condition).limit(limit)).all()
+    if not ids:
+        return 0
+    return (
+        _delete_some(connection, schema.job_hits, among(schema.job_hits.c.job, ids), limit)
+        or _delete_some(connection, schema.pairs, among(schema.pairs.c.job, ids), limit)
+        or _delete_some(connection, schema.jobs, among(schema.jobs.c.id, ids), limit)
+    )
+
+
+def expire_jobs(connection: Connection, before: float, limit: int) -> int:
+    """Keeps each dump's latest index job, which the dump refers to."""
+    latest = select(schema.dumps.c.job)
+    return _drop_jobs(connection, (schema.jobs.c.finished < before) & schema.jobs.c.id.not_in(latest), limit)
+
+
+def purge_deleted(connection: Connection, limit: int) -> int:
+    """Returns how many rows went; 0 when nothing is left to remove."""
+    dump = connection.scalar(select(schema.dumps.c.id).where(schema.dumps.c.deleted).limit(1))
+    if dump is None:
+        return 0
+    if dropped := _drop_jobs(connection, schema.jobs.c.dump == dump, limit):
+        return dropped
+    for table in _DUMP_TABLES:
+        if dropped := _delete_some(connection, table, table.c.dump == dump, limit):
+            return dropped
+    tensors = schema.tensors
+    ids = connection.scalars(select(tensors.c.id).where(tensors.c.dump == dump).limit(limit)).all()
+    summaries.drop(connection, ids)
+    return _delete_some(connection, tensors, among(tensors.c.id, ids), limit) or _delete_some(
+        connection, schema.dumps, schema.dumps.c.id == dump, limit
+    )

@@ -1,0 +1,207 @@
+"""The catalog's tables. A change here needs a migration; a test holds the two together."""
+
+from typing import Any, get_args
+
+from sqlalchemy import JSON, Boolean, Column, Float, Index, Integer, MetaData, Table, Text
+
+from dumpscope.model.tensors import Io, Role
+
+metadata = MetaData()
+
+# Stored by position, to keep ten million rows narrow.
+IOS: tuple[Io, ...] = get_args(Io)
+ROLES: tuple[Role, ...] = get_args(Role)
+WITH_VALUES, STATISTICS_ONLY, GONE = range(3)
+
+
+def _required(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=False) for name in names]
+
+
+def _optional(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind) for name in names]
+
+
+def _key(kind: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind, primary_key=True) for name in names]
+
+
+def _numbered(name: str, *parts: Any) -> Table:
+    """A table whose ids are never reused."""
+    return Table(name, metadata, *_key(Integer, "id"), *parts, sqlite_autoincrement=True)
+
+
+dumps = _numbered(
+    "dumps",
+    *_required(Text, "path", "name"),
+    *_optional(Text, "format", "selection", "opaque_dtype"),
+    *_required(Boolean, "follow", "indexed", "deleted"),
+    *_required(Integer, "job"),
+    Index("dumps_by_path", "path"),
+)
+
+# `digest` covers every file of a folder; `context` covers what all of its tensors rest on, besides their own file.
+folders = _numbered(
+    "folders",
+    *_required(Integer, "dump", "graph"),
+    *_required(Text, "path", "net"),
+    *_optional(Integer, "iteration", "rank", "wiring"),
+    *_optional(Text, "digest", "context"),
+    Index("folders_by_path", "dump", "path", unique=True),
+)
+
+nodes = _numbered(
+    "nodes",
+    *_required(Integer, "dump"),
+    *_required(Text, "net", "name", "op_type"),
+    Index("nodes_by_name", "dump", "name", "net", unique=True),
+)
+
+encodings = _numbered(
+    "encodings",
+    *_required(Text, "spec"),
+    *_required(Integer, "bytes"),
+    Index("encodings_by_spec", "spec", unique=True),
+)
+
+tensors = _numbered(
+    "tensors",
+    *_required(Integer, "dump", "folder", "node", "iteration", "rank", "graph", "position", "io", "role", "state"),
+    *_required(Integer, "stamp", "encoding", "occurrence", "superseded", "overflowed"),
+    *_optional(Integer, "timestamp", "start"),
+    *_required(Text, "slot", "source", "part", "file"),
+    # The last three columns let a check count its tensors from the index alone.
+    Index("tensors_in_order", "dump", "iteration", "rank", "position", "id", "state", "io", "node"),
+    Index("tensors_by_node", "node", "iteration", "rank"),
+    Index("tensors_by_folder", "folder"),
+)
+
+# SQLite would store NaN as NULL. No figure is ever NaN, so NULL always means unknown.
+summaries = Table(
+    "summaries",
+    metadata,
+    *_key(Integer, "tensor"),
+    *_required(Integer, "size"),
+    *_optional(Integer, "has_nan", "has_pos_inf", "has_neg_inf", "nan_count", "pos_inf_count", "neg_inf_count"),
+    *_optional(Integer, "zero_count", "negative_count", "positive_count"),
+    *_optional(Float, "min", "max", "mean", "abs_mean", "sd", "l2_norm"),
+)
+
+# Results are JSON text, which keeps NaN.
+measurements = Table(
+    "measurements",
+    metadata,
+    *_key(Integer, "tensor"),
+    *_key(Text, "question"),
+    *_required(JSON, "answer"),
+    sqlite_with_rowid=False,
+)
+
+# Totals of one folder's tensors at one iteration and rank, so that no overview has to visit tensors.
+steps = Table(
+    "steps",
+    metadata,
+    *_key(Integer, "dump", "iteration", "rank", "folder"),
+    *_required(Integer, "tensors", "statistics_only", "summarised", "non_finite", "nan", "inf", "news", "waiting"),
+    *_required(Float, "bytes"),
+    *_optional(Float, "abs_max"),
+    Index("steps_by_folder", "folder"),
+    sqlite_with_rowid=False,
+)
+
+problems = _numbered(
+    "problems",
+    *_required(Integer, "dump"),
+    *_optional(Integer, "folder", "iteration", "rank"),
+    *_required(Text, "stage", "file", "reason", "source"),
+    *_required(Boolean, "listed"),
+    *_required(Float, "since"),
+    Index("problems_by_file", "dump", "file", "reason", unique=True),
+    Index("problems_by_folder", "folder"),
+)
+
+# Ranks and iterations that ran the same graphs share one wiring.
+wirings = _numbered(
+    "wirings",
+    *_required(Integer, "dump"),
+    *_required(Text, "net", "digest"),
+    Index("wirings_by_digest", "dump", "net", "digest", unique=True),
+)
+
+wiring_files = Table(
+    "wiring_files",
+    metadata,
+    *_key(Integer, "dump"),
+    *_key(Text, "net", "stamps"),
+    *_required(Integer, "wiring"),
+    sqlite_with_rowid=False,
+)
+
+stacks = _numbered("stacks", *_required(Integer, "dump"), *_required(Text, "frames"), Index("stacks_by_dump", "dump"))
+
+placements = _numbered(
+    "placements",
+    *_required(Integer, "dump", "wiring", "node", "graph"),
+    *_optional(Integer, "stack"),
+    *_required(Text, "forward_stacks", "detail"),
+    Index("placements_by_wiring", "dump", "wiring"),
+    Index("placements_by_node", "node", "wiring"),
+)
+
+watchpoints = _numbered(
+    "watchpoints",
+    *_required(Integer, "dump", "revision"),
+    *_required(Boolean, "deleted"),
+    *_optional(Text, "recommendation"),
+    Index("watchpoints_by_dump", "dump"),
+)
+
+revisions = _numbered(
+    "revisions",
+    *_required(Integer, "dump", "watchpoint", "number"),
+    *_required(Text, "name", "condition", "definition"),
+    Index("revisions_by_watchpoint", "watchpoint", "number", unique=True),
+)
+
+hits = _numbered(
+    "hits",
+    *_required(Integer, "dump", "met", "iteration", "rank", "position", "tensor", "revision", "version"),
+    *_required(Text, "verdict"),
+    Index("hits_in_order", "dump", "iteration", "rank", "position", "tensor", "id", "met"),
+    Index("hits_by_tensor", "tensor", "revision", "version", unique=True),
+)
+
+jobs = _numbered(
+    "jobs",
+    *_required(Integer, "dump", "done", "total", "seq"),
+    *_optional(Integer, "other_dump"),
+    *_required(Text, "kind", "state", "request", "coverage"),
+    *_optional(Text, "result", "error", "checkpoint"),
+    *_required(Boolean, "following"),
+    *_required(Float, "created"),
+    *_optional(Float, "finished"),
+    Index("jobs_by_state", "state"),
+    Index("jobs_by_dump", "dump"),
+)
+
+job_hits = _numbered("job_hits", *_required(Integer, "job", "hit"), Index("job_hits_by_job", "job"))
+
+# A hit's event holds only its id; the others hold their resource as it was.
+events = _numbered(
+    "events",
+    *_required(Text, "type"),
+    *_required(Integer, "dump", "created"),
+    *_optional(Integer, "job", "hit"),
+    *_optional(Text, "data"),
+)
+
+# One row per pair of tensors in a comparison, or per tensor that found no partner. The metrics that
+# can be sorted by have a column, which is NULL when unknown; `detail` is the whole record as JSON.
+pairs = _numbered(
+    "pairs",
+    *_required(Integer, "job"),
+    *_optional(Integer, "left_tensor", "right_tensor"),
+    *_required(Text, "status", "detail"),
+    *_optional(Float, "max_abs_error", "max_rel_error", "rel_l2_error", "cosine", "within_tolerance"),
+    Index("pairs_by_job", "job"),
+)

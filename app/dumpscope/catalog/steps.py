@@ -1,0 +1,129 @@
+"""Totals by iteration and rank, kept up as tensors and summaries arrive."""
+
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, bindparam, delete, func, insert, literal, select, update
+
+from dumpscope.catalog import schema, tensors
+from dumpscope.catalog.bulk import among, in_spans
+from dumpscope.catalog.cursors import Paging, page
+from dumpscope.model.base import Page
+from dumpscope.model.dumps import Health
+from dumpscope.model.select import Spans
+from dumpscope.tensors.indexed import public_iteration
+
+_c, _t, _s, _folders = schema.steps.c, schema.tensors.c, schema.summaries.c, schema.folders.c
+
+_NO_NEWS, _NEWS, _BEING_CHECKED = range(3)
+ABS_MAX = func.max(_s.max, -_s.min)
+_INF = (_s.has_pos_inf == 1) | (_s.has_neg_inf == 1)
+_STEP = (_t.dump, _t.iteration, _t.rank, _t.folder)
+_COUNTS = {
+    "summarised": func.count(_s.tensor),
+    "non_finite": func.count().filter((_s.has_nan == 1) | _INF),
+    "nan": func.count().filter(_s.has_nan == 1),
+    "inf": func.count().filter(_INF),
+}
+
+
+class Step(NamedTuple):
+    """One iteration on one rank."""
+
+    iteration: int
+    rank: int
+    tensors: int
+    summarised: int
+    news: bool
+    """Its tensors changed since following last checked them."""
+    waiting: bool
+    """When following last checked it, some answer needed another rank or iteration."""
+
+
+def recount(connection: Connection, folders: Collection[int], news: bool) -> None:
+    """After folders were indexed. One that holds no tensor still counts as a dumped iteration."""
+    connection.execute(delete(schema.steps).where(among(_c.folder, folders)))
+    totals = {
+        "tensors": func.count(),
+        "statistics_only": func.sum(_t.state),
+        "bytes": func.total(schema.encodings.c.bytes).filter(_t.state == schema.WITH_VALUES),
+        **_COUNTS,
+        "news": literal(_NEWS if news else _NO_NEWS),
+        "waiting": literal(False),
+    }
+    source = tensors.WITH_SUMMARIES.outerjoin(schema.encodings, schema.encodings.c.id == _t.encoding)
+    filled = select(*_STEP, *totals.values(), func.max(ABS_MAX)).select_from(source)
+    filled = filled.where(among(_t.folder, folders), _t.state != schema.GONE).group_by(*_STEP)
+    columns = ["dump", "iteration", "rank", "folder", *totals]
+    connection.execute(insert(schema.steps).from_select([*columns, "abs_max"], filled))
+    bare = select(_folders.dump, _folders.iteration, _folders.rank, _folders.id, *(literal(0) for _ in totals))
+    bare = bare.where(among(_folders.id, folders), _folders.iteration.is_not(None), _folders.rank.is_not(None))
+    connection.execute(insert(schema.steps).prefix_with("OR IGNORE").from_select(columns, bare))
+
+
+def count_in(connection: Connection, summarised: Iterable[int]) -> None:
+    """After these tensors got their first summary."""
+    query = select(*_STEP, *_COUNTS.values(), func.max(ABS_MAX)).select_from(tensors.WITH_SUMMARIES)
+    names = [f"new_{name}" for name in ("dump", "iteration", "rank", "folder", *_COUNTS, "abs_max")]
+    found = connection.execute(query.where(among(_t.id, summarised)).group_by(*_STEP)).all()
+    if found:
+        largest = bindparam("new_abs_max", type_=_c.abs_max.type)
+        change = update(schema.steps).where(*(_c[column.name] == bindparam(f"new_{column.name}") for column in _STEP))
+        change = change.values({name: _c[name] + bindparam(f"new_{name}") for name in _COUNTS})
+        change = change.values(abs_max=func.coalesce(func.max(_c.abs_max, largest), _c.abs_max, largest))
+        connection.execute(change, [dict(zip(names, row, strict=True)) for row in found])
+
+
+def of_dump(
+    connection: Connection, dump: int, iterations: Spans | None = None, ranks: Spans | None = None
+) -> list[Step]:
+    """Those with tensors, in order."""
+    totals = (func.sum(_c.tensors), func.sum(_c.summarised), func.max(_c.news), func.max(_c.waiting))
+    query = select(_c.iteration, _c.rank, *totals).group_by(_c.iteration, _c.rank).order_by(_c.iteration, _c.rank)
+    query = query.where(_c.dump == dump, _c.tensors > 0, in_spans(_c.iteration, iterations), in_spans(_c.rank, ranks))
+    return [Step(*row) for row in connection.execute(query).all()]
+
+
+def preceding(connection: Connection, dump: int, net: str, rank: int, graph: int, before: int, most: int) -> list[int]:
+    """The iterations at which a graph was dumped, latest first. `init` is not one."""
+    query = select(_c.iteration).outerjoin(schema.folders, _folders.id == _c.folder).distinct()
+    query = query.where(_c.dump == dump, _c.rank == rank, _c.iteration.between(0, before - 1))
+    query = query.where(_folders.net == net, _folders.graph == graph).order_by(_c.iteration.desc()).limit(most)
+    return list(connection.scalars(query))
+
+
+def have_news(connection: Connection, dump: int) -> bool:
+    return connection.scalar(select(_c.dump).where(_c.dump == dump, _c.news != _NO_NEWS).limit(1)) is not None
+
+
+def take_news(connection: Connection, dump: int) -> None:
+    """When following starts a check. What changes from now on is news again."""
+    connection.execute(update(schema.steps).where(_c.dump == dump, _c.news != _NO_NEWS).values(news=_BEING_CHECKED))
+
+
+def settle_news(connection: Connection, dump: int) -> None:
+    """When that check has succeeded. After a failure, the next one takes the same news."""
+    connection.execute(update(schema.steps).where(_c.dump == dump, _c.news == _BEING_CHECKED).values(news=_NO_NEWS))
+
+
+def mark_waiting(connection: Connection, dump: int, which: Collection[tuple[int, int]]) -> None:
+    if which:
+        change = update(schema.steps).where(
+            _c.dump == dump, _c.iteration == bindparam("at"), _c.rank == bindparam("on")
+        )
+        connection.execute(change.values(waiting=True), [{"at": iteration, "on": rank} for iteration, rank in which])
+
+
+def overview(
+    connection: Connection, dump: int, iterations: Spans | None, ranks: Spans | None, paging: Paging
+) -> Page[Health]:
+    names = ("tensors", *_COUNTS)
+
+    def health(row: Any) -> Health:
+        counts = dict(zip(names, row[3:], strict=False))
+        return Health(iteration=public_iteration(row[0]), rank=row[1], abs_max=row[2], **counts)
+
+    query = select(_c.iteration, _c.rank, func.max(_c.abs_max), *(func.sum(_c[name]) for name in names))
+    query = query.where(_c.dump == dump, _c.tensors > 0, in_spans(_c.iteration, iterations), in_spans(_c.rank, ranks))
+    query = query.group_by(_c.iteration, _c.rank)
+    return page(connection, query, (_c.iteration, _c.rank), paging, lambda rows: [health(row) for row in rows])

@@ -1,0 +1,209 @@
+"""Finding tensors, always in execution order."""
+
+import json
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, FromClause, Select, func, select, tuple_
+
+from dumpscope.catalog import schema
+from dumpscope.catalog.bulk import among, driver, in_spans
+from dumpscope.catalog.cursors import Item, Paging, page
+from dumpscope.catalog.schema import GONE, IOS, ROLES
+from dumpscope.errors import NotFound
+from dumpscope.model.base import Page
+from dumpscope.model.select import LARGEST, Spans
+from dumpscope.model.tensors import Io, Role
+from dumpscope.tensors.figures import Figures
+from dumpscope.tensors.files import join
+from dumpscope.tensors.indexed import IndexedTensor, Key
+from dumpscope.tensors.storage import Axis, Encoding
+
+_t, _nodes, _summaries = schema.tensors.c, schema.nodes.c, schema.summaries.c
+ORDER = (_t.iteration, _t.rank, _t.position, _t.id)
+# With a filter on up to this many nodes, their own index beats a walk through the execution order.
+_FEW_NODES = 32
+
+#: Node id, iteration, rank, graph, io, slot, role, whether superseded, and element count.
+Admits = Callable[[int, int, int, int, Io, str, Role, bool, int], bool]
+
+
+class TensorFilter(NamedTuple):
+    """A field that is None narrows nothing."""
+
+    dump: int
+    nodes: Collection[int] | None = None
+    iterations: Spans | None = None
+    ranks: Spans | None = None
+    graphs: Spans | None = None
+    ios: Collection[Io] | None = None
+    slots: Collection[str] | None = None
+    roles: Collection[Role] | None = None
+    last_only: bool = False
+    admits: Admits | None = None
+    """For what the other fields cannot say. SQLite calls it for each row."""
+
+
+class Span(NamedTuple):
+    """A stretch of the execution order."""
+
+    after: Key
+    until: Key
+
+
+EVERYTHING = Span((-LARGEST,) * 4, (LARGEST,) * 4)
+
+
+def step_span(iteration: int, rank: int) -> Span:
+    return Span((iteration, rank, -LARGEST, 0), (iteration, rank, LARGEST, LARGEST))
+
+
+def narrowing(connection: Connection, wanted: TensorFilter) -> list[ColumnElement[bool]]:
+    """The filter's conditions on `tensors`, less the one on the dump."""
+    found = [
+        in_spans(column, spans)
+        for column, spans in ((_t.iteration, wanted.iterations), (_t.rank, wanted.ranks), (_t.graph, wanted.graphs))
+        if spans is not None
+    ]
+    if wanted.nodes is not None:
+        # Adding 0 keeps SQLite from using an index for a column.
+        found.append(among(_t.node if len(wanted.nodes) <= _FEW_NODES else _t.node + 0, wanted.nodes))
+    if wanted.ios is not None:
+        found.append(_t.io.in_([IOS.index(io) for io in wanted.ios]))
+    if wanted.roles is not None:
+        found.append(_t.role.in_([ROLES.index(role) for role in wanted.roles]))
+    if wanted.slots is not None:
+        found.append(among(_t.slot, wanted.slots))
+    if wanted.last_only:
+        found.append(_t.superseded == 0)
+    if admits := wanted.admits:
+
+        def decoded(
+            node: int, iteration: int, rank: int, graph: int, io: int, slot: str, role: int, *rest: Any
+        ) -> bool:
+            return admits(node, iteration, rank, graph, IOS[io], slot, ROLES[role], rest[0], decode(rest[1]).size)
+
+        driver(connection).create_function("admits", 9, decoded)
+        encodings = schema.encodings.alias()
+        spec = select(encodings.c.spec).where(encodings.c.id == _t.encoding).scalar_subquery()
+        found.append(
+            func.admits(_t.node, _t.iteration, _t.rank, _t.graph, _t.io, _t.slot, _t.role, _t.superseded, spec)
+        )
+    return found
+
+
+def matching(connection: Connection, wanted: TensorFilter, span: Span | None = None) -> list[ColumnElement[bool]]:
+    """The conditions for live tensors that pass the filter. Within a span, the execution order's index is walked."""
+    found = [_t.state != GONE, *narrowing(connection, wanted)]
+    if span:
+        return [_t.dump == wanted.dump, tuple_(*ORDER) > span.after, tuple_(*ORDER) <= span.until, *found]
+    by_node = wanted.nodes is not None and len(wanted.nodes) <= _FEW_NODES
+    return [(_t.dump + 0 if by_node else _t.dump) == wanted.dump, *found]
+
+
+def encode(encoding: Encoding) -> str:
+    return json.dumps(encoding, separators=(",", ":"))
+
+
+@lru_cache(4096)
+def decode(spec: str) -> Encoding:
+    dtype, shape, layout, big_endian, axes, inflate_skip = json.loads(spec)
+    axes = None if axes is None else tuple(Axis(*axis) for axis in axes)
+    return Encoding(dtype, tuple(shape), layout, big_endian, axes, inflate_skip)
+
+
+COLUMNS = (
+    *(_t.id, _t.dump, _t.folder, _t.node, _nodes.net, _nodes.name, _nodes.op_type, _t.role, _t.io, _t.slot),
+    *(_t.iteration, _t.rank, _t.graph, _t.position, _t.occurrence, _t.superseded, _t.timestamp, _t.overflowed),
+    *(_t.state, schema.folders.c.path, _t.file, _t.source, _t.start, _t.stamp, schema.encodings.c.spec),
+)
+FIGURES = tuple(_summaries[name] for name in Figures._fields)
+_TRUTH = {None: None, 0: False, 1: True}
+
+
+def described(source: FromClause) -> FromClause:
+    """Joins what `COLUMNS` needs. Outer joins, though each always matches, fix the order of SQLite's loops."""
+    return (
+        source.outerjoin(schema.nodes, _nodes.id == _t.node)
+        .outerjoin(schema.folders, schema.folders.c.id == _t.folder)
+        .outerjoin(schema.encodings, schema.encodings.c.id == _t.encoding)
+    )
+
+
+WITH_SUMMARIES = schema.tensors.outerjoin(schema.summaries, _summaries.tensor == _t.id)
+FULL: Select[*tuple[Any, ...]] = select(*COLUMNS, *FIGURES).select_from(described(WITH_SUMMARIES))
+
+
+def from_columns(row: Sequence[Any], figures: Figures | None = None) -> IndexedTensor:
+    """From a row that starts with `COLUMNS`."""
+    state, folder, file, source, start, stamp, spec = row[18:25]
+    return IndexedTensor._make(
+        (
+            *row[:7],
+            ROLES[row[7]],
+            IOS[row[8]],
+            *row[9:15],
+            bool(row[15]),
+            row[16],
+            bool(row[17]),
+            state == GONE,
+            join(folder, file or source),
+            start,
+            stamp,
+            decode(spec),
+            figures,
+        )
+    )
+
+
+def from_row(row: Sequence[Any]) -> IndexedTensor:
+    """From a row of `FULL`."""
+    if row[25] is None:
+        return from_columns(row)
+    return from_columns(row, Figures(row[25], _TRUTH[row[26]], _TRUTH[row[27]], _TRUTH[row[28]], *row[29:41]))
+
+
+def get(connection: Connection, tensor: int) -> IndexedTensor:
+    """Also one whose file is gone."""
+    deleted = select(schema.dumps.c.deleted).where(schema.dumps.c.id == _t.dump).scalar_subquery()
+    row = connection.execute(FULL.where(_t.id == tensor, ~deleted)).first()
+    if row is None:
+        raise NotFound(f"There is no tensor {tensor}. GET /api/v1/dumps/{{id}}/tensors lists them.")
+    return from_row(row)
+
+
+def by_id(connection: Connection, ids: Iterable[int]) -> dict[int, IndexedTensor]:
+    return {row[0]: from_row(row) for row in connection.execute(FULL.where(among(_t.id, ids))).all()}
+
+
+def find(
+    connection: Connection,
+    wanted: TensorFilter,
+    span: Span | None = None,
+    limit: int | None = None,
+    only: ColumnElement[bool] | None = None,
+) -> list[IndexedTensor]:
+    query = FULL.where(*matching(connection, wanted, span), *([] if only is None else [only]))
+    return [from_row(row) for row in connection.execute(query.order_by(*ORDER).limit(limit)).all()]
+
+
+def count(connection: Connection, wanted: TensorFilter, span: Span | None = None) -> tuple[int, int]:
+    """How many tensors, and how many of those have statistics only."""
+    query = select(func.count(), func.total(_t.state)).where(*matching(connection, wanted, span))
+    number, statistics_only = connection.execute(query).one()
+    return number, int(statistics_only)
+
+
+def listing(
+    connection: Connection, wanted: TensorFilter, paging: Paging, convert: Callable[[IndexedTensor], Item]
+) -> Page[Item]:
+    query = FULL.where(*matching(connection, wanted))
+    return page(connection, query, ORDER, paging, lambda rows: [convert(from_row(row)) for row in rows])
+
+
+def of_nodes(connection: Connection, wanted: TensorFilter) -> list[IndexedTensor]:
+    """Like `find`, for a filter that names nodes and single iterations: it looks each pair up directly."""
+    direct = (among(_t.node, wanted.nodes or ()), among(_t.iteration, (low for low, _ in wanted.iterations or ())))
+    query = FULL.where(*direct, _t.state != GONE, *narrowing(connection, wanted._replace(nodes=None, iterations=None)))
+    return sorted(map(from_row, connection.execute(query).all()), key=lambda tensor: tensor.key)
