@@ -1,0 +1,69 @@
+"""Finds nodes by a full name, its last part, a scope, or a pattern with `*` and `?`."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from pathlib import PurePosixPath
+
+from dumpscope.formats.records import Frame
+
+_SCOPE_END = re.compile(r"[/.]")
+
+
+def is_pattern(selector: str) -> bool:
+    return "*" in selector or "?" in selector
+
+
+def _last_part(name: str) -> str:
+    return name.rpartition("/")[2]
+
+
+def _spellings(name: str) -> Iterator[str]:
+    """The selectors without wildcards that find this name. A scope ends at a slash or a dot."""
+    yield name
+    yield _last_part(name)
+    for end in _SCOPE_END.finditer(name):
+        yield name[: end.start()]
+        yield name[: end.end()]
+
+
+def _pattern(selector: str) -> Callable[[str], bool]:
+    # fnmatch translates `*` so that no pattern backtracks without bound. Brackets are ordinary in names.
+    match = re.compile(fnmatch.translate(selector.replace("[", "[[]"))).match
+    return lambda name: bool(match(name) or match(_last_part(name)))
+
+
+class NameIndex:
+    """Costs one pass over the names for all plain selectors together, and one pass for each pattern."""
+
+    def __init__(self, names: Iterable[str], selectors: Iterable[str]) -> None:
+        self._names = set(names)
+        self._plain = {selector for selector in selectors if not is_pattern(selector)}
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        for name in self._names:
+            for spelling in self._plain.intersection(_spellings(name)):
+                found.setdefault(spelling, set()).add(name)
+        return found
+
+    def find(self, selector: str) -> set[str]:
+        if is_pattern(selector):
+            return set(filter(_pattern(selector), self._names))
+        # A dump without graph files knows its nodes by their last part alone.
+        return self._by_spelling.get(selector) or {_last_part(selector)} & self._names
+
+
+def matching(names: Iterable[str], selectors: list[str]) -> set[str]:
+    index = NameIndex(names, selectors)
+    return set().union(*map(index.find, selectors))
+
+
+def at_source(file: str | None, line: int | None) -> Callable[[Frame], bool]:
+    """Tells the frames at a line of a file, which is given by its whole path or the end of it."""
+    tail = PurePosixPath(file).parts if file else ()
+    return lambda frame: (
+        line in (None, frame.line) and (not tail or PurePosixPath(frame.file).parts[-len(tail) :] == tail)
+    )

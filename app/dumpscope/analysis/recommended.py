@@ -1,0 +1,55 @@
+"""The watchpoints that are worth having on any run, each narrowed until healthy runs are quiet."""
+
+import math
+
+from dumpscope.model.watchpoints import NewWatchpoint, Target
+
+# Biases and norm offsets start at zero, and a scalar or a handful of values is zero by chance.
+_ENOUGH = 16
+_MATRICES = [
+    Target(role="weight", node="*weight", min_elements=_ENOUGH),
+    Target(role="weight", slots=["weight"], min_elements=_ENOUGH),
+]
+
+
+def _activations(*op_types: str) -> list[Target]:
+    return [Target(role="activation", op_type=list(op_types), io="output", min_elements=_ENOUGH)]
+
+
+def _saturation(name: str, low: float, high: float) -> NewWatchpoint:
+    return NewWatchpoint(
+        name=f"saturated {name}",
+        condition="range",
+        parameters={"range_start_inclusive": low, "range_end_inclusive": high, "range_percentage_lt": 0.1},
+        targets=_activations(name, name.capitalize()),
+    )
+
+
+RECOMMENDED = (
+    NewWatchpoint(name="NaN or Inf", condition="general_overflow", excuse_expected=True),
+    NewWatchpoint(name="device overflow", condition="is_overflow"),
+    NewWatchpoint(
+        name="weights start at zero", condition="init", parameters={"zero_percentage_ge": 100}, targets=_MATRICES
+    ),
+    NewWatchpoint(
+        name="weights jump",
+        condition="change_too_large",
+        # With the usual epsilon, the first step of any weight that starts at zero would be an infinite ratio.
+        parameters={"abs_mean_update_ratio_gt": 1, "epsilon": 0.01},
+        targets=_MATRICES,
+    ),
+    NewWatchpoint(
+        name="gradients vanish",
+        condition="too_small",
+        parameters={"abs_max_lt": 1e-9},
+        targets=[Target(role="gradient", min_elements=_ENOUGH)],
+    ),
+    NewWatchpoint(
+        name="dead ReLU",
+        condition="all_zero",
+        parameters={"max_le": 0},
+        targets=_activations("ReLU", "ReLUV2", "ReLU6", "relu", "relu_", "relu6"),
+    ),
+    _saturation("tanh", math.tanh(-8.8), math.tanh(8.8)),
+    _saturation("sigmoid", 1 / (1 + math.exp(16.2)), 1 / (1 + math.exp(-16.2))),
+)
