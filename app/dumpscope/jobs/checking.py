@@ -1,0 +1,138 @@
+"""The check job: walks the watched tensors in execution order, and commits hits together with its place."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
+
+from dumpscope.analysis.targets import Scope
+from dumpscope.catalog import hits, steps, summaries, tensors
+from dumpscope.catalog.steps import Step
+from dumpscope.catalog.summaries import Unread
+from dumpscope.catalog.tensors import EVERYTHING, Span, TensorFilter, step_span
+from dumpscope.jobs import judging, selection
+from dumpscope.jobs.judging import Judge, Judgement, Watch
+from dumpscope.jobs.run import Run
+from dumpscope.jobs.summarising import BATCH_TENSORS, by_size
+from dumpscope.model.base import Record
+from dumpscope.model.jobs import CheckRequest, CheckResult
+from dumpscope.model.select import within
+from dumpscope.tensors.indexed import Key
+
+_WINDOW_TENSORS = 50_000
+
+
+class CheckPlan(Record):
+    """A check's checkpoint. It starts with the revisions that were current when the check was asked for."""
+
+    revision_ids: list[int]
+    steps: list[tuple[int, int]] | None = None
+    """When following: the iterations and ranks to check."""
+    after: Key | None = None
+    result: CheckResult = CheckResult()
+
+
+def check(run: Run) -> CheckResult:
+    return _Check(run).walk()
+
+
+def _watched(selected: TensorFilter, watches: Sequence[Watch]) -> TensorFilter:
+    """The selected tensors that some watchpoint watches, less the selection's iterations and ranks."""
+    scope = Scope()
+    for watch in watches:
+        scope.include(watch.scope)
+    given = [set(each) for each in (selected.nodes, scope.nodes) if each is not None]
+    wanted = TensorFilter(selected.dump, set.intersection(*given) if given else None)
+    limits = scope.uniform
+    if limits is None or limits.min_elements:
+        return wanted._replace(admits=scope.admits)
+    fields: dict[str, Any] = limits._asdict()
+    del fields["min_elements"]
+    return wanted._replace(**fields)
+
+
+def _windows(every: Sequence[Step], chosen: set[tuple[int, int]]) -> Iterator[tuple[Span, bool]]:
+    """Runs of chosen steps of bounded size, each with whether any of its tensors is unread."""
+    run: list[Step] = []
+    size = 0
+    for step in (*every, None):
+        taken = step is not None and (step.iteration, step.rank) in chosen
+        if run and (not taken or size >= _WINDOW_TENSORS):
+            span = Span(step_span(*run[0][:2]).after, step_span(*run[-1][:2]).until)
+            yield span, any(each.summarised < each.tensors for each in run)
+            run, size = [], 0
+        if step and taken:
+            run.append(step)
+            size += step.tensors
+
+
+class _Check:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._catalog = run.catalog
+        self._plan = CheckPlan.model_validate_json(cast(str, run.checkpoint))
+        dump = run.indexed_dump(run.job.dump)
+        with self._catalog.reading() as connection:
+            selected = selection.selected(connection, dump.id, CheckRequest.model_validate(run.job.request).select)
+            watches = judging.resolve(connection, dump.id, self._plan.revision_ids)
+            self._wanted = _watched(selected, watches)
+            every = steps.of_dump(connection, dump.id)
+            chosen = {
+                s[:2] for s in every if within(s.iteration, selected.iterations) and within(s.rank, selected.ranks)
+            }
+            self._windows = list(_windows(every, chosen if self._plan.steps is None else set(self._plan.steps)))
+            if self._plan.after is None:
+                run.coverage.unreadable = selection.unindexed(run, connection, selected)
+                run.progress.total = sum(tensors.count(connection, self._wanted, span)[0] for span, _ in self._windows)
+                self._plan.result.unmatched = [watch.watchpoint for watch in watches if watch.scope.nodes == set()]
+        self._judge = Judge(run, dump, watches)
+        self._screen = self._judge.screen
+
+    def walk(self) -> CheckResult:
+        for span, _ in self._judge.summariser.read_ahead(self._stretches()):
+            while span:
+                span = self._check_start_of(span)
+        if self._run.job.following:
+            with self._run.committing() as connection:
+                steps.settle_news(connection, self._run.job.dump)
+        return self._plan.result
+
+    def _stretches(self) -> Iterator[tuple[Any, Sequence[Unread]]]:
+        """Consecutive spans, each with the batch of its tensors that must be read first."""
+        resumed = self._plan.after or EVERYTHING.after
+        for window, has_unread in self._windows:
+            after = max(window.after, resumed)
+            while has_unread and self._judge.reads_values and after < window.until:
+                with self._catalog.reading() as connection:
+                    unread = summaries.unread(connection, self._wanted, Span(after, window.until), BATCH_TENSORS)
+                has_unread = len(unread) == BATCH_TENSORS
+                for batch in by_size(unread, lambda each: each.storage.encoding.nbytes):
+                    yield Span(after, batch[-1].key), batch
+                    after = batch[-1].key
+            if after < window.until:
+                yield Span(after, window.until), ()
+
+    def _check_start_of(self, span: Span) -> Span | None:
+        """Checks as much of a span as one batch of candidates reaches, and returns the rest."""
+        with self._catalog.reading() as connection:
+            candidates = tensors.find(connection, self._wanted, span, BATCH_TENSORS, self._screen)
+            end = candidates[-1].key if len(candidates) == BATCH_TENSORS else span.until
+            counts = tensors.count(connection, self._wanted, Span(span.after, end))
+        self._commit(self._judge.judge(candidates), end, *counts)
+        return Span(end, span.until) if end < span.until else None
+
+    def _commit(self, judgement: Judgement, end: Key, count: int, statistics_only: int) -> None:
+        run, result = self._run, self._plan.result
+        with run.committing(self._plan) as connection:
+            listed = hits.record(connection, run.job.dump, run.job.id, judgement.findings, only_new=run.job.following)
+            steps.mark_waiting(connection, run.job.dump, judgement.waiting)
+            met = sum(finding.verdict.met for finding in listed)
+            result.hits += met
+            result.undecided += len(listed) - met
+            result.set_aside = dict(Counter(result.set_aside) + judgement.set_aside)
+            self._plan.after = end
+            run.progress.done += count
+            run.progress.total = max(run.progress.total, run.progress.done)
+            run.coverage.checked += count - len(judgement.unreadable)
+            run.coverage.statistics_only += statistics_only
+            run.coverage.unreadable += len(judgement.unreadable)
+            run.coverage.undecided += len(judgement.undecided - judgement.unreadable)

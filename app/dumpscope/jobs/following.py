@@ -1,0 +1,143 @@
+"""Follows live dumps: indexes what a poll finds, and checks the iterations that it touched."""
+
+import logging
+import time
+from collections.abc import Sequence
+from threading import Condition, Event, Lock, Thread
+
+from dumpscope.catalog import dumps, jobs, steps, watchpoints
+from dumpscope.catalog.database import Catalog
+from dumpscope.catalog.dumps import Registration
+from dumpscope.catalog.steps import Step
+from dumpscope.errors import Forbidden, NotFound
+from dumpscope.jobs.checking import CheckPlan
+from dumpscope.jobs.polling import Poller
+from dumpscope.jobs.run import place_of
+from dumpscope.jobs.runner import Runner
+from dumpscope.model.jobs import UNFINISHED, CheckRequest, IndexRequest, Job
+from dumpscope.model.select import Select
+from dumpscope.settings import Settings
+from dumpscope.tensors.files import Files
+
+_log = logging.getLogger("dumpscope")
+_POLLS_AFTER_FAILURE = 30
+
+
+class Follower:
+    """A thread for each followed dump, so that one hung mount holds up no other."""
+
+    def __init__(self, catalog: Catalog, settings: Settings, runner: Runner) -> None:
+        self._catalog = catalog
+        self._settings = settings
+        self._runner = runner
+        self._followed: set[int] = set()
+        self._lock = Lock()
+        self._stopping = Event()
+        self._job_ended = Condition()
+        runner.on_finish.append(self._wake)
+
+    def resume(self) -> None:
+        with self._catalog.reading() as connection:
+            followed = dumps.followed(connection)
+        for dump in followed:
+            self.take_up(dump.id)
+
+    def take_up(self, dump: int) -> None:
+        """The thread ends by itself when its dump is no longer marked `follow`."""
+        with self._lock:
+            if dump not in self._followed:
+                self._followed.add(dump)
+                Thread(target=self._follow, args=(dump,), name=f"follow-{dump}", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._wake()
+
+    def _wake(self) -> None:
+        with self._job_ended:
+            self._job_ended.notify_all()
+
+    def _still_followed(self, dump: int) -> Registration | None:
+        with self._lock, self._catalog.reading() as connection:
+            found = next(iter(dumps.followed(connection, dump)), None)
+            if found is None:
+                self._followed.remove(dump)
+            return found
+
+    def _follow(self, dump_id: int) -> None:
+        poller, check, pause = Poller(self._catalog), None, 0.0
+        while not self._stopping.wait(pause):
+            started, sound = time.monotonic(), False
+            try:
+                dump = self._still_followed(dump_id)
+                if dump is None:
+                    return
+                if sound := self._index(dump, poller):
+                    check, sound = self._check(dump, check)
+            except (NotFound, Forbidden):
+                pass  # deleted meanwhile, or not under this server's roots
+            except Exception:
+                if not self._stopping.is_set():
+                    _log.exception("Following dump %d failed; it will be tried again.", dump_id)
+            polls = 1 if sound else _POLLS_AFTER_FAILURE
+            pause = max(polls * self._settings.poll_seconds - (time.monotonic() - started), 0.01)
+
+    def _job(self, job: int) -> Job:
+        with self._catalog.reading() as connection:
+            return self._runner.as_it_stands(jobs.get(connection, job))
+
+    def _await(self, job: int) -> Job:
+        with self._job_ended:
+            while (found := self._job(job)).state in UNFINISHED and not self._stopping.is_set():
+                self._job_ended.wait(1)
+        return found
+
+    def _index(self, dump: Registration, poller: Poller) -> bool:
+        if self._job(dump.job).state in UNFINISHED:
+            return self._await(dump.job).result is not None
+        with Files(place_of(self._settings, dump)) as files:
+            changed = poller.poll(files, dump)
+        if changed is None and dump.indexed:
+            return True
+        with self._catalog.writing() as connection:
+            dumps.get(connection, dump.id)
+            request = IndexRequest(folders=changed if dump.indexed else None)
+            job = self._runner.submit(connection, "index", dump.id, request, following=True)
+        return self._await(job.id).result is not None
+
+    def _check(self, dump: Registration, last: int | None) -> tuple[int | None, bool]:
+        """Returns the check that is under way, and whether the one before it went well."""
+        if last is not None and (state := self._job(last).state) != "succeeded":
+            return (last, True) if state in UNFINISHED else (None, False)
+        with self._catalog.reading() as connection:
+            resumed = any(job.following and job.dump == dump.id for job in jobs.unfinished(connection))
+            if resumed or not steps.have_news(connection, dump.id):
+                return None, True
+        with self._catalog.writing() as connection:
+            due = _due(steps.of_dump(connection, dump.id))
+            steps.take_news(connection, dump.id)
+            enabled = [
+                key for key, watchpoint in watchpoints.current(connection, dump.id).items() if watchpoint.enabled
+            ]
+            if not enabled:
+                steps.settle_news(connection, dump.id)
+                return None, True
+            request = CheckRequest(select=_hull(due))
+            plan = CheckPlan(revision_ids=enabled, steps=due)
+            return self._runner.submit(connection, "check", dump.id, request, following=True, checkpoint=plan).id, True
+
+
+def _due(every: Sequence[Step]) -> list[tuple[int, int]]:
+    """Those with news, and those that were waiting for their own or a neighbouring iteration."""
+    places = {iteration: place for place, iteration in enumerate(sorted({step.iteration for step in every}))}
+    near = {places[step.iteration] + offset for step in every if step.news for offset in (-1, 0, 1)}
+    return [
+        (step.iteration, step.rank) for step in every if step.news or (step.waiting and places[step.iteration] in near)
+    ]
+
+
+def _hull(due: Sequence[tuple[int, int]]) -> Select:
+    iterations = [max(iteration, -1) for iteration, _ in due]
+    return Select(
+        iterations=f"{min(iterations)}-{max(*iterations, 0)}" if due else [], ranks=sorted({rank for _, rank in due})
+    )

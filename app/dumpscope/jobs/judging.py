@@ -1,0 +1,166 @@
+"""Applies a check's watchpoints to a batch of tensors, fetching whatever evidence their conditions ask for."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, or_
+
+from dumpscope.analysis import names, targets
+from dumpscope.analysis.evidence import Evidence, Measure, Unmeasured
+from dumpscope.analysis.rules import Rule
+from dumpscope.analysis.targets import Scope
+from dumpscope.catalog import nodes, steps, summaries, watchpoints, wirings
+from dumpscope.catalog.dumps import Registration
+from dumpscope.catalog.hits import Finding
+from dumpscope.errors import Unreadable
+from dumpscope.jobs.expected import Expectations
+from dumpscope.jobs.relatives import Relatives
+from dumpscope.jobs.run import Run
+from dumpscope.jobs.summarising import Summariser
+from dumpscope.model.watchpoints import Verdict
+from dumpscope.tensors.figures import Figures
+from dumpscope.tensors.indexed import IndexedTensor
+
+
+class Watch(NamedTuple):
+    """One revision of a watchpoint, resolved against the dump."""
+
+    watchpoint: int
+    revision_id: int
+    rule: Rule
+    scope: Scope
+    excuses: bool
+
+
+@dataclass
+class Judgement:
+    findings: list[Finding] = field(default_factory=list)
+    unreadable: set[int] = field(default_factory=set)
+    undecided: set[int] = field(default_factory=set)
+    set_aside: Counter[str] = field(default_factory=Counter)
+    waiting: set[tuple[int, int]] = field(default_factory=set)
+    """When following: the iterations and ranks with an answer that later files may change."""
+
+
+def resolve(connection: Connection, dump: int, revision_ids: Sequence[int]) -> list[Watch]:
+    revisions = watchpoints.as_they_were(connection, revision_ids)
+    named = any(targets.names_nodes(target) for each in revisions.values() for target in each.targets or ())
+    every_node = nodes.of_dump(connection, dump) if named else []
+
+    @cache
+    def at_source(file: str | None, line: int | None) -> set[int]:
+        return wirings.nodes_with_frame(connection, dump, names.at_source(file, line))
+
+    watches = []
+    for revision_id, watchpoint in revisions.items():
+        rule = Rule(watchpoint.condition, watchpoint.parameters)
+        scope = targets.resolve(watchpoint.targets, rule, every_node, at_source)
+        watches.append(Watch(watchpoint.id, revision_id, rule, scope, watchpoint.excuse_expected))
+    return watches
+
+
+class Judge:
+    def __init__(self, run: Run, dump: Registration, watches: Sequence[Watch]) -> None:
+        self._run = run
+        self._dump = dump
+        self._watches = watches
+        self.summariser = Summariser(run, dump)
+        self.reads_values = any(watch.rule.reads_values for watch in watches)
+        self._relatives = Relatives(run.catalog, self.summariser, dump.id)
+        self._expectations = Expectations(run, dump)
+        self._everywhere = [index for index, watch in enumerate(watches) if watch.scope.everywhere]
+        self._by_node: dict[int, list[int]] = {}
+        for index, watch in enumerate(watches):
+            for node in watch.scope.nodes or ():
+                self._by_node.setdefault(node, []).append(index)
+
+    @property
+    def screen(self) -> ColumnElement[bool] | None:
+        """Passes every tensor that can give a hit. None where only the conditions can tell."""
+        screens = [watch.rule.screen for watch in self._watches]
+        if not self.reads_values:
+            return summaries.overflowed()
+        if None in screens:
+            return None
+        suspect = summaries.suspect(test for screen in screens for test in screen or ())
+        overflow = any(watch.rule.condition.name == "is_overflow" for watch in self._watches)
+        return or_(suspect, summaries.overflowed()) if overflow else suspect
+
+    def judge(self, batch: Sequence[IndexedTensor]) -> Judgement:
+        judgement = Judgement()
+        if self.reads_values:
+            batch = self.summariser.summarised(batch)
+            judgement.unreadable = {tensor.id for tensor in batch if tensor.figures is None}
+        cases = [(t, watch) for t in batch if t.id not in judgement.unreadable for watch in self._watching(t)]
+        answers: dict[tuple[int, str], Any] = {}
+        evidence = self._evidence(cases, answers)
+        verdicts: list[Verdict | None] = [None] * len(cases)
+        open_cases = [
+            i for i, (t, watch) in enumerate(cases) if not self._awaits_ranks(evidence[t.id], watch, judgement)
+        ]
+        while open_cases:
+            asked: dict[int, Sequence[Measure]] = {}
+            for index in open_cases:
+                tensor, watch = cases[index]
+                try:
+                    verdicts[index] = watch.rule.judge(evidence[tensor.id])
+                except Unmeasured as need:
+                    asked[index] = need.measures
+            answers |= self.summariser.answers(m for each in asked.values() for m in each) if asked else {}
+            failed = {i for i, each in asked.items() if any(isinstance(answers[m.key], Unreadable) for m in each)}
+            judgement.unreadable |= {cases[index][0].id for index in failed}
+            open_cases = [index for index in asked if index not in failed]
+            for key in [key for key, answer in answers.items() if isinstance(answer, Unreadable)]:
+                del answers[key]
+        self._collect([(*case, verdict) for case, verdict in zip(cases, verdicts, strict=True) if verdict], judgement)
+        return judgement
+
+    def _watching(self, t: IndexedTensor) -> list[Watch]:
+        facts = (t.node_id, t.iteration, t.rank, t.graph, t.io, t.slot, t.role, t.superseded, t.encoding.size)
+        named = self._by_node.get(t.node_id)
+        indices = sorted(self._everywhere + named) if named else self._everywhere
+        return [watch for index in indices if (watch := self._watches[index]).scope.admits(*facts)]
+
+    def _evidence(self, cases: Sequence[tuple[IndexedTensor, Watch]], answers: dict[Any, Any]) -> dict[int, Evidence]:
+        found = {t.id: Evidence(t, t.figures or Figures(t.encoding.size), answers) for t, _ in cases}
+        if looking_back := {tensor.id: tensor for tensor, watch in cases if watch.rule.lookback}:
+            lookback = max(watch.rule.lookback for watch in self._watches)
+            for tensor, earlier in self._relatives.earlier(list(looking_back.values()), lookback).items():
+                found[tensor].earlier = earlier
+        if looking_across := {tensor.id: tensor for tensor, watch in cases if watch.rule.needs_peers}:
+            for tensor, peers in self._relatives.peers(list(looking_across.values())).items():
+                found[tensor].peers = peers
+        return found
+
+    @cached_property
+    def _latest_iterations(self) -> dict[int, int]:
+        with self._run.catalog.reading() as connection:
+            return {step.rank: step.iteration for step in steps.of_dump(connection, self._dump.id)}
+
+    def _awaits_ranks(self, evidence: Evidence, watch: Watch, judgement: Judgement) -> bool:
+        """Following holds a comparison across ranks until every rank has the tensor or has moved on without it."""
+        if not (self._run.job.following and watch.rule.needs_peers):
+            return False
+        tensor, present = evidence.tensor, {peer.rank for peer in evidence.peers}
+        if all(rank in present or latest > tensor.iteration for rank, latest in self._latest_iterations.items()):
+            return False
+        judgement.undecided.add(tensor.id)
+        judgement.waiting.add((tensor.iteration, tensor.rank))
+        return True
+
+    def _collect(self, results: Sequence[tuple[IndexedTensor, Watch, Verdict]], judgement: Judgement) -> None:
+        excusable = {t.id: t for t, watch, _ in results if watch.excuses and t.figures and t.figures.non_finite}
+        excuses = self._expectations.excuses(list(excusable.values())) if excusable else {}
+        judgement.set_aside.update(excuse.reason for excuse in excuses.values())
+        following = self._run.job.following
+        for tensor, watch, verdict in results:
+            excuse = excuses.get(tensor.id) if watch.excuses else None
+            if not verdict.met and not excuse:
+                judgement.undecided.add(tensor.id)
+            if following and (excuse.provisional if excuse else {"no_previous", "no_peers"} & set(verdict.errors)):
+                judgement.waiting.add((tensor.iteration, tensor.rank))
+            elif not excuse:
+                judgement.findings.append(Finding(tensor, watch.revision_id, verdict))

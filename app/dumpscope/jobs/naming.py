@@ -1,0 +1,73 @@
+"""Gives the nodes that files name by a label their full names, roles and order, from the wiring."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dumpscope.catalog import problems, wirings
+from dumpscope.catalog.dumps import Registration
+from dumpscope.formats.records import Folder, NodeRecord
+from dumpscope.jobs import scanning
+from dumpscope.jobs.run import Reading
+from dumpscope.model.tensors import Role
+
+_KEPT_WIRINGS = 4
+
+
+class Named(NamedTuple):
+    name: str
+    role: Role | None
+    order: int | None
+
+
+class Naming(NamedTuple):
+    wiring: int | None
+    labels: dict[str, Named]
+    digest: str
+    """Changes only with this graph's labels, so a graph that is compiled later has no folder read again."""
+
+
+def _by_graph(wiring: int, records: Sequence[NodeRecord]) -> dict[int, Naming]:
+    graphs: dict[int, dict[str, Named]] = {}
+    spellings = [(r, r.name) for r in records] + [(r, label) for r in records for label in r.labels]
+    for record, label in spellings:
+        graphs.setdefault(record.graph, {})[label] = Named(record.name, record.role, record.order)
+    return {graph: Naming(wiring, labels, wirings.fingerprint(labels)) for graph, labels in graphs.items()}
+
+
+class Namer:
+    """Parses each version of a set of graph files once, for good: the catalog keeps the result."""
+
+    def __init__(self, reading: Reading, dump: Registration) -> None:
+        self._reading = reading
+        self._dump = dump
+        self._recent: dict[tuple[str, str], tuple[int, dict[int, Naming]]] = {}
+
+    def naming(self, folder: Folder, stamps: str) -> Naming:
+        if not folder.wiring:
+            return Naming(None, {}, "")
+        key = folder.net, stamps
+        if key not in self._recent:
+            if len(self._recent) == _KEPT_WIRINGS:
+                del self._recent[next(iter(self._recent))]
+            wiring, records = self._stored(*key) or self._parse(folder, stamps)
+            self._recent[key] = wiring, _by_graph(wiring, records)
+        wiring, graphs = self._recent[key]
+        return graphs.get(folder.graph) or Naming(wiring, {}, "")
+
+    def _stored(self, net: str, stamps: str) -> tuple[int, list[NodeRecord]] | None:
+        with self._reading.catalog.reading() as connection:
+            wiring = wirings.read_from(connection, self._dump.id, net, stamps)
+            return None if wiring is None else (wiring, wirings.load(connection, self._dump.id, wiring))
+
+    def _parse(self, folder: Folder, stamps: str) -> tuple[int, list[NodeRecord]]:
+        reading, dump = self._reading, self._dump
+        found = reading.call(dump, scanning.read_wiring, dump.format, folder.wiring)
+        digest = wirings.fingerprint(found.nodes)
+        with reading.catalog.writing() as connection:
+            wiring = wirings.intern(connection, dump.id, folder.net, digest, found.nodes)
+            problems.clear(connection, dump.id, "wiring", folder.wiring)
+            problems.add(connection, dump.id, "wiring", found.problems, reading.problem_policy)
+            # A failure may pass, so files that gave one are parsed again next time.
+            if not found.problems:
+                wirings.remember_files(connection, dump.id, folder.net, stamps, wiring)
+        return wiring, found.nodes

@@ -1,0 +1,150 @@
+"""What a running job works with: the workers, and commits that carry its progress."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from threading import Event
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection
+
+from dumpscope.catalog import dumps, jobs, problems
+from dumpscope.catalog.database import Catalog
+from dumpscope.catalog.dumps import Registration
+from dumpscope.errors import Conflict, Forbidden, Unavailable
+from dumpscope.jobs.threads import Workers
+from dumpscope.model.base import Record
+from dumpscope.model.jobs import Job
+from dumpscope.model.select import OnError
+from dumpscope.settings import Settings
+from dumpscope.tensors.files import Files, Place, root_of
+
+Tag = TypeVar("Tag")
+Result = TypeVar("Result")
+
+_ANNOUNCE_SECONDS = 0.25
+_WAKE_SECONDS = 0.1
+_NOTHING: Future[Any] = Future()
+_NOTHING.set_result(None)
+
+
+class Stopped(Exception):
+    """The job was cancelled, or the server is stopping."""
+
+
+def place_of(settings: Settings, dump: Registration) -> Place:
+    roots = tuple(map(str, settings.roots))
+    if root_of(roots, dump.path) is None:
+        raise Forbidden(f"{dump.path} is no longer under a root. Serve its directory again, or delete the dump.")
+    return Place(roots, dump.path)
+
+
+def _with_files(place: Place, server: int, task: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
+    # Otherwise a worker that lacks the mount would report every file as gone.
+    if os.getpid() != server and not os.path.isdir(place.path):
+        raise Unavailable(
+            f"A worker on {os.uname().nodename} cannot see {place.path}. Mount it there at the same path."
+        )
+    with Files(place) as files:
+        return task(files, *arguments)
+
+
+class Reading:
+    """Hands tasks to the workers. A task is a module-level function whose first argument is the dump's `Files`."""
+
+    def __init__(self, catalog: Catalog, settings: Settings, workers: Workers, on_error: OnError | None = None) -> None:
+        self.catalog = catalog
+        self.settings = settings
+        self.on_error = on_error or settings.on_error
+        self.problem_policy = problems.Policy(self.on_error != "skip", settings.settle_seconds)
+        self.stop = Event()
+        self._workers = workers
+
+    def map(
+        self, dump: Registration, tasks: Iterable[tuple[Tag, Callable[..., Result] | None, tuple[Any, ...]]]
+    ) -> Iterator[tuple[Tag, Result]]:
+        """Results in order, each with its task's tag. Few tasks are in flight, so jobs take turns.
+
+        A task of None only keeps its tag's place in line, and gives None.
+        """
+        place = place_of(self.settings, dump)
+        flying: deque[tuple[Tag, Future[Result]]] = deque()
+        try:
+            for tag, task, arguments in tasks:
+                future = self._workers.submit(_with_files, place, os.getpid(), task, arguments) if task else _NOTHING
+                flying.append((tag, future))
+                while flying and (len(flying) > 2 * self._workers.size or flying[0][1].done()):
+                    result = self._result(flying[0][1], dump)
+                    yield flying.popleft()[0], result
+            while flying:
+                result = self._result(flying[0][1], dump)
+                yield flying.popleft()[0], result
+        finally:
+            for _, future in flying:
+                self._workers.abandon(future)
+
+    def call(self, dump: Registration, task: Callable[..., Result], *arguments: Any) -> Result:
+        ((_, result),) = self.map(dump, [(None, task, arguments)])
+        return result
+
+    def _result(self, future: Future[Result], dump: Registration) -> Result:
+        """The watchdog. Time in the queue does not count: whoever holds the workers up is the one to fail."""
+        deadline = time.monotonic() + self.settings.stall_seconds
+        while not self.stop.is_set():
+            if future.done() or wait([future], _WAKE_SECONDS).done:
+                return future.result()
+            if not future.running():
+                deadline = time.monotonic() + self.settings.stall_seconds
+            elif time.monotonic() > deadline:
+                raise Unavailable(
+                    f"Reading {dump.path} made no progress for {self.settings.stall_seconds:g} seconds. "
+                    "Check that its filesystem answers, or raise stall_seconds."
+                )
+        raise Stopped
+
+
+class Run(Reading):
+    """One job. After a restart it runs again, and `checkpoint` holds what it last committed."""
+
+    def __init__(
+        self, catalog: Catalog, settings: Settings, workers: Workers, job: Job, checkpoint: str | None
+    ) -> None:
+        super().__init__(catalog, settings, workers, job.request.get("on_error"))
+        self.job = job
+        self.checkpoint = checkpoint
+        self.progress = job.progress
+        self.coverage = job.coverage
+        self.partial_result: Record | None = None
+        """What the job has to show if it fails."""
+        self._announced = time.monotonic()
+
+    def indexed_dump(self, dump: int) -> Registration:
+        """Refuses a dump that is only partly known, since an answer about it could be falsely clean."""
+        with self.catalog.reading() as connection:
+            found = dumps.get(connection, dump)
+            if not found.indexed:
+                cause = jobs.get(connection, found.job).error or "It was cancelled."
+                raise Conflict(f"Indexing {found.name} did not finish, so index it again. {cause}")
+        place_of(self.settings, found)
+        return found
+
+    @contextmanager
+    def committing(self, checkpoint: Record | None = None) -> Iterator[Connection]:
+        """A write that also saves progress, coverage and checkpoint as they are at its end; undone if cancelled."""
+        with self.catalog.writing() as connection:
+            yield connection
+            due = time.monotonic() - self._announced > _ANNOUNCE_SECONDS
+            self._announced = time.monotonic() if due else self._announced
+            state = {"done": self.progress.done, "total": self.progress.total, "coverage": self.coverage}
+            state |= {"checkpoint": checkpoint} if checkpoint else {}
+            if self.stop.is_set() or not jobs.advance(connection, self.job.id, due, **state):
+                raise Stopped
+
+    def report_progress(self) -> None:
+        """For a job with nothing else to write; cheap enough to call for every batch."""
+        if self.stop.is_set() or time.monotonic() - self._announced > _ANNOUNCE_SECONDS:
+            with self.committing():
+                pass

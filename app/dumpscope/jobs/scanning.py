@@ -1,0 +1,88 @@
+"""The tasks of indexing that touch files. They run on workers."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from hashlib import blake2b
+from typing import NamedTuple
+
+from dumpscope.errors import Gone, Incomplete, Unreadable
+from dumpscope.formats import detection
+from dumpscope.formats.records import Findings, Folder, Layout, Problem, Wiring
+from dumpscope.tensors.files import Entry, Files, join
+from dumpscope.tensors.overlap import overlapped
+
+
+class Survey(NamedTuple):
+    """What a folder holds now."""
+
+    entries: list[Entry]
+    problems: list[Problem]
+    digest: str
+    """Of all its files, and all others that it rests on."""
+    side_names: list[str]
+    """The entries that bear on the others. They are read again at any change."""
+    side_digest: str
+    wiring_digest: str
+
+
+def _digest(value: object) -> str:
+    return blake2b(ascii(value).encode(), digest_size=12).hexdigest()
+
+
+def find_layout(files: Files, name: str | None) -> tuple[str | None, Layout]:
+    """A dump with no format yet is a followed directory that was empty; it may still be."""
+    if not os.path.lexists(files.place.path):
+        return name, Layout(
+            problems=[Problem("", "the dump's directory no longer exists; restore it, or delete the dump")]
+        )
+    if name is None:
+        name = next((each.name for each in detection.FORMATS.values() if each.recognises(files, "")), None)
+    return name, detection.FORMATS[name].layout(files) if name else Layout()
+
+
+def _stamps(files: Files, path: str) -> object:
+    """Of a file, or of the files in a folder."""
+    try:
+        return files.entry(path).stamp
+    except Gone:
+        return None
+    except Unreadable:
+        with suppress(Unreadable):
+            return sum(entry.stamp for entry in files.listing(path).files)
+    return None
+
+
+def survey(files: Files, name: str, folders: Sequence[tuple[Folder, str | None]]) -> list[Survey | int]:
+    """Takes folders with their last digests. An unchanged one gives only its number of files."""
+    layout = detection.FORMATS[name]
+    wirings = {paths: _digest([(p, _stamps(files, p)) for p in paths]) for paths in {f.wiring for f, _ in folders}}
+
+    def look(pair: tuple[Folder, str | None]) -> Survey | int:
+        folder, known = pair
+        try:
+            listing = files.listing(folder.path)
+            entries = listing.files
+            problems = [Problem(join(folder.path, entry), reason) for entry, reason in listing.refused.items()]
+        except Unreadable as error:
+            entries, problems = [], [] if isinstance(error, Gone | Incomplete) else [Problem(folder.path, error.detail)]
+        beside = sorted(entry for entry in entries if layout.is_side_file(entry.name))
+        side = _digest((folder._replace(wiring=()), beside, [_stamps(files, path) for path in folder.side_files]))
+        # Renaming a file changes its stamp, so the stamps stand for the names too.
+        digest = _digest((len(entries), sum(e.stamp for e in entries), sorted(problems), side, wirings[folder.wiring]))
+        if digest == known:
+            return len(entries)
+        return Survey(entries, problems, digest, [entry.name for entry in beside], side, wirings[folder.wiring])
+
+    return overlapped(look, folders)
+
+
+def read_headers(
+    files: Files, name: str, parts: Sequence[tuple[Folder, list[Entry]]], opaque_dtype: str | None
+) -> list[Findings]:
+    read = detection.FORMATS[name].read
+    return overlapped(lambda part: read(files, *part, opaque_dtype) if part[1] else Findings(), parts)
+
+
+def read_wiring(files: Files, name: str, paths: tuple[str, ...]) -> Wiring:
+    return detection.FORMATS[name].wiring(files, paths)
