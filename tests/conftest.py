@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.serving import serving
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -25,3 +27,10 @@ def samples(tmp_path_factory):
 def copy_of(samples, tmp_path):
     """Copies a sample to where the test may change it."""
     return lambda name: Path(shutil.copytree(samples / name, tmp_path / "root" / Path(name).name))
+
+
+@pytest.fixture(scope="session")
+def api(samples, tmp_path_factory):
+    """One server for all tests that need no settings of their own. Every temporary directory is under its root."""
+    with serving([tmp_path_factory.getbasetemp()], tmp_path_factory.mktemp("state")) as client:
+        yield client

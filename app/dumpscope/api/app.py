@@ -1,0 +1,90 @@
+"""Puts the routers and the middleware together."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from fastapi import FastAPI
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+
+from dumpscope.api import (
+    about,
+    comparisons,
+    dashboard,
+    diagnoses,
+    dumps,
+    events,
+    hits,
+    jobs,
+    nodes,
+    problems,
+    tensors,
+    trends,
+    values,
+    watchpoints,
+)
+from dumpscope.api.access import AccessControl
+from dumpscope.api.context import Service
+from dumpscope.api.intake import JsonBodies, PathPrefix
+from dumpscope.api.observing import Observer, metrics_of
+from dumpscope.model.base import ProblemDocument
+
+_RESOURCES = (dumps, tensors, values, watchpoints, jobs, hits, events, nodes, trends, diagnoses, comparisons, about)
+_PROBLEM = {
+    "description": "An error",
+    "content": {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDocument"}}},
+}
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """Adds what the middleware does, which FastAPI cannot see."""
+        document = super().openapi()
+        document["components"]["schemas"]["ProblemDocument"] = ProblemDocument.model_json_schema()
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"token": []}]
+        return document
+
+
+def create_app(service: Service) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        service.changes.loop = asyncio.get_running_loop()
+        yield
+
+    settings, metrics = service.settings, metrics_of(service)
+    cors = Middleware(
+        CORSMiddleware,
+        allow_origins=[origin.lower().rstrip("/") for origin in settings.cors_origins],
+        allow_methods=["*"],
+        allow_headers=["*"],
+        expose_headers=["ETag", "X-Request-Id", "X-Tensor-Dtype", "X-Tensor-Shape"],
+    )
+    app = _Api(
+        title="Dumpscope",
+        version=about.VERSION,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        lifespan=lifespan,
+        generate_unique_id_function=lambda route: route.name,
+        responses={"4XX": _PROBLEM, "5XX": _PROBLEM},
+        middleware=[
+            Middleware(PathPrefix, prefix=settings.root_path),
+            Middleware(Observer, registry=metrics),
+            *([cors] if settings.cors_origins else []),
+            Middleware(AccessControl, settings=settings),
+            Middleware(JsonBodies, limit=settings.max_body_bytes),
+        ],
+    )
+    app.state.service, app.state.metrics = service, metrics
+    service.catalog.on_events.append(service.changes.announce)
+    service.runner.on_finish.append(service.changes.announce)
+    problems.install(app)
+    for resource in _RESOURCES:
+        app.include_router(resource.router, prefix="/api/v1")
+    app.include_router(about.unversioned)
+    dashboard.install(app)
+    return app

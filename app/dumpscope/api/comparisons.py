@@ -1,0 +1,5 @@
+"""Routes of comparisons."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["comparisons"])

@@ -1,0 +1,67 @@
+"""What routes work with."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from fastapi import Depends, Path
+from starlette.requests import HTTPConnection
+
+from dumpscope.catalog.database import Catalog
+from dumpscope.jobs.registering import Registrar
+from dumpscope.jobs.runner import Runner
+from dumpscope.settings import Settings
+
+
+class Changes:
+    """Wakes the requests that wait for the catalog to change."""
+
+    def __init__(self) -> None:
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self.next = asyncio.Event()
+        """Take it before looking, and wait on it afterwards, to miss no change in between."""
+        self.closing = False
+
+    def announce(self) -> None:
+        """From any thread."""
+        if self.loop:
+            with suppress(RuntimeError):  # the loop has closed
+                self.loop.call_soon_threadsafe(self._wake)
+
+    def close(self) -> None:
+        self.closing = True
+        self.announce()
+
+    def _wake(self) -> None:
+        self.next.set()
+        self.next = asyncio.Event()
+
+    async def wait(self, change: asyncio.Event, deadline: float) -> bool:
+        """False once the loop's clock passes the deadline, or the server is stopping."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                await change.wait()
+                return not self.closing and asyncio.get_running_loop().time() < deadline
+        return False
+
+
+@dataclass
+class Service:
+    settings: Settings
+    catalog: Catalog
+    runner: Runner
+    registrar: Registrar
+    changes: Changes = field(default_factory=Changes)
+    sockets: int = 0
+    reserved_bytes: int = 0
+    """For the buffers of the reads in progress."""
+
+
+async def _service(connection: HTTPConnection) -> Service:
+    service: Service = connection.app.state.service
+    return service
+
+
+Served = Annotated[Service, Depends(_service)]
+PathId = Annotated[int, Path(ge=0, lt=2**53)]

@@ -1,0 +1,5 @@
+"""Routes of diagnoses."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["diagnoses"])

@@ -1,0 +1,115 @@
+"""The event log over HTTP and WebSocket. A socket is only a cursor, so a slow or absent client costs no memory."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response, WebSocket, WebSocketDisconnect
+from starlette.concurrency import run_in_threadpool
+
+from dumpscope.api.access import SUBPROTOCOL
+from dumpscope.api.context import Served, Service
+from dumpscope.api.hits import OutcomeQuery
+from dumpscope.api.queries import ListQuery, Several
+from dumpscope.catalog import events, hits
+from dumpscope.catalog.events import EventFilter
+from dumpscope.errors import Busy, CursorExpired
+from dumpscope.model.base import Id, Page
+from dumpscope.model.events import Event, EventType
+
+router = APIRouter(tags=["events"])
+
+_EVENTS_PER_READ = 500
+_CLOSED_FOR_EXPIRY = 4410
+
+
+class EventQuery(OutcomeQuery):
+    after: Id | None = None
+    """The last `seq` seen. Without it: from now."""
+    dump: Id | None = None
+    job: Id | None = None
+    type: Several[EventType] = []
+
+
+class EventListQuery(EventQuery, ListQuery):
+    pass
+
+
+def _message(seq: int, kind: str, dump: int | None, job: int | None, data: str | None) -> str:
+    return f'{{"seq":{seq},"type":"{kind}","dump":{dump or "null"},"job":{job or "null"},"data":{data or "null"}}}'
+
+
+def _read(service: Service, query: EventQuery, after: int | None, limit: int) -> tuple[list[str], int, bool]:
+    """The next events as JSON, the `seq` that they reach, and whether the log goes on."""
+    wanted = EventFilter(query.dump, query.job, query.type or None, query.met)
+    with service.catalog.reading() as connection:
+        newest = events.newest(connection)
+        found, reached = events.read(connection, newest if after is None else after, wanted, limit)
+        ids = [event.hit for event in found if event.hit]
+        records = hits.by_id(connection, ids) if ids else {}
+    messages = [
+        _message(seq, kind, dump, job, records[hit].model_dump_json() if hit else data)
+        for seq, kind, dump, job, hit, data in found
+        if hit is None or hit in records
+    ]
+    return messages, reached, reached < newest
+
+
+@router.get("/events", response_model=Page[Event])
+def list_events(service: Served, query: Annotated[EventListQuery, Query()]) -> Response:
+    """The events after a `seq`; this page's `seq` is the next `after`. The same path takes a WebSocket."""
+    (after,) = query.paging.after(1) or (query.after,)
+    messages, reached, more = _read(service, query, after, query.limit)
+    while more and not messages:
+        messages, reached, more = _read(service, query, reached, query.limit)
+    cursor = f'"{reached}"' if more else "null"
+    return Response(
+        f'{{"items":[{",".join(messages)}],"next":{cursor},"seq":{reached}}}', media_type="application/json"
+    )
+
+
+def _start(service: Service, after: int | None) -> int:
+    with service.catalog.reading() as connection:
+        if after is None:
+            return events.newest(connection)
+        events.ensure_resumable(connection, after)
+        return after
+
+
+@router.websocket("/events")
+async def stream_events(service: Served, socket: WebSocket, query: Annotated[EventQuery, Query()]) -> None:
+    if service.sockets >= service.settings.max_sockets:
+        raise Busy(f"{service.sockets:,} WebSockets are open, which is max_sockets. Close some, or raise that setting.")
+    service.sockets += 1
+    try:
+        after = await run_in_threadpool(_start, service, query.after)
+        await socket.accept(SUBPROTOCOL if SUBPROTOCOL in socket.scope["subprotocols"] else None)
+        async with asyncio.TaskGroup() as tasks:
+            pushing = tasks.create_task(_push(service, socket, query, after))
+            while (await socket.receive())["type"] != "websocket.disconnect":
+                pass
+            pushing.cancel()
+    finally:
+        service.sockets -= 1
+
+
+async def _push(service: Service, socket: WebSocket, query: EventQuery, after: int) -> None:
+    now, pause = asyncio.get_running_loop().time, service.settings.heartbeat_seconds
+    beat = now() + pause
+    # Sending on a socket that the client has just closed raises RuntimeError.
+    with suppress(WebSocketDisconnect, RuntimeError):
+        while not service.changes.closing:
+            change, messages, more = service.changes.next, list[str](), False
+            if after < service.catalog.seq:
+                try:
+                    messages, after, more = await run_in_threadpool(_read, service, query, after, _EVENTS_PER_READ)
+                except CursorExpired as error:
+                    return await socket.close(_CLOSED_FOR_EXPIRY, error.detail)
+            if not messages and now() >= beat:
+                messages = [_message(after, "heartbeat", None, None, None)]
+            for message in messages:
+                await socket.send_text(message)
+            beat = now() + pause if messages else beat
+            if not more:
+                await service.changes.wait(change, beat)
+    return None

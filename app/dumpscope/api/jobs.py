@@ -1,0 +1,86 @@
+"""Routes of jobs, and the one that starts a check."""
+
+import asyncio
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Response
+from pydantic import Field
+from sqlalchemy import Connection
+from starlette.concurrency import run_in_threadpool
+
+from dumpscope.api.context import PathId, Served, Service
+from dumpscope.api.queries import ListQuery, as_json
+from dumpscope.catalog import dumps, jobs, watchpoints
+from dumpscope.errors import Invalid
+from dumpscope.jobs.checking import CheckPlan
+from dumpscope.jobs.selection import ensure_few_patterns
+from dumpscope.model.base import Id, Page, Request
+from dumpscope.model.jobs import UNFINISHED, CheckRequest, Job, JobKind, JobRequest, JobState
+from dumpscope.model.select import listed
+
+router = APIRouter(tags=["jobs"])
+
+
+class JobQuery(ListQuery):
+    dump: Id | None = None
+    kind: JobKind | None = None
+    state: JobState | None = None
+    following: bool | None = None
+    order: Literal["oldest", "newest"] = "oldest"
+
+
+class WaitQuery(Request):
+    wait: Annotated[float, Field(ge=0, le=86_400)] = 0
+    """Holds the answer until the job ends, for at most this many seconds."""
+
+
+def admit(service: Service, connection: Connection, dump: int, request: JobRequest) -> None:
+    """What every client's job must pass before it is queued."""
+    dumps.get(connection, dump)
+    ensure_few_patterns(listed(request.select.node if request.select else None) or [], service.settings)
+    service.runner.ensure_room(connection)
+
+
+@router.post("/dumps/{id}/checks", status_code=202, response_model=Job)
+def start_check(service: Served, id: PathId, request: CheckRequest | None = None) -> Response:
+    """Checks against the watchpoints as they are now, once the dump is indexed."""
+    request = request or CheckRequest()
+    with service.catalog.writing() as connection:
+        admit(service, connection, id, request)
+        found = watchpoints.current(connection, id, request.watchpoints)
+        for missing in set(request.watchpoints or ()) - {watchpoint.id for watchpoint in found.values()}:
+            raise Invalid(f"Dump {id} has no watchpoint {missing}. GET /api/v1/dumps/{id}/watchpoints lists them.")
+        plan = CheckPlan(revision_ids=[key for key, each in found.items() if each.enabled or request.watchpoints])
+        return as_json(service.runner.submit(connection, "check", id, request, checkpoint=plan), 202)
+
+
+@router.get("/jobs", response_model=Page[Job])
+def list_jobs(service: Served, query: Annotated[JobQuery, Query()]) -> Response:
+    wanted = query.model_dump(include={"dump", "kind", "state", "following"})
+    with service.catalog.reading() as connection:
+        found = jobs.listing(connection, query.paging, query.order == "newest", **wanted)
+    found.items = [service.runner.as_it_stands(job) for job in found.items]
+    return as_json(found)
+
+
+def _current(service: Service, job: int) -> Job:
+    with service.catalog.reading() as connection:
+        return service.runner.as_it_stands(jobs.get(connection, job))
+
+
+@router.get("/jobs/{id}", response_model=Job)
+async def get_job(service: Served, id: PathId, query: Annotated[WaitQuery, Query()]) -> Response:
+    deadline = asyncio.get_running_loop().time() + query.wait
+    while True:
+        change = service.changes.next
+        job = await run_in_threadpool(_current, service, id)
+        if job.state not in UNFINISHED or not query.wait or not await service.changes.wait(change, deadline):
+            return as_json(job)
+
+
+@router.post("/jobs/{id}/cancel", response_model=Job)
+def cancel_job(service: Served, id: PathId) -> Response:
+    """The hits so far stay. A job that has ended stays as it is."""
+    with service.catalog.writing() as connection:
+        service.runner.cancel(connection, jobs.get(connection, id).id)
+    return as_json(_current(service, id))

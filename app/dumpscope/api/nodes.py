@@ -1,0 +1,5 @@
+"""Routes of nodes."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["nodes"])

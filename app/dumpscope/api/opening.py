@@ -1,0 +1,81 @@
+"""Opens a tensor for one request: the current file, within the memory that reads may take, off the event loop."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+from anyio import CapacityLimiter, to_thread
+from anyio.lowlevel import RunVar
+from starlette.concurrency import run_in_threadpool
+
+from dumpscope.api.context import Service
+from dumpscope.catalog import dumps, tensors
+from dumpscope.errors import Busy, Changed, Gone, NoValues, Unreadable
+from dumpscope.formats.detection import FORMATS
+from dumpscope.jobs import indexing
+from dumpscope.jobs.run import place_of
+from dumpscope.tensors.files import Files
+from dumpscope.tensors.indexed import IndexedTensor
+from dumpscope.tensors.reading import Reader
+
+Result = TypeVar("Result")
+
+_LEAST_BYTES = 256 << 10
+_STREAM_BYTES = 4 << 20
+_REORDERING_BYTES = 48 << 20
+_READING_THREADS = 64
+_limiter: RunVar[CapacityLimiter] = RunVar("reading")
+
+
+async def on_reading_thread(call: Callable[..., Result], *arguments: Any) -> Result:
+    """Reads have threads of their own, so that a hung mount cannot take those that answer from the catalog."""
+    if _limiter.get(None) is None:
+        _limiter.set(CapacityLimiter(_READING_THREADS))
+    return await to_thread.run_sync(call, *arguments, limiter=_limiter.get())
+
+
+def find(service: Service, tensor: int) -> IndexedTensor:
+    with service.catalog.reading() as connection:
+        return tensors.get(connection, tensor)
+
+
+def _open(service: Service, tensor: IndexedTensor) -> Reader:
+    with service.catalog.reading() as connection:
+        dump = dumps.get(connection, tensor.dump)
+    if tensor.gone:
+        raise Gone(f"{tensor.file} is no longer part of the dump. Restore it and index again; its hits are kept.")
+    if not tensor.has_values:
+        advice = FORMATS[dump.format].how_to_record_values if dump.format else ""
+        raise NoValues(f"This dump holds statistics and no values for {tensor.node}: {advice}")
+    try:
+        with Files(place_of(service.settings, dump)) as files:
+            return Reader(files, tensor.storage)
+    except Unreadable as error:
+        raise type(error)(f"{tensor.file}: {error.detail}.") from None
+
+
+def _open_current(service: Service, tensor: IndexedTensor) -> tuple[IndexedTensor, Reader]:
+    try:
+        return tensor, _open(service, tensor)
+    except Changed:
+        indexing.refresh(service.runner.reading(), tensor.dump, [tensor.folder])
+    tensor = find(service, tensor.id)
+    if tensor.gone:
+        raise Gone(f"{tensor.file} was replaced by a file that cannot be used. The dump's problems say why.")
+    return tensor, _open(service, tensor)
+
+
+@asynccontextmanager
+async def opened(service: Service, tensor_id: int) -> AsyncIterator[tuple[IndexedTensor, Reader]]:
+    tensor = await run_in_threadpool(find, service, tensor_id)
+    most = _STREAM_BYTES if tensor.encoding.axes is None else _REORDERING_BYTES
+    need = min(max(3 * tensor.encoding.nbytes, _LEAST_BYTES), most)
+    if service.reserved_bytes and service.reserved_bytes + need > service.settings.max_read_memory_mb << 20:
+        raise Busy("Other reads hold all of max_read_memory_mb. Try again shortly, or raise that setting.")
+    service.reserved_bytes += need
+    try:
+        tensor, reader = await on_reading_thread(_open_current, service, tensor)
+        with reader:
+            yield tensor, reader
+    finally:
+        service.reserved_bytes -= need

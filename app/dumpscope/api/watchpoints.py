@@ -1,0 +1,106 @@
+"""Routes of watchpoints and their conditions."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from dumpscope.analysis import conditions
+from dumpscope.analysis.recommended import RECOMMENDED
+from dumpscope.api.context import PathId, Served
+from dumpscope.api.queries import ListQuery, as_json
+from dumpscope.catalog import dumps, events, watchpoints
+from dumpscope.errors import Invalid
+from dumpscope.jobs.selection import ensure_few_patterns
+from dumpscope.model.base import Id, Page, Request
+from dumpscope.model.select import listed
+from dumpscope.model.watchpoints import ConditionInfo, Definition, NewWatchpoint, Watchpoint, WatchpointChange
+from dumpscope.settings import Settings
+
+router = APIRouter(tags=["watchpoints"])
+
+
+class RevisionQuery(Request):
+    revision: Id | None = None
+    """An earlier revision, such as a hit's. It can be read even after the watchpoint is deleted."""
+
+
+def _definition(given: WatchpointChange, settings: Settings) -> Definition:
+    condition = conditions.find("" if given.condition is None else given.condition)
+    targets = given.targets or []
+    selectors = [selector for target in targets for selector in listed(target.node) or ()]
+    if max(len(targets), len(selectors)) > settings.max_targets:
+        raise Invalid(f"There are more targets than max_targets ({settings.max_targets:,}). Use scopes or patterns.")
+    # A target that names no node takes a pass over all of them, as a pattern does.
+    ensure_few_patterns(selectors + ["*" for target in targets if target.node is None], settings)
+    return Definition(
+        name=given.name or condition.name,
+        condition=condition.name,
+        parameters=conditions.validated(condition, given.parameters),
+        targets=given.targets,
+        enabled=given.enabled,
+        excuse_expected=given.excuse_expected,
+    )
+
+
+@router.get("/conditions", response_model=Page[ConditionInfo])
+def list_conditions(service: Served) -> Response:
+    """Each condition with its parameters. Any `<statistic>_<gt|ge|lt|le>` is valid on all of them."""
+    return as_json(Page[ConditionInfo](items=conditions.described(), next=None, seq=service.catalog.seq))
+
+
+@router.post("/dumps/{id}/watchpoints", status_code=201, response_model=Watchpoint)
+def add_watchpoint(service: Served, id: PathId, new: NewWatchpoint) -> Response:
+    definition = _definition(new, service.settings)
+    with service.catalog.writing() as connection:
+        added = watchpoints.add(connection, dumps.get(connection, id).id, definition)
+    return as_json(added, 201)
+
+
+@router.post(
+    "/dumps/{id}/watchpoints/recommended",
+    status_code=201,
+    response_model=Page[Watchpoint],
+    responses={200: {"model": Page[Watchpoint], "description": "The dump had them all"}},
+)
+def add_recommended_watchpoints(service: Served, id: PathId) -> Response:
+    """Adds those of the recommended set that the dump lacks, and answers with the whole set."""
+    with service.catalog.writing() as connection:
+        present = watchpoints.recommended(connection, dumps.get(connection, id).id)
+        items = [
+            present.get(each.name or "")
+            or watchpoints.add(connection, id, _definition(each, service.settings), each.name)
+            for each in RECOMMENDED
+        ]
+        added = Page[Watchpoint](items=items, next=None, seq=events.newest(connection))
+    return as_json(added, 200 if all(each.name in present for each in RECOMMENDED) else 201)
+
+
+@router.get("/dumps/{id}/watchpoints", response_model=Page[Watchpoint])
+def list_watchpoints(service: Served, id: PathId, query: Annotated[ListQuery, Query()]) -> Response:
+    with service.catalog.reading() as connection:
+        return as_json(watchpoints.listing(connection, dumps.get(connection, id).id, query.paging))
+
+
+@router.get("/watchpoints/{id}", response_model=Watchpoint)
+def get_watchpoint(service: Served, id: PathId, query: Annotated[RevisionQuery, Query()]) -> Response:
+    with service.catalog.reading() as connection:
+        return as_json(watchpoints.get(connection, id, query.revision))
+
+
+@router.patch("/watchpoints/{id}", response_model=Watchpoint)
+def change_watchpoint(service: Served, id: PathId, change: WatchpointChange) -> Response:
+    """Each field given replaces the old one whole. A change makes a new revision."""
+    with service.catalog.writing() as connection:
+        current = watchpoints.get(connection, id)
+        before = {name: getattr(current, name) for name in Definition.model_fields}
+        merged = change.model_copy(update={name: before[name] for name in before.keys() - change.model_fields_set})
+        definition = _definition(merged, service.settings)
+        changed = current if dict(definition) == before else watchpoints.revise(connection, id, definition)
+    return as_json(changed)
+
+
+@router.delete("/watchpoints/{id}", status_code=204)
+def delete_watchpoint(service: Served, id: PathId) -> None:
+    """Its hits stay."""
+    with service.catalog.writing() as connection:
+        watchpoints.remove(connection, id)

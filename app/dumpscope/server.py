@@ -1,0 +1,204 @@
+"""Puts the parts together, and runs them."""
+
+import os
+import secrets
+import signal
+import socket
+import ssl
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from threading import Event, Thread
+from typing import Self
+
+import uvicorn
+from filelock import FileLock, Timeout
+from pydantic import SecretStr
+
+from dumpscope.api.app import create_app
+from dumpscope.api.context import Service
+from dumpscope.api.logs import log_to_stderr
+from dumpscope.catalog.database import Catalog
+from dumpscope.errors import Conflict, Invalid, Unavailable
+from dumpscope.jobs.checking import check
+from dumpscope.jobs.cluster import Cluster
+from dumpscope.jobs.comparing import compare
+from dumpscope.jobs.diagnosing import diagnose
+from dumpscope.jobs.following import Follower
+from dumpscope.jobs.indexing import index
+from dumpscope.jobs.registering import Registrar
+from dumpscope.jobs.runner import Runner
+from dumpscope.jobs.threads import Inline, Threads, Workers, usable_cores
+from dumpscope.jobs.upkeep import Upkeep
+from dumpscope.settings import Settings
+
+_GRACE_SECONDS = 2
+
+
+class StateInUse(Conflict):
+    """Another server holds the state directory."""
+
+
+class Server:
+    """One running service. Use it as a context manager, or call `start` and `stop`.
+
+    An embedded one serves a single process: it registers, follows and resumes only what that process asks for.
+    """
+
+    def __init__(self, settings: Settings, embedded: bool = False) -> None:
+        self.settings = settings.model_copy(update={"roots": []} | ({"resume_jobs": False} if embedded else {}))
+        self.url = ""
+        self.token = ""
+        self._embedded = embedded
+        self._parts = ExitStack()
+        for root in settings.roots:
+            self.allow(root)
+
+    def allow(self, root: Path) -> None:
+        """Adds a root, also while running."""
+        if not root.is_dir():
+            raise Invalid(f"{root} is not a directory that can be reached. Check the path.")
+        self.settings.roots = list(dict.fromkeys([*self.settings.roots, root.resolve()]))
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self) -> None:
+        """Returns once the server answers."""
+        settings = self.settings
+        with ExitStack() as parts:
+            self._claim_state(parts)
+            listener = parts.enter_context(self._listen())
+            catalog = Catalog(settings.state / "catalog.sqlite")
+            parts.callback(catalog.close)
+            workers = parts.enter_context(_workers(settings))
+            kinds = {"index": index, "check": check, "diagnose": diagnose, "compare": compare}
+            runner = Runner(catalog, settings, workers, kinds)
+            follower = Follower(catalog, settings, runner)
+            registrar = Registrar(catalog, settings, runner, follower)
+            upkeep = Upkeep(catalog, settings, registrar)
+            service = Service(settings, catalog, runner, registrar)
+            http = _Http(service)
+            for part in runner, follower, upkeep:
+                parts.callback(part.stop)
+            runner.start()
+            if not self._embedded:
+                follower.resume()
+            upkeep.start(discover=not self._embedded)
+            parts.callback(http.stop)
+            http.start(listener)
+            self._parts = parts.pop_all()
+
+    def stop(self) -> None:
+        self._parts.close()
+
+    def _claim_state(self, parts: ExitStack) -> None:
+        state = self.settings.state
+        try:
+            state.mkdir(0o700, parents=True, exist_ok=True)
+            lock = FileLock(state / "lock", timeout=0, thread_local=False)
+            lock.acquire()
+            parts.callback(lock.release)
+            self.settings.token = self.settings.token or _kept_token(state / "token")
+        except Timeout:
+            raise StateInUse(f"Another Dumpscope server is using {state}. Stop it, or pass another --state.") from None
+        except OSError as error:
+            raise Invalid(f"Cannot keep state in {state}: {error.strerror}. Pass another --state.") from None
+        self.token = self.settings.token.get_secret_value()
+
+    def _listen(self) -> socket.socket:
+        host, port = self.settings.host, self.settings.port
+        try:
+            family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+            listener = socket.create_server(address, family=family, backlog=2048)
+        except (OSError, UnicodeError) as error:
+            raise Invalid(
+                f"Cannot listen on {host}:{port}: {error}. Pass another --host or --port; 0 picks one."
+            ) from None
+        self.settings.port = listener.getsockname()[1]
+        shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
+        self.url = f"{'https' if self.settings.tls_cert else 'http'}://{shown}:{self.settings.port}"
+        return listener
+
+
+def serve(settings: Settings, on_ready: Callable[[Server], None]) -> None:
+    """Runs a server as this process's main job, until SIGINT or SIGTERM."""
+    ended = Event()
+    server = Server(settings)
+    log_to_stderr(server.settings)
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, lambda *_: ended.set())
+    with server:
+        log_to_stderr(server.settings)  # now that the token is known, and can be masked
+        on_ready(server)
+        ended.wait()
+
+
+def _kept_token(file: Path) -> SecretStr:
+    token = file.read_text().strip() if file.exists() else ""
+    if not token:
+        token = secrets.token_hex(20)
+        with open(os.open(file, os.O_WRONLY | os.O_CREAT, 0o600), "w") as kept:
+            kept.write(token + "\n")
+    file.chmod(0o600)
+    return SecretStr(token)
+
+
+def _workers(settings: Settings) -> Workers:
+    if settings.debug:
+        return Inline()
+    if settings.scheduler:
+        return Cluster(settings.scheduler)
+    return Threads(settings.workers or usable_cores())
+
+
+class _Http(uvicorn.Server):
+    """uvicorn on a thread of its own."""
+
+    def __init__(self, service: Service) -> None:
+        settings = service.settings
+        config = uvicorn.Config(
+            create_app(service),
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
+            ws_max_size=4096,
+            ws_per_message_deflate=False,
+            # A client may stop reading for as long as it likes; TCP notices one that is gone.
+            ws_ping_interval=None,
+            timeout_keep_alive=30,
+            timeout_graceful_shutdown=_GRACE_SECONDS,
+        )
+        try:
+            config.load()
+        except (OSError, ssl.SSLError) as error:
+            raise Invalid(
+                f"Cannot use the certificate {settings.tls_cert}: {error}. Give PEM files that match."
+            ) from None
+        super().__init__(config)
+        self._changes = service.changes
+        self._ready = Event()
+
+    def start(self, listener: socket.socket) -> None:
+        self._thread = Thread(target=self.run, args=([listener.dup()],), name="dumpscope-http", daemon=True)
+        self._thread.start()
+        self._ready.wait()
+        if not self.started:
+            raise Unavailable("The HTTP server did not start. The log has the cause.")
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        try:
+            await super().startup(sockets)
+        finally:
+            self._ready.set()
+
+    def stop(self) -> None:
+        self._changes.close()
+        self.should_exit = True
+        self._thread.join(_GRACE_SECONDS + 1)
