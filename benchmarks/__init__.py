@@ -1,0 +1,1 @@
+"""Measurements, and long trials, of a real server through its API."""
