@@ -1,1 +1,44 @@
-"""The command line."""
+"""The `dumpscope` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+
+import typer
+
+from dumpscope.cli import serving
+from dumpscope.cli.status import Status
+from dumpscope.cli.terminal import warn
+from dumpscope.errors import DumpscopeError
+
+app = typer.Typer(
+    name="dumpscope",
+    help="Debug neural-network training from its tensor dumps.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+app.command()(serving.serve)
+app.command()(serving.config)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """The exit status of one command line. Left alone, Python and Typer end a failure with 1, which is `FOUND`."""
+    try:
+        typer.main.get_command(app).main(list(arguments), "dumpscope")
+    except SystemExit as end:
+        if isinstance(end.__context__, BrokenPipeError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return Status.BROKEN_PIPE
+        return int(end.code or 0)
+    except DumpscopeError as error:
+        warn(f"Error: {error}")
+    except Exception:
+        traceback.print_exc()
+    return Status.ERROR
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,3 @@
+from dumpscope.cli import main
+
+main()
