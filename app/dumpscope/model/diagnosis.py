@@ -1,0 +1,147 @@
+"""Where a run's NaN and Inf began, and which of them were expected."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from dumpscope.model.base import Number, Record, Text
+from dumpscope.model.jobs import JobRequest
+from dumpscope.model.nodes import Forward, Frame, Source, Trace
+from dumpscope.model.tensors import Tensor
+from dumpscope.model.views import Element
+
+OriginKind = Literal["operation", "input", "parameter"]
+Reason = Literal["mask", "buffer", "loss_scaling", "bound", "pattern"]
+
+
+class DiagnoseRequest(JobRequest):
+    set_aside: Annotated[list[Text], Field(max_length=100_000)] = []
+    """Nodes whose NaN and Inf are expected, besides those of the setting: names, scopes or patterns."""
+
+
+class Operand(Record):
+    """One input of the operation at the origin: a tensor or a scalar argument."""
+
+    slot: str
+    producer: str | None = None
+    """The node that made it, where that is recorded or can be inferred."""
+    tensor: Tensor | None = None
+    """With its summary. In a dump of outputs only, it is the producer's output."""
+    value: str | None = None
+    """A scalar argument, as Python would print it."""
+
+
+class Magnitude(Record):
+    node: str
+    node_id: int
+    iteration: int | None
+    tensor: int
+    abs_max: Number
+
+
+class RunUp(Record):
+    """Magnitudes that grew before an overflow."""
+
+    over: Literal["operations", "iterations"]
+    points: list[Magnitude]
+    """Earliest first; the last is the last finite one."""
+    ratio: Number
+    """The geometric mean of the growth from one point to the next."""
+
+
+class PathNode(Record):
+    node: str
+    node_id: int
+    op_type: str
+    tensor: int
+    """Its first result with NaN or Inf, or, for a node that is `before` or `absorbed`, a finite one."""
+    state: Literal["before", "origin", "infected", "absorbed"]
+    """`before` feeds the origin; `absorbed` read the bad value and gave a finite result."""
+    holds: str
+    """Such as "65 -Inf" or "NaN"; empty when finite."""
+    source: Frame | None
+
+
+class PathEdge(Record):
+    producer: int
+    """An index into the path's `nodes`, like `consumer`."""
+    consumer: int
+
+
+class Path(Record):
+    """The start of the way that the value took within its iteration and rank: a small graph, in execution order."""
+
+    nodes: list[PathNode] = []
+    edges: list[PathEdge] = []
+    inferred: bool = False
+    """The dump has no edges, so these come from order, shapes and equal statistics."""
+    infected: int = 0
+    """All nodes with NaN or Inf from the origin on in that iteration and rank, shown or not."""
+    reaches_weights: bool | None = None
+    """Null when the dump shows no weights after the origin."""
+
+
+class RankReached(Record):
+    """Another rank's first unexpected NaN or Inf in the origin's iteration."""
+
+    rank: int
+    node: str
+    tensor: int
+    received: bool
+    """It came from a collective operation. Otherwise that rank made its own."""
+
+
+class Origin(Record):
+    kind: OriginKind
+    """With `input` and `parameter`, the value arrived bad and `node` is only its first reader."""
+    node: str
+    node_id: int
+    op_type: str
+    iteration: int | None
+    rank: int
+    tensor: Tensor
+    """The first bad tensor, with its summary."""
+    source: Source | None
+    """For a backward operation, its forward operation's."""
+    forward: list[Forward]
+    """Empty unless the node is a backward operation."""
+    explanation: str
+    """All of the fields below, in a few sentences."""
+    holds: str
+    """What is wrong with `tensor`, such as "65 -Inf among 128 values"."""
+    cause: str | None = None
+    """The likely one, where the operation and its inputs make it plain."""
+    inputs: list[Operand] = []
+    positions: list[Element] = []
+    """The first bad values, up to ten, in C order. Empty without values."""
+    run_up: RunUp | None = None
+    path: Path = Path()
+    ranks_reached: list[RankReached] = []
+    trace: Trace | None = None
+    inferred: list[str] = []
+    """A sentence for each thing that the answer infers or could not see."""
+
+
+class SetAside(Record):
+    """One group of expected NaN and Inf."""
+
+    reason: Reason
+    explanation: str
+    node: str
+    """Where the group's values first appear."""
+    source: Frame | None
+    nodes: list[str]
+    """The first 20 that hold them."""
+    iterations: list[int]
+    ranks: list[int]
+    tensors: int
+    """How many, in the part of the dump that had to be read."""
+    tensor: Tensor
+    """The first, with its summary."""
+
+
+class Diagnosis(Record):
+    origin: Origin | None
+    set_aside: list[SetAside]
+    notes: list[str] = []
+    """What limits the answer as a whole, such as tensors that could not be read or decided."""
