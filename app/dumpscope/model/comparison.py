@@ -1,0 +1,146 @@
+"""Comparisons: the question, each pair of tensors, and the verdict.
+
+`POST /comparisons` takes a `ComparisonRequest` and answers 202 with a job, whose `result` is a `Comparison`.
+`GET /jobs/{id}/pairs?status=&sort=&order=&limit=&cursor=` gives a `Page[Pair]`. `status` takes several `PairStatus`,
+`sort` a `PairSort`, and `order` a `SortOrder`. With `format=csv` it gives all those rows as one file.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from dumpscope.model.base import Id, Number, Record, Request, Text
+from dumpscope.model.jobs import JobRequest
+from dumpscope.model.nodes import Source
+from dumpscope.model.tensors import INIT_ITERATION, Io, Tensor
+
+MAX_MAPPING = 100_000
+
+Bound = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+PairedBy = Literal["mapping", "name", "order"]
+#: `identical`: equal values. `close`: within the tolerance. `inherited`: beyond it, but no more than the inputs
+#: explain. `diverged`: beyond both. `undecided`: the recorded statistics have no figure in common.
+PairStatus = Literal[
+    "identical",
+    "close",
+    "inherited",
+    "diverged",
+    "shape_mismatch",
+    "undecided",
+    "unreadable",
+    "left_only",
+    "right_only",
+]
+PairSort = Literal["execution", "max_abs_error", "max_rel_error", "rel_l2_error", "cosine", "within_tolerance"]
+#: Pairs that lack the metric come last either way.
+SortOrder = Literal["asc", "desc"]
+
+
+class Side(Request):
+    """Without `rank` or `iteration`, each is compared with the same one of the other side."""
+
+    dump: Id
+    rank: Id | None = None
+    iteration: Annotated[int, Field(ge=INIT_ITERATION, lt=2**53)] | None = None
+
+
+class ComparisonRequest(JobRequest):
+    """`select` is about the left side. A tolerance that is left out follows the coarser dtype."""
+
+    left: Side
+    right: Side
+    """The reference."""
+    tolerance: Bound | None = None
+    """The relative L2 error that an operation may add to what its inputs explain. It decides the verdict."""
+    jump: Annotated[float, Field(ge=1, allow_inf_nan=False)] | None = None
+    """How many times over an operation may enlarge the error of its inputs."""
+    rtol: Bound | None = None
+    """With `atol`, decides `within_tolerance`: |left - right| <= atol + rtol * |right|."""
+    atol: Bound | None = None
+    mapping: Annotated[dict[Text, Text], Field(max_length=MAX_MAPPING)] = {}
+    """Left nodes or scopes, each with its name on the right."""
+
+
+class Metrics(Record):
+    """Null means unknown. NaN against NaN, and equal infinities, count as equal; other non-finite values are counted
+    in `non_finite_mismatches` and against `within_tolerance`, and the errors cover the rest.
+    """
+
+    basis: Literal["values", "statistics"]
+    """With `statistics`, the errors are the least that the recorded figures prove."""
+    max_abs_error: Number | None = None
+    max_abs_error_at: list[int] | None = None
+    """The first index at which it occurs; null when there is no error."""
+    max_rel_error: Number | None = None
+    """The largest |left - right| / |right|, over the elements where right is not 0."""
+    max_rel_error_at: list[int] | None = None
+    l2_error: Number | None = None
+    """The Euclidean distance."""
+    rel_l2_error: Number | None = None
+    """That over the norm of right: infinite when only right is all zero."""
+    cosine: Number | None = None
+    """1 when both sides are all zero, null when one is."""
+    within_tolerance: Number | None = None
+    """The share of elements, from 0 to 1."""
+    bitwise_equal: bool | None = None
+    """The same dtype and the same bits."""
+    non_finite_mismatches: int | None = None
+    """With `statistics`, at least this many."""
+    differences: dict[str, Number] = {}
+    """With `statistics`: left minus right, for each figure that both have."""
+
+
+class Pair(Record):
+    """Two tensors, or one that found no partner. `node` to `rank` are those of the left one, if there is one."""
+
+    id: int
+    status: PairStatus
+    node: str
+    io: Io
+    slot: str
+    iteration: int | None
+    rank: int
+    left: Tensor | None
+    right: Tensor | None
+    paired_by: PairedBy | None = None
+    metrics: Metrics | None = None
+    carried_error: Number | None = None
+    """The relative L2 error that came in with the operation's inputs."""
+    tolerance: Number | None = None
+    """The one that the pair was judged by."""
+    note: str | None = None
+    """Why it is unreadable, undecided or unmatched."""
+
+
+class Divergence(Record):
+    kind: Literal["operation", "input", "parameter"]
+    """With `input` or `parameter`, `node` is only the first reader of a value that already differed."""
+    node: str
+    iteration: int | None
+    rank: int
+    left: Tensor
+    """The tensor that differs: the operation's result, or the value that it read."""
+    right: Tensor
+    metrics: Metrics
+    source: Source | None
+    """Of the left run; for a backward operation, the line of its forward one."""
+    carried_error: Number
+    """The relative L2 error that came in with the operation's inputs."""
+    tolerance: Number
+    """The one that was exceeded."""
+    passing_tolerance: Number | None
+    """The `tolerance` at which this pair passes. Null if none would, as when NaN meets a number."""
+    explanation: str
+
+
+class Comparison(Record):
+    first_divergence: Divergence | None
+    matched: int
+    """Pairs of tensors, whatever their status."""
+    unmatched: int
+    """Tensors without a partner."""
+    statuses: dict[PairStatus, int] = {}
+    """How many rows have each status."""
+    paired_by: dict[PairedBy, int] = {}
+    notes: list[str] = []
+    """What limits the verdict: steps that one side lacks, mapping rows that named nothing, and the like."""
