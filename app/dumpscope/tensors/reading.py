@@ -2,20 +2,22 @@
 
 import math
 import os
-import zlib
 from collections.abc import Iterator
 from itertools import product
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from dumpscope.errors import Changed, Incomplete, Unreadable
+from dumpscope.errors import Changed, Incomplete
 from dumpscope.tensors.dtypes import DTYPES, Array, aligned_empty
 from dumpscope.tensors.files import Files, refusal, stamp_of
+from dumpscope.tensors.inflating import Inflater
 from dumpscope.tensors.storage import Axis, Storage, c_axes
 
 #: The indices to take along each axis of a tensor. A step may be negative.
 Box = tuple[range, ...]
+
+_Index = TypeVar("_Index", int, Array)
 
 CHUNK_BYTES = 1 << 20
 # Values that are stored in another order are gathered from all over the file, so larger pieces save passes.
@@ -71,7 +73,7 @@ class Reader:
         self._storage = storage
         self._axes = self.encoding.axes or c_axes(self.encoding.shape)
         self._descriptor, status = files.open(storage.file)
-        self._inflater = None if self.encoding.inflate_skip is None else _Inflater(self._descriptor, storage.offset)
+        self._inflater = None if self.encoding.inflate_skip is None else Inflater(self._descriptor, storage.offset)
         try:
             ensure_unchanged(status, storage)
         except Changed:
@@ -151,7 +153,7 @@ class Reader:
                 self._gather(part, into[(slice(None),) * widest + (half,)])
 
 
-def _offset(axis: Axis, index: int) -> int:
+def _offset(axis: Axis, index: _Index) -> _Index:
     if axis.block:
         return index // axis.block * axis.block_stride + index % axis.block * axis.stride
     return index * axis.stride
@@ -162,45 +164,5 @@ def _pick(run: Array, pairs: list[tuple[Axis, range]]) -> Array:
     if not any(axis.block for axis, _ in pairs):
         strides = [axis.stride * indices.step * run.itemsize if len(indices) > 1 else 0 for axis, indices in pairs]
         return np.ndarray([len(indices) for _, indices in pairs], run.dtype, run.view(np.uint8), strides=strides)
-    offsets = [[_offset(axis, i) - _offset(axis, indices[0]) for i in indices] for axis, indices in pairs]
-    return np.take(run, sum(np.ix_(*offsets)))
-
-
-class _Inflater:
-    """Reads a deflate stream at any position; going back starts it over."""
-
-    def __init__(self, descriptor: int, start: int) -> None:
-        self._descriptor = descriptor
-        self._start = start
-        self._rewind()
-
-    def _rewind(self) -> None:
-        self._stream = zlib.decompressobj(-zlib.MAX_WBITS)
-        self._consumed = self._position = 0
-
-    def read_into(self, raw: Array, position: int) -> int:
-        if position < self._position:
-            self._rewind()
-        while self._position < position:
-            if not self._inflate(position - self._position):
-                return 0
-        filled = 0
-        while filled < raw.size and (data := self._inflate(raw.size - filled)):
-            raw[filled : filled + len(data)] = np.frombuffer(data, np.uint8)
-            filled += len(data)
-        return filled
-
-    def _inflate(self, most: int) -> bytes:
-        while not self._stream.eof:
-            packed = self._stream.unconsumed_tail
-            if not packed:
-                packed = os.pread(self._descriptor, 1 << 16, self._start + self._consumed)
-                self._consumed += len(packed)
-            try:
-                data = self._stream.decompress(packed, min(most, CHUNK_BYTES))
-            except zlib.error as error:
-                raise Unreadable(f"its compressed values are damaged ({error}); save it again") from None
-            if data or not packed:
-                self._position += len(data)
-                return data
-        return b""
+    offsets = [_offset(axis, np.arange(indices.start, indices.stop, indices.step)) for axis, indices in pairs]
+    return np.take(run, sum(np.ix_(*(along - along[0] for along in offsets))))
