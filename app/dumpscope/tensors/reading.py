@@ -155,7 +155,8 @@ class Reader:
 
 def _offset(axis: Axis, index: _Index) -> _Index:
     if axis.block:
-        return index // axis.block * axis.block_stride + index % axis.block * axis.stride
+        offset: _Index = index // axis.block * axis.block_stride + index % axis.block * axis.stride
+        return offset
     return index * axis.stride
 
 
@@ -165,4 +166,5 @@ def _pick(run: Array, pairs: list[tuple[Axis, range]]) -> Array:
         strides = [axis.stride * indices.step * run.itemsize if len(indices) > 1 else 0 for axis, indices in pairs]
         return np.ndarray([len(indices) for _, indices in pairs], run.dtype, run.view(np.uint8), strides=strides)
     offsets = [_offset(axis, np.arange(indices.start, indices.stop, indices.step)) for axis, indices in pairs]
-    return np.take(run, sum(np.ix_(*(along - along[0] for along in offsets))))
+    picked: Array = np.take(run, sum(np.ix_(*(along - along[0] for along in offsets))))
+    return picked
