@@ -63,4 +63,5 @@ class Api(httpx.Client):
 
     def socket(self, query: str = "", **options: Any) -> ClientConnection:
         defaults: dict[str, Any] = {"additional_headers": self.authorization, "proxy": None}
-        return connect(self.socket_url(query), **defaults | options)
+        socket: ClientConnection = connect(self.socket_url(query), **defaults | options)
+        return socket

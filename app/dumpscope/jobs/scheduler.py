@@ -1,0 +1,138 @@
+"""The connection to a Dask scheduler: keeps it up, runs parcels through it, and explains its failures."""
+
+import asyncio
+import logging
+import pickle
+from contextlib import suppress
+from typing import Any
+from uuid import uuid4
+
+from distributed import Client, KilledWorker
+from distributed.client import FutureCancelledError
+from distributed.comm.core import CommClosedError
+
+from dumpscope.errors import Invalid, Unavailable
+
+_LOOK_SECONDS = 0.5
+
+# Dask gives its logger a handler and a format of its own; its warnings belong in the server's log.
+_dask_log = logging.getLogger("distributed")
+_dask_log.handlers.clear()
+_dask_log.propagate = True
+_dask_log.setLevel(logging.WARNING)
+
+
+class _Client(Client):
+    def _graph_to_futures(self, *arguments: Any, **options: Any) -> Any:
+        # The scheduler would keep this description of each task for as long as it runs.
+        return super()._graph_to_futures(*arguments, **options | {"span_metadata": {"collections": []}})  # type: ignore[no-untyped-call]
+
+
+class Scheduler:
+    """Use it from one event loop."""
+
+    def __init__(self, address: str, patience_seconds: float) -> None:
+        self.threads = 0
+        self._address = address
+        self._patience = patience_seconds
+        self._client: Any = None
+        self._connected = False
+        self._alarms: dict[asyncio.Future[None], float] = {}
+        """One for each call under way, with the time since which it has had no worker."""
+
+    async def connect(self) -> None:
+        await self.close()
+        try:
+            self._client = _Client(self._address, asynchronous=True, set_as_default=False, name="dumpscope")  # type: ignore[no-untyped-call]
+            await self._client
+            await self._count_threads()
+        except ValueError as error:
+            raise Invalid(f"{self._address} is no scheduler's address ({error}). Write tcp://HOST:PORT.") from None
+        except Exception as error:
+            raise Unavailable(
+                f"The Dask scheduler at {self._address} cannot be reached ({str(error) or 'no answer'}). "
+                "Start it, or check the address."
+            ) from None
+        # The scheduler keeps a record of every group of tasks that has ended. This task keeps ours from ending.
+        self._anchor = self._submit(pickle.dumps(None))
+        self._connected = True
+
+    async def close(self) -> None:
+        self._connected = False
+        self.threads = 0
+        client, self._client = self._client, None
+        if client:
+            with suppress(Exception):
+                await asyncio.wait_for(client.close(), _LOOK_SECONDS)
+
+    async def watch(self) -> None:
+        """Follows the number of threads, connects again, and fails the calls that cannot end."""
+        now = asyncio.get_running_loop().time
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            # A call that arrives during a failing attempt deserves an attempt of its own.
+            alarms = list(self._alarms)
+            try:
+                await (self._count_threads() if self._connected else self.connect())
+            except Exception as error:
+                await self.close()
+                for alarm in alarms:
+                    _ring(alarm, error if isinstance(error, Unavailable) else self._lost())
+            for alarm, since in self._alarms.items():
+                if self.threads:
+                    self._alarms[alarm] = now()
+                elif self._connected and now() - since > self._patience:
+                    _ring(alarm, self._deserted())
+
+    async def call(self, parcel: bytes) -> Any:
+        loop = asyncio.get_running_loop()
+        alarm, result = loop.create_future(), loop.create_task(self._result(parcel))
+        self._alarms[alarm] = loop.time()
+        try:
+            await asyncio.wait([alarm, result], return_when=asyncio.FIRST_COMPLETED)
+            return (alarm if alarm.done() else result).result()
+        finally:
+            del self._alarms[alarm]
+            result.cancel()
+
+    async def _count_threads(self) -> None:
+        if self._client.status != "running":
+            raise self._lost()
+        self.threads = sum((await asyncio.wait_for(self._client.nthreads(), self._patience)).values())
+
+    def _submit(self, parcel: bytes) -> Any:
+        return self._client.submit(pickle.loads, parcel, key=f"dumpscope-{uuid4().hex}", fifo_timeout="0 ms")
+
+    async def _result(self, parcel: bytes) -> Any:
+        while not (self._connected and self._client.status == "running"):
+            await asyncio.sleep(_LOOK_SECONDS)
+        task = self._submit(parcel)
+        try:
+            return pickle.loads(await task)
+        except ImportError as error:
+            raise Unavailable(
+                f"A worker of {self._address} lacks Dumpscope, or has another version ({error}). "
+                "Start the workers from the server's Python environment."
+            ) from None
+        except KilledWorker:
+            raise Unavailable(
+                "Several workers died in turn while reading the same batch. Read their logs, and give them more memory."
+            ) from None
+        except (FutureCancelledError, CommClosedError):
+            raise self._lost() from None
+        finally:
+            task.release()
+
+    def _lost(self) -> Unavailable:
+        return Unavailable(f"The Dask scheduler at {self._address} was lost. Once it is back, start the job again.")
+
+    def _deserted(self) -> Unavailable:
+        return Unavailable(
+            f"The Dask cluster at {self._address} has had no workers for {self._patience:g} seconds. "
+            "Start some, then start the job again."
+        )
+
+
+def _ring(alarm: asyncio.Future[None], error: Unavailable) -> None:
+    if not alarm.done():
+        alarm.set_exception(error)
