@@ -1,0 +1,148 @@
+import operator
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.jobs.opening import opened_files
+from tests.serving import save_tensor
+
+STATISTICS = {
+    "max": np.max,
+    "min": np.min,
+    "mean": np.mean,
+    "abs_mean": lambda x: np.abs(x).mean(),
+    "abs_max": lambda x: np.abs(x).max(),
+    "sd": lambda x: x.std(ddof=1),
+    "l2_norm": np.linalg.norm,
+    "max_min": np.ptp,
+    "zero_percentage": lambda x: 100 * (x == 0).sum() / x.size,
+}
+
+
+def names(hits):
+    return [hit["tensor"]["node"] for hit in hits]
+
+
+def test_every_threshold_agrees_with_numpy(api, tmp_path):
+    generator = np.random.default_rng(0)
+    arrays = {f"Add-op{n}": generator.integers(-3, 4, 8).astype(np.float32) for n in range(30)}
+    for number, (name, values) in enumerate(arrays.items()):
+        save_tensor(tmp_path, name, values, timestamp=number)
+    dump = api.register(tmp_path)
+    tests = st.tuples(st.sampled_from(list(STATISTICS)), st.sampled_from(["gt", "ge", "lt", "le"]))
+
+    @settings(max_examples=40)
+    @given(st.dictionaries(tests, st.sampled_from([-3, -0.5, 0, 0.25, 1.7, 3, 5.1, 6, 12.5]), min_size=1, max_size=2))
+    def agree(thresholds):
+        _, hits = api.check(dump, "too_large", **{"_".join(test): value for test, value in thresholds.items()})
+        passes = [(STATISTICS[name], getattr(operator, how), value) for (name, how), value in thresholds.items()]
+        assert names(hits) == [
+            n for n, x in arrays.items() if any(test(of(x.astype(float)), v) for of, test, v in passes)
+        ]
+
+    agree()
+
+
+def test_a_second_check_with_other_thresholds_opens_no_file(api, copy_of):
+    dump = api.register(copy_of("ms20-conv-healthy"))
+    ends = {"range_start_inclusive": 0, "range_end_inclusive": 0.5}
+    with opened_files() as opened:
+        api.check(dump, "change_too_large", abs_mean_update_ratio_gt=1)
+        api.check(dump, "range", range_percentage_gt=10, **ends)
+    assert opened
+    with opened_files() as opened:
+        assert api.check(dump, "too_large", max_gt=0.5)[1]
+        assert api.check(dump, "change_too_small", abs_mean_update_ratio_lt=0.5)[1]
+        assert api.check(dump, "range", range_percentage_lt=90, **ends)[1]
+        assert api.check(dump, "not_changed", rtol=0, atol=1e-3)[1]
+    assert opened == []
+
+
+@pytest.mark.parametrize(
+    ("targets", "count"),
+    [
+        (None, 145),
+        ([], 0),
+        ([{"node": "*"}], 145),
+        ([{"io": "input"}], 192),
+        ([{"node": "Log-op47"}, {"node": "*Log-op47"}], 4),
+        (
+            [
+                {"node": "Log-op47", "io": "input"},
+                {"node": "fc.bias", "ranks": [0]},
+                {"node": "fc.weight", "ranks": [1]},
+            ],
+            8,
+        ),
+        ([{"op_type": "SoftmaxCrossEntropyWithLogits", "slots": [1]}], 4),
+        ([{"role": "weight", "min_elements": 4}], 8),
+        ([{"file": "train.py", "line": 25, "role": "activation"}], 4),
+        ([{"file": "train.py", "line": 25}], 12),
+        ([{"graphs": "1-"}], 0),
+    ],
+)
+def test_targets_choose_the_tensors(api, samples, targets, count):
+    job, hits = api.check(api.register(samples / "ms20-conv-healthy"), "too_large", targets, max_ge="-Infinity")
+    assert len(hits) == job["coverage"]["checked"] == job["progress"]["total"] == count
+
+
+def test_a_selection_narrows_a_check_and_what_it_reads(api, copy_of):
+    dump = api.register(copy_of("ms20-conv-2rank-fault"))
+    api.watch(dump, "general_overflow")
+    with opened_files() as opened:
+        job = api.run(f"/dumps/{dump}/checks", {"select": {"iterations": [0, "2-2"], "ranks": 1, "node": "Log-op47"}})
+    assert (len(opened), job["coverage"]["checked"], job["result"]["hits"]) == (2, 2, 1)
+
+
+def test_every_occurrence_is_checked_unless_the_last_is_asked_for(api, tmp_path):
+    for timestamp, value in enumerate([np.nan, np.nan, 1]):
+        save_tensor(tmp_path, "Add-op1", [value], timestamp=timestamp)
+    dump = api.register(tmp_path)
+    assert [hit["tensor"]["occurrence"] for hit in api.check(dump, "has_nan")[1]] == [0, 1]
+    assert api.check(dump, "has_nan", [{"occurrence": "last"}])[1] == []
+
+
+def test_a_mistyped_target_is_reported(api, samples):
+    job, _ = api.check(api.register(samples / "ms20-conv-healthy"), "has_nan", [{"node": "Log-op4"}])
+    assert len(job["result"]["unmatched"]) == 1
+
+
+def test_files_that_change_after_indexing_are_read_anew_or_counted_unreadable(api, tmp_path):
+    replaced, cut, removed, _ = (save_tensor(tmp_path, f"Add-op{n}", [1, 2], timestamp=n) for n in range(4))
+    dump = api.register(tmp_path)
+    np.save(replaced, [[np.nan]])
+    cut.write_bytes(cut.read_bytes()[:-1])
+    removed.unlink()
+    job, hits = api.check(dump, "has_nan")
+    assert [(hit["tensor"]["node"], hit["tensor"]["shape"]) for hit in hits] == [("Add-op0", [1, 1])]
+    assert (job["coverage"]["checked"], job["coverage"]["unreadable"]) == (2, 2)
+    assert {problem["file"].split(".")[1] for problem in api.all(f"/dumps/{dump}/problems")} == {"Add-op1", "Add-op2"}
+
+
+def test_a_tensor_of_several_pieces_is_summarised_whole(api, tmp_path):
+    values = np.ones(40 << 20, np.float32)
+    values[-1] = 7
+    save_tensor(tmp_path, "Add-op1", values)
+    _, (hit,) = api.check(api.register(tmp_path), "too_large", max_gt=1, mean_gt=1)
+    assert [each["actual"] for each in hit["parameters"]] == [7, 1 + 6 / values.size]
+
+
+def test_recorded_statistics_decide_what_they_can(api, samples):
+    dump = api.register(samples / "probe-stats-l1-healthy")
+    decided, hits = api.check(dump, "too_large", max_gt=1)
+    assert hits
+    assert decided["coverage"] == {"checked": 76, "statistics_only": 76, "undecided": 0, "unreadable": 0}
+    undecided, hits = api.check(dump, "sd_gt", outcome="undecided", param=1e9)
+    assert undecided["coverage"]["undecided"] == len(hits) > 50
+    assert {tuple(hit["errors"]) for hit in hits} == {("no_values",)}
+
+
+def test_a_device_overflow_hits_although_the_values_are_finite(api, samples):
+    dump = api.register(samples / "ascend-async-constructed")
+    assert (
+        names(api.check(dump, "is_overflow")[1])
+        == names(api.check(dump, "saturated")[1])
+        == ["Default/network-Net/Exp-op3"]
+    )
