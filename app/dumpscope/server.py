@@ -152,7 +152,7 @@ def _workers(settings: Settings) -> Workers:
     if settings.debug:
         return Inline()
     if settings.scheduler:
-        return Cluster(settings.scheduler)
+        return Cluster(settings.scheduler, settings.stall_seconds)
     return Threads(settings.workers or usable_cores())
 
 

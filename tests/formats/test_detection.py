@@ -51,7 +51,7 @@ def test_a_path_too_deep_names_the_one_that_was_meant(samples, inner, within_roo
     place = place_of(samples / inner, samples if within_roots else None)
     with pytest.raises(Invalid, match=re.escape(f"{samples / inner.partition('/')[0]};")) as raised:
         locate(place)
-    assert ("outside the roots" in raised.value.detail) != within_roots
+    assert ("one of its roots" in raised.value.detail) != within_roots
     assert discover(place) == []
 
 

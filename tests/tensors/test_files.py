@@ -6,9 +6,6 @@ import pytest
 from dumpscope.errors import Gone, Unreadable
 from dumpscope.tensors.files import Files, Place, written_part
 
-SURROGATE = pytest.param(
-    "\ud800", marks=pytest.mark.xfail(raises=UnicodeEncodeError, reason="Files lets the encoding error through")
-)
 READS = {
     "open": lambda files, path: os.close(files.open(path)[0]),
     "read": lambda files, path: files.read(path, 100),
@@ -68,7 +65,7 @@ def test_nothing_outside_the_roots_is_listed(files, folder):
 
 @pytest.mark.parametrize("read", READS)
 @pytest.mark.parametrize(
-    "path", ["pipe", "sub", "..", "../..", "", "loop", "a\0b", "a\0b/c", "x" * 300, SURROGATE], ids=ascii
+    "path", ["pipe", "sub", "..", "../..", "", "loop", "a\0b", "a\0b/c", "x" * 300, "\ud800"], ids=ascii
 )
 def test_what_is_no_regular_file_is_refused(files, read, path):
     with pytest.raises(Unreadable):

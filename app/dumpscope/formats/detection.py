@@ -109,7 +109,7 @@ def _enclosing_dump(place: Place) -> tuple[str, Format] | None:
 def _refuse_part_of_dump(place: Place) -> None:
     if enclosing := _enclosing_dump(place):
         top, format = enclosing
-        advice = "give that path" if root_of(place.roots, top) else "it is outside the roots, so serve that path"
+        advice = "give that path" + ("" if root_of(place.roots, top) else " (a server needs it under one of its roots)")
         raise Invalid(
             f"{printable(place.path)} is only a part of the {format.name} dump at {printable(top)}; "
             f"{advice}, and narrow it by selecting iterations or ranks."

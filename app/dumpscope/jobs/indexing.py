@@ -3,7 +3,7 @@
 Every write leaves a state from which running again finishes the work, so an index job needs no checkpoint.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from threading import Lock
@@ -54,7 +54,7 @@ _Part = tuple[_Work, list[Entry], bool]
 
 def index(run: Run) -> IndexResult:
     request = IndexRequest.model_validate(run.job.request)
-    result = Indexer(run, run.job.dump, run.committing, run.progress).index(request.folders)
+    result = Indexer(run, run.job.dump, run.committing, run.progress).index(request)
     run.coverage.unreadable = result.problems
     if result.problems and run.on_error == "fail":
         with run.catalog.reading() as connection:
@@ -68,7 +68,7 @@ def refresh(reading: Reading, dump: int, folder_ids: Iterable[int]) -> None:
     """Indexes again the folders in which a read found a changed file."""
     with reading.catalog.reading() as connection:
         paths = folders.paths(connection, set(folder_ids))
-    Indexer(reading, dump, reading.catalog.writing, Progress()).index(paths)
+    Indexer(reading, dump, reading.catalog.writing, Progress()).index(IndexRequest(folders=paths))
 
 
 class Indexer:
@@ -89,15 +89,14 @@ class Indexer:
         self._result = IndexResult()
         self._files_per_folder = _BATCH_FILES
 
-    def index(self, only: Collection[str] | None) -> IndexResult:
-        """`only` names the known folders to look into; new and vanished ones are always noticed."""
+    def index(self, request: IndexRequest) -> IndexResult:
         with _locks_guard:
             lock = _locks.setdefault((id(self._catalog), self._dump.id), Lock())
         while not lock.acquire(timeout=0.1):
             if self._reading.stop.is_set():
                 raise Stopped
         try:
-            batches = self._batches(self._changed(self._folders_to_survey(None if only is None else set(only))))
+            batches = self._batches(self._changed(self._folders_to_survey(request)))
             for parts, found in self._reading.map(self._dump, batches):
                 self._store(parts, found)
         finally:
@@ -106,7 +105,9 @@ class Indexer:
             self._result.problems = problems.count(connection, self._dump.id, self._dump.follow)
         return self._result
 
-    def _folders_to_survey(self, only: set[str] | None) -> list[tuple[Folder, KnownFolder]]:
+    def _folders_to_survey(self, request: IndexRequest) -> list[tuple[Folder, KnownFolder]]:
+        only = None if request.folders is None else set(request.folders)
+        asked_for = Select(iterations=request.iterations).covers()
         dump = self._dump.id
         name, layout = self._reading.call(self._dump, scanning.find_layout, self._dump.format)
         self._dump = self._dump._replace(format=name)
@@ -131,7 +132,7 @@ class Indexer:
         found = []
         for folder in sorted(chosen, key=lambda folder: (folder.wiring, folder.iteration or 0, folder.path)):
             state = known[folder.path]
-            if only is None or folder.path in only or state.digest is None:
+            if state.digest is None or (asked_for(folder.iteration, None) and (only is None or folder.path in only)):
                 # A changed registration or a failure that has passed leaves the files as they were.
                 retry = state.id in troubled or None in troubled or not (state.context or "").startswith(self._options)
                 found.append((folder, state._replace(digest=None) if retry else state))

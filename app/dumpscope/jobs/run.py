@@ -5,9 +5,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from threading import Event
 from typing import Any, TypeVar
+from uuid import uuid4
 
 from sqlalchemy import Connection
 
@@ -27,6 +28,7 @@ Result = TypeVar("Result")
 
 _ANNOUNCE_SECONDS = 0.25
 _WAKE_SECONDS = 0.1
+_THIS_PROCESS = uuid4().hex
 _NOTHING: Future[Any] = Future()
 _NOTHING.set_result(None)
 
@@ -42,14 +44,22 @@ def place_of(settings: Settings, dump: Registration) -> Place:
     return Place(roots, dump.path)
 
 
-def _with_files(place: Place, server: int, task: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
-    # Otherwise a worker that lacks the mount would report every file as gone.
-    if os.getpid() != server and not os.path.isdir(place.path):
-        raise Unavailable(
-            f"A worker on {os.uname().nodename} cannot see {place.path}. Mount it there at the same path."
-        )
+def _with_files(place: Place, sender: str | None, task: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
+    """`sender` is None for a dump that may still be empty."""
     with Files(place) as files:
+        # A worker that lacks the mount would otherwise report every file as gone.
+        if sender not in (None, _THIS_PROCESS) and not _has_content(place.path):
+            raise Unavailable(
+                f"A worker on {os.uname().nodename} cannot see {place.path}. "
+                "If the dump still exists, mount it there at the same path."
+            )
         return task(files, *arguments)
+
+
+def _has_content(path: str) -> bool:
+    with suppress(OSError), os.scandir(path) as entries:
+        return any(entries)
+    return False
 
 
 class Reading:
@@ -71,10 +81,11 @@ class Reading:
         A task of None only keeps its tag's place in line, and gives None.
         """
         place = place_of(self.settings, dump)
+        sender = None if dump.follow and dump.format is None else _THIS_PROCESS
         flying: deque[tuple[Tag, Future[Result]]] = deque()
         try:
             for tag, task, arguments in tasks:
-                future = self._workers.submit(_with_files, place, os.getpid(), task, arguments) if task else _NOTHING
+                future = self._workers.submit(_with_files, place, sender, task, arguments) if task else _NOTHING
                 flying.append((tag, future))
                 while flying and (len(flying) > 2 * self._workers.size or flying[0][1].done()):
                     result = self._result(flying[0][1], dump)

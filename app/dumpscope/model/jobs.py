@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from dumpscope.model.base import Id, Record, Request, Text
-from dumpscope.model.select import OnError, Select
+from dumpscope.model.select import Numbers, OnError, Select
 
 JobKind = Literal["index", "check", "diagnose", "compare"]
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -22,6 +22,8 @@ class JobRequest(Request):
 class IndexRequest(Request):
     on_error: OnError | None = None
     """Overrides the setting of that name."""
+    iterations: Numbers | None = None
+    """Of the known folders, look only into those that can hold these iterations."""
     folders: Annotated[list[Text], Field(max_length=100_000)] | None = None
     """Look only into these known folders, relative to the dump. New and vanished ones are always noticed."""
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ _FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _FOLDER_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 _MOST_OPEN_FOLDERS = 16
 _METADATA_BITS = 24
+# NUL, and the surrogates that stand for no byte.
+_IMPOSSIBLE = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
 
 
 class Place(NamedTuple):
@@ -186,17 +189,19 @@ class Files:
             parent = self._folders.setdefault(folder, opened)
             if parent != opened:
                 os.close(opened)
-        if parent is not None and "\0" not in name and not path.startswith("/"):
+        if parent is not None and not path.startswith("/"):
             try:
                 return os.open(name, _FILE_FLAGS, dir_fd=parent)
+            except ValueError:
+                pass  # an impossible name, which is refused below
             except OSError as error:
                 if error.errno != errno.ELOOP:
                     raise
         return self._descend(path, _FILE_FLAGS)
 
     def _resolve(self, path: str) -> tuple[str, str]:
-        if "\0" in path:
-            raise Unreadable("its name holds a NUL character, so it is no file")
+        if _IMPOSSIBLE.search(path):
+            raise Unreadable("its name holds a character that no file's can, such as NUL")
         resolved = os.path.realpath(os.path.join(self.place.path, path))
         root = root_of(self.place.roots, resolved)
         if root is None:
@@ -221,7 +226,7 @@ class Files:
 
 def printable(name: str) -> str:
     """A name that can be stored and sent, whatever bytes the filesystem or a metadata file gave it."""
-    return name.encode(errors="backslashreplace").decode()
+    return name.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
