@@ -1,0 +1,205 @@
+"""A dump, and all that can be asked about it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict, Unpack
+
+from dumpscope.client.filters import (
+    HitFilters,
+    JobOptions,
+    NodeFilters,
+    Numbers,
+    Selection,
+    SlotFilters,
+    StepFilters,
+    TensorFilters,
+    as_query,
+    as_request,
+)
+from dumpscope.client.handle import Handle
+from dumpscope.client.jobs import Job
+from dumpscope.client.listing import Listing
+from dumpscope.client.modes import Mode, call
+from dumpscope.client.nodes import Node, NodeEntry
+from dumpscope.client.tensors import Tensor, whereabouts
+from dumpscope.client.watchpoints import Hit, Targets, Watchpoint
+from dumpscope.errors import Invalid, NotFound
+from dumpscope.model import dumps
+from dumpscope.model.base import Page
+from dumpscope.model.documents import suggestion
+from dumpscope.model.dumps import Health, Problem
+from dumpscope.model.select import OnError, Select
+from dumpscope.model.watchpoints import HitGroup, NewWatchpoint
+
+Definition = NewWatchpoint | Mapping[str, Any]
+
+_CANDIDATES = 4
+
+
+class Registration(TypedDict, total=False):
+    name: str
+    follow: bool
+    select: Select | Selection | None
+    opaque_dtype: str | None
+
+
+class CompareOptions(JobOptions, total=False):
+    tolerance: float | None
+    jump: float | None
+    rtol: float | None
+    atol: float | None
+    mapping: Mapping[str, str] | None
+
+
+class Dump(Handle[Mode], dumps.Dump):
+    @call
+    async def refresh(self) -> Dump[Mode]:
+        self._become(await self.link.get(Dump, f"/dumps/{self.id}"))
+        return self
+
+    @call
+    async def change(self, **options: Unpack[Registration]) -> Dump[Mode]:
+        self._become(await self.link.ask(Dump, "PATCH", f"/dumps/{self.id}", options))
+        return self
+
+    @call
+    async def delete(self) -> None:
+        """The server forgets it. No file is removed."""
+        await self.link.send("DELETE", f"/dumps/{self.id}")
+
+    @call
+    async def index(self, *, iterations: Numbers | None = None, on_error: OnError | None = None) -> Job[Mode]:
+        """Looks for files that changed; with `iterations`, only in those and in new folders."""
+        body = as_query({"iterations": iterations, "on_error": on_error})
+        return await self.link.ask(Job, "POST", f"/dumps/{self.id}/index", body)
+
+    def problems(self) -> Listing[Mode, Problem]:
+        return Listing(self.link, Problem, f"/dumps/{self.id}/problems")
+
+    def overview(self, **filters: Unpack[StepFilters]) -> Listing[Mode, Health]:
+        return Listing(self.link, Health, f"/dumps/{self.id}/overview", filters)
+
+    def tensors(self, *, summaries: bool = False, **filters: Unpack[TensorFilters]) -> Listing[Mode, Tensor[Mode]]:
+        """In execution order. With `summaries`, those that something has read carry theirs."""
+        query = {"include": "summary" if summaries else None, **filters}
+        return Listing(self.link, Tensor, f"/dumps/{self.id}/tensors", query)
+
+    @call
+    async def tensor(self, node: str, **filters: Unpack[SlotFilters]) -> Tensor[Mode]:
+        """The one tensor that matches. Unless told otherwise: no input, and the last occurrence."""
+        query: dict[str, Any] = {"io": ["output", "parameter"], "last": True}
+        query |= {name: value for name, value in filters.items() if value is not None}
+        found: list[Tensor[Mode]] = await Listing.head(self.tensors(node=node, **query), _CANDIDATES + 1)
+        if not found:
+            await Dump.ensure_node(self, node)
+            raise NotFound(f"{node} has no such tensor. List its tensors to see which were dumped.")
+        if len(found) > 1:
+            named = "; ".join([*map(whereabouts, found[:_CANDIDATES]), *["..."] * (len(found) > _CANDIDATES)])
+            raise Invalid(f"Several tensors match: {named}. Choose by full name, iteration, rank or slot.")
+        return found[0]
+
+    def nodes(self, **filters: Unpack[NodeFilters]) -> Listing[Mode, NodeEntry[Mode]]:
+        return Listing(self.link, NodeEntry, f"/dumps/{self.id}/nodes", filters)
+
+    @call
+    async def node(self, name: str, *, rank: int | None = None, graph: int | None = None) -> Node[Mode]:
+        """The one node of this full name or last part."""
+        await Dump.ensure_node(self, name)
+        found = await Listing.all(self.nodes(node=name))
+        found = [entry for entry in found if entry.name == name] or found
+        if len(found) > 1:
+            raise Invalid(f"{len(found):,} nodes match, such as {found[0].name} and {found[1].name}. Give a full name.")
+        return await self.link.get(Node, f"/nodes/{found[0].id}", rank=rank, graph=graph)
+
+    @call
+    async def ensure_node(self, selector: str) -> None:
+        """Raises `NotFound`, with the nearest name, unless some tensor's node matches."""
+        if await Listing.first(self.tensors(node=selector)):
+            return
+        names = [entry.name async for entry in self.nodes()]
+        known = names if "/" in selector else [name.rpartition("/")[2] for name in names]
+        hint = suggestion(selector, set(known) - {selector}) or " Try a pattern, such as '*conv*'."
+        raise NotFound(f"{self.name} has no tensors of a node {selector!r}.{hint}")
+
+    def watchpoints(self) -> Listing[Mode, Watchpoint[Mode]]:
+        return Listing(self.link, Watchpoint, f"/dumps/{self.id}/watchpoints")
+
+    @call
+    async def add_watchpoint(
+        self,
+        condition: str | int,
+        parameters: Mapping[str, float | None] | None = None,
+        *,
+        targets: Targets | None = None,
+        name: str | None = None,
+        enabled: bool = True,
+        excuse_expected: bool = False,
+    ) -> Watchpoint[Mode]:
+        body = {"condition": condition, "parameters": parameters or {}, "targets": targets, "name": name}
+        body |= {"enabled": enabled, "excuse_expected": excuse_expected}
+        return await self.link.ask(Watchpoint, "POST", f"/dumps/{self.id}/watchpoints", body)
+
+    @call
+    async def add_recommended(self) -> list[Watchpoint[Mode]]:
+        """Adds those of the recommended set that the dump lacks, and returns the whole set."""
+        return (await self.link.ask(Page[Watchpoint[Any]], "POST", f"/dumps/{self.id}/watchpoints/recommended")).items
+
+    @call
+    async def check(
+        self,
+        watchpoints: Sequence[int | Watchpoint[Any] | Definition] | None = None,
+        **options: Unpack[JobOptions],
+    ) -> Job[Mode]:
+        """Starts a check; by default, of all enabled watchpoints. A definition serves this one check only."""
+        ids, borrowed = [], []
+        try:
+            for each in watchpoints or ():
+                if isinstance(each, NewWatchpoint | Mapping):
+                    # Disabled, so that nobody else's check takes it up meanwhile.
+                    body = dict(each) | {"enabled": False}
+                    each = await self.link.ask(Watchpoint, "POST", f"/dumps/{self.id}/watchpoints", body)
+                    borrowed.append(each)
+                ids.append(each if isinstance(each, int) else each.id)
+            body = as_request({"watchpoints": None if watchpoints is None else ids, **options})
+            return await self.link.ask(Job, "POST", f"/dumps/{self.id}/checks", body)
+        finally:
+            # A job keeps the definitions that it started with.
+            for watchpoint in borrowed:
+                await Watchpoint.delete(watchpoint)
+
+    def hits(self, **filters: Unpack[HitFilters]) -> Listing[Mode, Hit[Mode]]:
+        """Every hit that any check has found so far, each once."""
+        return Listing(self.link, Hit, f"/dumps/{self.id}/hits", filters)
+
+    def hit_groups(self, by: str = "watchpoint", **filters: Unpack[HitFilters]) -> Listing[Mode, HitGroup]:
+        return Listing(self.link, HitGroup, f"/dumps/{self.id}/hits/groups", {"by": by, **filters})
+
+    @call
+    async def diagnose(self, *, set_aside: Sequence[str] | None = None, **options: Unpack[JobOptions]) -> Job[Mode]:
+        """Starts the search for the first NaN or Inf that mattered. The finished job has a `diagnosis`."""
+        body = as_request({"set_aside": set_aside, **options})
+        return await self.link.ask(Job, "POST", f"/dumps/{self.id}/diagnoses", body)
+
+    @call
+    async def compare(
+        self,
+        reference: dumps.Dump | None = None,
+        *,
+        left_rank: int | None = None,
+        right_rank: int | None = None,
+        left_iteration: int | None = None,
+        right_iteration: int | None = None,
+        **options: Unpack[CompareOptions],
+    ) -> Job[Mode]:
+        """Starts comparing this dump, the left one, with a reference or itself. The finished job has a `comparison`."""
+        if isinstance(reference, Dump) and reference.link.url != self.link.url:
+            raise Invalid("The two dumps are on different servers. Open both through one client.")
+        left = {"dump": self.id, "rank": left_rank, "iteration": left_iteration}
+        right = {"dump": (reference or self).id, "rank": right_rank, "iteration": right_iteration}
+        return await self.link.ask(Job, "POST", "/comparisons", as_request({"left": left, "right": right, **options}))
+
+    def __repr__(self) -> str:
+        extent = f"tensors={self.counts.tensors:,}, iterations={len(self.iterations):,}, ranks={len(self.ranks):,}"
+        problems = f", problems={self.counts.problems:,}" if self.counts.problems else ""
+        return f"<Dump {self.id} {self.name!r}: {self.format or 'empty'}, {extent}{problems}>"

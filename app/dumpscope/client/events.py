@@ -1,0 +1,77 @@
+"""The event log, followed across lost connections."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import AsyncGenerator, Generator, Sequence
+from contextlib import aclosing
+from typing import Generic, TypedDict
+
+from pydantic_core import from_json
+
+from dumpscope.client.dumps import Dump
+from dumpscope.client.filters import Outcomes, as_query
+from dumpscope.client.handle import Handle
+from dumpscope.client.jobs import Job
+from dumpscope.client.link import Link
+from dumpscope.client.modes import Mode, iterate
+from dumpscope.client.watchpoints import Hit, Watchpoint
+from dumpscope.errors import Busy, Unavailable
+from dumpscope.model import events
+from dumpscope.model.base import Page, Record
+from dumpscope.model.events import EventType
+
+_RESOURCES: dict[str, type[Record]] = {"hit": Hit, "job": Job, "dump": Dump, "watchpoint": Watchpoint}
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
+
+
+class EventFilters(TypedDict, total=False):
+    dump: int | None
+    job: int | None
+    type: EventType | Sequence[EventType] | None
+    outcome: Outcomes
+
+
+class Event(Handle[Mode], events.Event):
+    data: Hit[Mode] | Job[Mode] | Dump[Mode] | Watchpoint[Mode]
+
+    def __repr__(self) -> str:
+        return f"<Event {self.seq}: {self.data!r}>"
+
+
+class Events(Generic[Mode]):
+    """Use it with `for` or `async for`. After a `break`, another loop goes on where the last one stopped."""
+
+    def __init__(self, link: Link, after: int | None, filters: EventFilters, patience: float | None) -> None:
+        self.after = after
+        """The last `seq` seen."""
+        self._link = link
+        self._query = as_query(filters)
+        self._patience = math.inf if patience is None else patience
+
+    async def position(self) -> None:
+        """Fixes "now", so that a connection lost before the first event loses none."""
+        if self.after is None:
+            self.after = (await self._link.get(Page[Record], "/events", limit=1)).seq
+
+    async def __aiter__(self) -> AsyncGenerator[Event[Mode], None]:
+        await self.position()
+        waited, pause = 0.0, _SHORTEST_PAUSE
+        while True:
+            try:
+                async with aclosing(self._link.messages("/events", self._query | {"after": self.after})) as messages:
+                    async for message in messages:
+                        fields = from_json(message)
+                        self.after = fields["seq"]
+                        if kind := _RESOURCES.get(fields["type"]):
+                            fields["data"] = kind.model_validate(fields["data"], context=self._link)
+                            yield Event.model_validate(fields, context=self._link)
+                        waited, pause = 0.0, _SHORTEST_PAUSE
+            except (Unavailable, Busy):
+                if waited >= self._patience:
+                    raise
+            await self._link.pause(pause)
+            waited, pause = waited + pause, min(pause * 2, _LONGEST_PAUSE)
+
+    def __iter__(self) -> Generator[Event[Mode], None, None]:
+        return iterate(self.__aiter__(), self._link.mode)

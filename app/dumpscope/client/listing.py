@@ -1,0 +1,79 @@
+"""A list of the API, with its paging hidden."""
+
+from collections.abc import AsyncGenerator, Generator, Mapping
+from contextlib import aclosing
+from typing import Any, Generic, TypeVar, cast
+
+from pydantic import BaseModel
+
+from dumpscope.client.filters import as_query
+from dumpscope.client.link import Link
+from dumpscope.client.modes import Async, Mode, call, finish, iterate
+from dumpscope.model.base import MAX_PAGE, Page
+
+Item = TypeVar("Item", bound=BaseModel)
+
+_FIRST_PAGE = 100
+_SHOWN = 10
+
+
+class Listing(Generic[Mode, Item]):
+    """Use it with `for` or `async for`, as often as you like. Each pass asks the server again."""
+
+    def __init__(self, link: Link, kind: type[Item], path: str, filters: Mapping[str, Any] | None = None) -> None:
+        self._link = link
+        self._kind = kind
+        self._path = path
+        self._query = as_query(filters or {})
+
+    @property
+    def _mode(self) -> Mode:
+        return cast(Mode, self._link.mode)
+
+    async def _pages(self, limit: int) -> AsyncGenerator[list[Item], None]:
+        """Pages grow, so that a glance is quick and a long pass makes few requests."""
+        kind, cursor = cast(Any, Page)[self._kind], None
+        while True:
+            page = await self._link.get(kind, self._path, **self._query | {"limit": limit, "cursor": cursor})
+            yield page.items
+            if page.next is None:
+                return
+            cursor, limit = page.next, min(limit * 10, MAX_PAGE)
+
+    async def __aiter__(self) -> AsyncGenerator[Item, None]:
+        async with aclosing(self._pages(_FIRST_PAGE)) as pages:
+            async for page in pages:
+                for item in page:
+                    yield item
+
+    def __iter__(self) -> Generator[Item, None, None]:
+        return iterate(self.__aiter__(), self._link.mode)
+
+    @call
+    async def all(self) -> list[Item]:
+        return [item async for page in self._pages(MAX_PAGE) for item in page]
+
+    @call
+    async def head(self, count: int) -> list[Item]:
+        found: list[Item] = []
+        async with aclosing(self._pages(min(max(count, 1), MAX_PAGE))) as pages:
+            async for page in pages:
+                found += page
+                if len(found) >= count:
+                    break
+        return found[:count]
+
+    @call
+    async def first(self) -> Item | None:
+        return next(iter(await Listing.head(self, 1)), None)
+
+    def __bool__(self) -> bool:
+        if isinstance(self._link.mode, Async):
+            raise TypeError("This belongs to an AsyncClient. Test `await listing.first()`.")
+        return finish(Listing.first(self)) is not None
+
+    def __repr__(self) -> str:
+        if isinstance(self._link.mode, Async):
+            return f"<Listing {self._path}>"
+        shown = [repr(item) for item in finish(Listing.head(self, _SHOWN + 1))]
+        return "[" + ",\n ".join(shown[:_SHOWN] + ["..."] * (len(shown) > _SHOWN)) + "]"
