@@ -1,0 +1,109 @@
+"""Runs the examples of README.md and docs/**.
+
+What runs, page by page (first the Python, then the commands):
+
+- every ```python block. A page's blocks share one namespace, and `await` works at the top level, as in a notebook;
+- every line of a ```console block that starts with `$ `, in bash, with `\\` continuing it. The other lines show
+  output, and are not compared. A page's lines share one shell, so variables carry over.
+- A ```toml, ```json or ```csv block whose info string goes on with a name (```toml checks.toml) is saved as that file.
+
+```sh blocks are not run: use them for installing, serving, and whatever does not end by itself.
+
+An example fails on an exception, an exit status above 1 (1 means "something found"), any failing `curl`, or an
+HTTP error. End a line with `# exits 2` where that is the point.
+
+What an example may use:
+
+- the working directory, a scratch one, holds each sample by its name (`ms20-conv-fault`, `probe-tensor-mix-fault`,
+  `hard-cases/probe-growth`, `conformance/dump`, ...);
+- `$URL` and `$TOKEN` (in Python, `URL` and `TOKEN`) are a server of the page's own. DUMPSCOPE_TOKEN is set too. Its
+  root is that directory, so a sample's name is a path that it accepts. It has indexed `ms20-conv-fault`,
+  `ms20-conv-healthy` and `ms20-conv-2rank-fault` as dumps 1, 2 and 3, in jobs 1 to 3, and done nothing else.
+"""
+
+import ast
+import asyncio
+import inspect
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from tests.serving import serving
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^( *)```(\w+) *([\w.-]*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
+COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)", re.MULTILINE)
+REGISTERED = ("ms20-conv-fault", "ms20-conv-healthy", "ms20-conv-2rank-fault")
+# Within a pipe, or behind `-s`, a failed request would go unnoticed.
+PRELUDE = """
+set -o pipefail
+curl() { command curl --noproxy '*' --fail-with-body --show-error "$@" || { touch "$FAILED"; return 2; }; }
+ensure() { [ "$1" -ge "$2" ] && [ "$1" -le "$3" ] && [ ! -e "$FAILED" ] || { echo "status $1" >&2; exit 1; }; }
+"""
+
+
+def blocks(page):
+    for indent, language, name, text in BLOCK.findall(page.read_text()):
+        yield language, name, re.sub(f"(?m)^{indent}", "", text)
+
+
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+    if any(language in ("python", "console") for language, _, _ in blocks(page))
+]
+
+
+def run_commands(commands, environment):
+    script = PRELUDE
+    for command in commands:
+        expected = re.search(r"# exits (\d+)$", command)
+        low, high = (expected[1], expected[1]) if expected else (0, int("dumpscope" in command))
+        script += f"echo {shlex.quote('$ ' + command)} >&2\n{command}\nensure $? {low} {high}\n"
+    done = subprocess.run(["bash", "-c", script], env=environment, capture_output=True, timeout=300, errors="replace")
+    assert done.returncode == 0, done.stdout[-1000:] + done.stderr[-2000:]
+    assert "Traceback" not in done.stderr, done.stderr
+
+
+def run_python(code, page, namespace):
+    compiled = compile(code, str(page), "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    if inspect.iscoroutine(result := eval(compiled, namespace)):
+        # On a thread, since a browser test may have left this one's event loop running.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(asyncio.run, result).result()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=[str(page.relative_to(ROOT)) for page in PAGES])
+def test_the_examples_run(page, samples, tmp_path, monkeypatch):
+    scratch = Path(shutil.copytree(samples, tmp_path / "scratch", copy_function=os.link))
+    monkeypatch.chdir(scratch)
+    with serving([scratch], tmp_path / "state") as api:
+        for name in REGISTERED:
+            api.register(scratch / name)
+        monkeypatch.setenv("DUMPSCOPE_TOKEN", api.token)
+        namespace, commands = {"URL": api.url, "TOKEN": api.token}, []
+        environment = os.environ | namespace
+        environment |= {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+        environment |= {name: str(tmp_path / name) for name in ("XDG_CACHE_HOME", "XDG_STATE_HOME", "FAILED")}
+        for language, name, text in blocks(page):
+            if name:
+                (scratch / name).write_text(text)
+            elif language == "python":
+                run_python(text, page, namespace)
+            elif language == "console":
+                commands += COMMAND.findall(text)
+        run_commands(commands, environment)
+
+
+@pytest.mark.parametrize("command", ["dumpscope nothing", "false", "curl -s $URL/api/v1/dumps | cat"])
+def test_a_broken_example_fails(command, api, tmp_path):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    with pytest.raises(AssertionError, match="status"):
+        run_commands([command], {"PATH": path, "URL": api.url, "FAILED": str(tmp_path / "failed")})
