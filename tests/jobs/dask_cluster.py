@@ -14,9 +14,10 @@ import asyncio, sys
 from distributed import Scheduler
 
 async def main():
-    async with Scheduler(host="127.0.0.1", port=int(sys.argv[1]), dashboard=False, dashboard_address="127.0.0.1:0") as s:
-        s.http_server.stop()
-        await s.finished()
+    options = {"port": int(sys.argv[1]), "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    async with Scheduler(host="127.0.0.1", **options) as scheduler:
+        scheduler.http_server.stop()
+        await scheduler.finished()
 
 asyncio.run(main())
 """

@@ -18,6 +18,8 @@ from tests.jobs.dask_cluster import WITHOUT_DUMPSCOPE, dask_cluster, eventually
 from tests.mounts import needs_mounts, with_tmpfs
 from tests.serving import save_tensor, serving
 
+PATIENCE = 60
+
 
 @pytest.fixture(scope="module")
 def staffed(tmp_path_factory):
@@ -61,7 +63,7 @@ def test_results_are_those_of_threads(staffed, copy_of, tmp_path):
 
 
 def test_calls_run_on_the_workers_and_raise_their_own_errors(staffed):
-    with Cluster(staffed.address) as cluster:
+    with Cluster(staffed.address, PATIENCE) as cluster:
         assert cluster.size == 2
         assert cluster.submit(os.getpid).result() != os.getpid()
         with pytest.raises(ZeroDivisionError):
@@ -70,7 +72,7 @@ def test_calls_run_on_the_workers_and_raise_their_own_errors(staffed):
 
 def test_dask_does_not_look_into_arguments(staffed):
     looks_like_a_task = [(len, "abc"), {"key": (abs, -1)}]
-    with Cluster(staffed.address) as cluster:
+    with Cluster(staffed.address, PATIENCE) as cluster:
         assert cluster.submit(list, looks_like_a_task).result() == looks_like_a_task
 
 
@@ -86,13 +88,13 @@ def test_tasks_leave_nothing_on_the_scheduler(staffed):
             eventually(lambda: client.run_on_scheduler(kept)[0] == 1)
         return client.run_on_scheduler(kept)
 
-    with Cluster(staffed.address) as cluster, staffed.client() as client:
+    with Cluster(staffed.address, PATIENCE) as cluster, staffed.client() as client:
         assert work() == work()
 
 
 def test_hung_calls_count_as_running_and_give_their_threads_back(staffed, tmp_path):
     os.mkfifo(tmp_path / "hung")
-    with Cluster(staffed.address) as cluster:
+    with Cluster(staffed.address, PATIENCE) as cluster:
         hung = [cluster.submit(Path.read_bytes, tmp_path / "hung") for _ in range(2)]
         queued = cluster.submit(abs, -1)
         assert not wait([queued], 0.5).done
@@ -105,7 +107,7 @@ def test_hung_calls_count_as_running_and_give_their_threads_back(staffed, tmp_pa
 def test_a_killed_worker_costs_only_time(staffed, tmp_path):
     # The first worker to get here is killed by its own call.
     once = "if mkdir once; then kill -9 $PPID; fi"
-    with Cluster(staffed.address) as cluster:
+    with Cluster(staffed.address, PATIENCE) as cluster:
         futures = [cluster.submit(subprocess.call, once, shell=True, cwd=tmp_path)]
         futures += [cluster.submit(abs, -number) for number in range(1, 9)]
         assert [future.result(60) for future in futures] == list(range(9))
@@ -126,7 +128,7 @@ def test_a_cluster_without_workers_fails_its_calls(bare):
 def test_a_worker_without_dumpscope(bare):
     with (
         bare.only_worker(prelude=WITHOUT_DUMPSCOPE),
-        Cluster(bare.address) as cluster,
+        Cluster(bare.address, PATIENCE) as cluster,
         pytest.raises(Unavailable, match="lacks Dumpscope"),
     ):
         cluster.submit(abs, -1).result(60)
@@ -138,7 +140,7 @@ def test_a_worker_of_another_version(bare, tmp_path):
     (tmp_path / "dumpscope-99.dist-info/METADATA").write_text("Name: dumpscope\nVersion: 99\n")
     with (
         bare.only_worker(prelude=f"import sys; sys.path.insert(0, {str(tmp_path)!r})"),
-        Cluster(bare.address) as cluster,
+        Cluster(bare.address, PATIENCE) as cluster,
         pytest.raises(Unavailable, match=r"has Dumpscope 99 .*, and the server has \d"),
     ):
         cluster.submit(abs, -1).result(60)
@@ -157,7 +159,7 @@ def test_a_worker_that_cannot_see_the_dump(bare, copy_of, tmp_path):
 
 
 def test_a_lost_scheduler_fails_calls_until_it_is_back(bare):
-    with Cluster(bare.address) as cluster:
+    with Cluster(bare.address, PATIENCE) as cluster:
         with bare.only_worker():
             assert cluster.submit(abs, -1).result(60) == 1
             under_way = cluster.submit(time.sleep, 100)
@@ -177,16 +179,16 @@ def test_a_scheduler_that_cannot_be_reached(tmp_path):
         dask.config.set({"distributed.comm.timeouts.connect": "0.3s"}),
         pytest.raises(Unavailable, match=f"{ended.address} cannot be reached"),
     ):
-        Cluster(ended.address)
+        Cluster(ended.address, PATIENCE)
 
 
 def test_a_malformed_address():
     with pytest.raises(Invalid, match="Write tcp://HOST:PORT"):
-        Cluster("carrier-pigeon://127.0.0.1:1")
+        Cluster("carrier-pigeon://127.0.0.1:1", PATIENCE)
 
 
 def test_the_extra_is_missing():
-    program = "import sys; sys.modules['distributed'] = None; import dumpscope.jobs.cluster as c; c.Cluster('')"
+    program = "import sys; sys.modules['distributed'] = None; import dumpscope.jobs.cluster as c; c.Cluster('', 1)"
     said = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
     assert "Unavailable: A scheduler needs Dask" in said
     assert "[cluster]" in said

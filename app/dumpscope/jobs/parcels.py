@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from distributed import get_worker
-from distributed.utils import thread_state
+from distributed.utils import thread_state  # type: ignore[attr-defined]
 
 from dumpscope.errors import Unavailable
 from dumpscope.jobs.threads import Threads
