@@ -1,0 +1,101 @@
+// Charts, drawn by plotly.js. It is large, so it is loaded only when the first one is shown.
+
+import { fill, h } from "../core/dom.js";
+import { failure } from "../core/page.js";
+import { colour } from "../core/theme.js";
+import { ROOT } from "../core/token.js";
+
+/** @import * as PlotlyJs from "plotly.js" */
+/** @typedef {{data: Partial<PlotlyJs.PlotData>[], layout: Partial<PlotlyJs.Layout>}} Figure */
+/** @typedef {(point: PlotlyJs.PlotDatum) => void} OnClick */
+
+/** @type {Promise<typeof PlotlyJs> | null} */
+let library = null;
+
+function plotly() {
+  library ??= new Promise((resolve, reject) => {
+    const onload = () => resolve(Reflect.get(window, "Plotly"));
+    const onerror = () => {
+      library = null;
+      reject(new Error("The chart library did not load. Check the connection to the server."));
+    };
+    document.head.append(h("script", { src: new URL("static/plotly.min.js", ROOT).href, onload, onerror }));
+  });
+  return library;
+}
+
+/** plotly.js reads its labels as a kind of HTML, so every name from a dump passes through here. @param {string} text */
+export const label = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+
+/** @param {Partial<PlotlyJs.Layout>} layout @returns {Partial<PlotlyJs.Layout>} */
+function themed(layout) {
+  const line = colour("line");
+  /** @type {Partial<PlotlyJs.LayoutAxis>} */
+  const axis = { gridcolor: line, linecolor: line, zeroline: false, automargin: true, exponentformat: "e" };
+  const font = { family: getComputedStyle(document.body).fontFamily, size: 11, color: colour("muted") };
+  return {
+    font,
+    paper_bgcolor: colour("surface"),
+    plot_bgcolor: colour("surface"),
+    margin: { l: 44, r: 12, t: 12, b: 36 },
+    showlegend: false,
+    hovermode: "closest",
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+    hoverlabel: {
+      bgcolor: colour("surface"),
+      bordercolor: line,
+      align: "left",
+      font: { ...font, color: colour("text") },
+    },
+    ...layout,
+    xaxis: { ...axis, ...layout.xaxis },
+    yaxis: { ...axis, ...layout.yaxis },
+  };
+}
+
+/** Follows its size and the theme, and frees the plot when it leaves the page. */
+class Chart extends HTMLElement {
+  #sizes = new ResizeObserver(() => this.#draw());
+  #plot = h("div");
+
+  /** @param {() => Figure} figure @param {OnClick} [onClick] */
+  constructor(figure, onClick) {
+    super();
+    this.figure = figure;
+    this.onClick = onClick;
+  }
+
+  #draw = async () => {
+    try {
+      const { react } = await plotly();
+      if (!this.isConnected) return;
+      const { data, layout } = this.figure();
+      const sized = { ...themed(layout), width: this.clientWidth, height: this.clientHeight };
+      if (!this.#plot.isConnected) fill(this, this.#plot);
+      const plot = await react(this.#plot, data, sized, { displayModeBar: false, showTips: false });
+      plot.removeAllListeners("plotly_click");
+      plot.on("plotly_click", (event) => this.onClick?.(event.points[0]));
+    } catch (error) {
+      fill(this, failure(error, this.#draw));
+    }
+  };
+
+  connectedCallback() {
+    fill(this, h("p", "waiting", "Drawing…"));
+    this.#sizes.observe(this);
+    addEventListener("theme", this.#draw);
+  }
+
+  disconnectedCallback() {
+    this.#sizes.disconnect();
+    removeEventListener("theme", this.#draw);
+    Reflect.get(window, "Plotly")?.purge(this.#plot);
+  }
+}
+
+customElements.define("plot-chart", Chart);
+
+/** @param {string} description For screen readers. @param {() => Figure} figure @param {OnClick} [onClick] */
+export function chart(description, figure, onClick) {
+  return Object.assign(new Chart(figure, onClick), { role: "img", ariaLabel: description });
+}

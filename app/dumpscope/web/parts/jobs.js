@@ -1,0 +1,53 @@
+// A job's state, and what its answer rests on.
+
+import { send, unfinished } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { count, counted } from "../core/format.js";
+import { action } from "./controls.js";
+import { badge, muted, notice } from "./layout.js";
+
+const NAMES = { index: "Indexing", check: "The check", diagnose: "The diagnosis", compare: "The comparison" };
+const DOING = { index: "Indexing", check: "Checking", diagnose: "Diagnosing", compare: "Comparing" };
+
+/** A job that is on its way, failed or was cancelled; nothing for one that succeeded. @param {Api.Job} job @param {boolean} writable */
+export function jobState(job, writable) {
+  if (job.state === "failed") return notice("bad", `${NAMES[job.kind]} failed. ${job.error}`);
+  if (job.state === "cancelled") return notice("warn", `${NAMES[job.kind]} was cancelled, so it is incomplete.`);
+  if (!unfinished(job)) return null;
+  const { done, total } = job.progress;
+  return h(
+    "div",
+    { class: "progress", role: "status" },
+    h("span", "", job.state === "queued" ? "Queued" : DOING[job.kind]),
+    h("progress", total ? { max: total, value: done } : {}),
+    total > 0 && muted(`${count(done)} of ${count(total)}`),
+    writable && action("Cancel", () => send("POST", `jobs/${job.id}/cancel`)),
+  );
+}
+
+/** Whether "nothing found" can be called clean. @param {Api.Job} job */
+export const conclusive = ({ state, coverage }) =>
+  state === "succeeded" && coverage.checked > 0 && !coverage.unreadable && !coverage.undecided;
+
+/** @param {Api.Job} job */
+export function coverage({ coverage: { checked, statistics_only, undecided, unreadable }, request }) {
+  const narrowed = Object.entries(request.select ?? {}).filter(([, value]) => value !== null);
+  return h(
+    "span",
+    "row coverage",
+    muted(
+      `${counted(checked, "tensor")} checked`,
+      statistics_only > 0 && `, ${count(statistics_only)} by statistics only`,
+    ),
+    narrowed.map(([what, value]) => badge("warn", `only ${what} ${value}`)),
+    undecided > 0 && badge("warn", `${count(undecided)} undecided`),
+    unreadable > 0 && badge("warn", `${count(unreadable)} unreadable`),
+  );
+}
+
+/** Picks the events of one dump: its own, and those of some kinds of job, or of all. @param {number} dump @param {Api.Job["kind"][]} kinds */
+export function eventsOf(dump, ...kinds) {
+  return (/** @type {Api.Event} */ event) =>
+    event.dump === dump &&
+    (event.type === "dump" || (event.type === "job" && (!kinds.length || kinds.includes(event.data.kind))));
+}

@@ -1,0 +1,181 @@
+// A dump's latest diagnosis: the headline, and the evidence below it.
+
+import { toDump, toTensor } from "../core/addresses.js";
+import { latestJobs, unfinished } from "../core/api.js";
+import { h } from "../core/dom.js";
+import * as format from "../core/format.js";
+import { conclusive } from "../parts/jobs.js";
+import { badge, card, facts, muted, notice, table } from "../parts/layout.js";
+import { forwardLink, health, name, nodeLink, sourceCode, tensorLink } from "../parts/names.js";
+import { pathGraph } from "./path.js";
+
+/** @typedef {Api.Job<Api.Diagnosis>} DiagnosisJob */
+
+const INDEX_JOBS_LOOKED_AT = 20;
+/** @type {Record<string, string>} */
+const REASONS = {
+  mask: "Mask",
+  buffer: "Fresh buffer",
+  loss_scaling: "Loss scaling",
+  bound: "Bound",
+  pattern: "By pattern",
+};
+
+/** Whether no later indexing changed the dump. @param {Api.Job} job */
+export async function isCurrent(job) {
+  /** @type {Api.Job<Api.IndexResult>[]} */
+  const indexings = await latestJobs(job.dump, "index", INDEX_JOBS_LOOKED_AT);
+  const later = indexings.filter((each) => each.id > job.id && !unfinished(each));
+  const changed = later.some(({ result }) => !result || result.added || result.changed || result.removed);
+  return !changed && later.length < INDEX_JOBS_LOOKED_AT - 1;
+}
+
+/** In a few words. @param {DiagnosisJob} job @returns {[import("../parts/layout.js").Tone, string]} */
+export function verdict(job) {
+  const origin = job.result?.origin;
+  if (origin) return ["bad", origin.source ? format.place(origin.source) : format.splitName(origin.node)[1]];
+  if (unfinished(job)) return ["unknown", "diagnosing"];
+  if (job.state !== "succeeded") return ["warn", job.state];
+  return conclusive(job) && !job.request.select ? ["good", "no fault found"] : ["warn", "inconclusive"];
+}
+
+/** The answer of a job that succeeded. @param {DiagnosisJob} job @param {Api.Diagnosis} result */
+export function headline(job, { origin, notes, set_aside }) {
+  const limits = notes.map((note) => notice("warn", note));
+  if (origin) return h("div", "padded stack", originOf(job.dump, origin), limits);
+  const [tone] = verdict(job);
+  const title = !job.coverage.checked
+    ? "Nothing could be checked"
+    : tone === "good"
+      ? "No unexpected NaN or Inf"
+      : "No origin in what could be checked";
+  const link = (/** @type {string} */ tab, /** @type {string} */ text) => h("a", { href: toDump(job.dump, tab) }, text);
+  return h(
+    "div",
+    "padded stack",
+    h("h1", `verdict ${tone}`, title),
+    limits,
+    set_aside.length > 0 && h("p", "", "Expected ones were set aside; they are listed below."),
+    job.coverage.unreadable > 0 &&
+      h("p", "", "The fault may be in what could not be read. ", link("problems", "See the problems"), "."),
+    job.coverage.checked > 0 &&
+      h(
+        "p",
+        "muted",
+        "A run can go wrong with finite values too: try the ",
+        link("watchpoints", "recommended watchpoints"),
+        ", or ",
+        link("compare", "compare it"),
+        " with a good run.",
+      ),
+  );
+}
+
+/** @param {number} dump @param {Api.Origin} origin */
+function originOf(dump, origin) {
+  const where = origin.source ? format.place(origin.source) : format.splitName(origin.node)[1];
+  const lead = {
+    operation: "It began at ",
+    input: "It came in with the input read at ",
+    parameter: "It was already in a parameter read at ",
+  };
+  return [
+    h("h1", "verdict bad", h("span", "", lead[origin.kind], h("code", "", where))),
+    h("div", "row nowrap", nodeLink(dump, origin, origin.rank), h("span", "chip", format.step(origin))),
+    origin.source ? sourceCode(origin.source) : notice("unknown", "The dump records no source line for this node."),
+    h("p", "prose", origin.explanation),
+    h(
+      "div",
+      "row",
+      h(
+        "a",
+        { class: "button primary", href: toTensor(dump, origin.tensor.id, { at: origin.positions[0]?.index.join() }) },
+        "Open the tensor",
+      ),
+      badge("bad", origin.holds),
+    ),
+  ];
+}
+
+/** What the explanation rests on. @param {number} dump @param {Api.Origin} origin */
+export function evidence(dump, origin) {
+  const ranks = origin.ranks_reached.map((each) =>
+    h(
+      "a",
+      { class: "chip", href: toTensor(dump, each.tensor), title: each.node },
+      `rank ${each.rank}, ${each.received ? "received" : "its own"}`,
+    ),
+  );
+  const runUp = origin.run_up?.points.map((point, index) => [
+    index > 0 && " → ",
+    h(
+      "a",
+      { href: toTensor(dump, point.tensor), title: `${point.node}, iteration ${format.iteration(point.iteration)}` },
+      format.number(point.abs_max),
+    ),
+  ]);
+  const details = facts([
+    ["Likely cause", origin.cause],
+    [
+      "Backward pass of",
+      origin.forward.length > 0 && origin.forward.map((each) => forwardLink(dump, each, origin.rank)),
+    ],
+    ["In the graph", origin.trace?.text],
+    [`Run-up over ${origin.run_up?.over}`, runUp],
+    ["Other ranks", ranks.length > 0 && h("span", "chips", ranks)],
+    ["Inferred, not seen", origin.inferred.length > 0 && origin.inferred.join(" ")],
+  ]);
+  const inputs =
+    origin.inputs.length > 0 &&
+    table(origin.inputs, [
+      ["Input", (input) => (input.tensor ? h("a", { href: toTensor(dump, input.tensor.id) }, input.slot) : input.slot)],
+      ["From", (input) => (input.producer ? name(format.splitName(input.producer)[1]) : (input.value ?? "–")), "fill"],
+      ["Min", (input) => input.tensor && format.number(input.tensor.summary?.min), "numeric"],
+      ["Max", (input) => input.tensor && format.number(input.tensor.summary?.max), "numeric"],
+      ["Zeros", (input) => input.tensor && format.count(input.tensor.summary?.zero_count ?? null), "numeric"],
+      ["", (input) => input.tensor && health(input.tensor.summary)],
+    ]);
+  return (
+    (inputs || details.hasChildNodes()) &&
+    card("Evidence", null, inputs, details.hasChildNodes() && h("div", "padded listed", details))
+  );
+}
+
+/** @param {number} dump @param {Api.Path} path */
+export function pathCard(dump, path) {
+  if (!path.nodes.length) return null;
+  const weights =
+    path.reaches_weights === null
+      ? "The dump shows no weights after it."
+      : path.reaches_weights
+        ? "It reaches the weights."
+        : "It does not reach the weights.";
+  const about = muted(
+    `${format.counted(path.infected, "node")} with NaN or Inf in this iteration and rank. ${weights}`,
+  );
+  return card("The path it took", [about, path.inferred && badge("warn", "edges inferred")], pathGraph(dump, path));
+}
+
+/** @param {Api.SetAside[]} groups */
+export function setAsideCard(groups) {
+  if (!groups.length) return card("Set aside", muted("Nothing was excused as expected."));
+  return card(
+    "Set aside",
+    muted("NaN and Inf that are expected, and so not blamed."),
+    table(groups, [
+      ["Reason", (group) => REASONS[group.reason] ?? group.reason, "strong"],
+      ["Why", (group) => group.explanation, "wrap"],
+      [
+        "First in",
+        (group) => [
+          nodeLink(group.tensor.dump, group.tensor),
+          h("small", "", tensorLink(group.tensor), group.source && ` · ${format.place(group.source)}`),
+        ],
+        "fill",
+      ],
+      ["Iterations", (group) => format.spans(group.iterations)],
+      ["Ranks", (group) => format.spans(group.ranks)],
+      ["Tensors", (group) => format.count(group.tensors), "numeric"],
+    ]),
+  );
+}

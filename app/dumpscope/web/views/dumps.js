@@ -1,0 +1,153 @@
+// Every dump with its state and verdict, and a form to add one.
+
+import { toDump } from "../core/addresses.js";
+import { get, latestJobs, send, unfinished } from "../core/api.js";
+import { h } from "../core/dom.js";
+import * as format from "../core/format.js";
+import { action, checkbox, field, form, input, submitButton } from "../parts/controls.js";
+import { jobState } from "../parts/jobs.js";
+import { badge, card, empty, muted, pager, table } from "../parts/layout.js";
+import { breakable } from "../parts/names.js";
+import { isCurrent, verdict } from "./diagnosis.js";
+
+/** @import { Page } from "../core/page.js" */
+/** @typedef {{dump: Api.Dump, index: Api.Job, diagnosis?: Api.Job<Api.Diagnosis>, current: boolean}} Row */
+
+/** @param {Page} page */
+export function dumpsView(page) {
+  /** Only a dump that an event names is asked about again. @type {Map<number | null, Promise<Row>>} */
+  const known = new Map();
+  let told = false;
+  const list = page.region({
+    parameters: ["cursor"],
+    events: (event) => {
+      if (event.type !== "job" && event.type !== "dump") return false;
+      known.delete(event.dump);
+      told = true;
+      return true;
+    },
+    load: async () => {
+      if (!told) known.clear();
+      told = false;
+      /** @type {Api.Page<Api.Dump>} */
+      const { items, next } = await get("dumps", { limit: 50, cursor: page.parameter("cursor") });
+      for (const dump of items) if (!known.has(dump.id)) known.set(dump.id, describe(dump));
+      const rows = await Promise.all(
+        items.map(async (dump) => ({ ...(await (known.get(dump.id) ?? describe(dump))), dump })),
+      );
+      return { rows, next };
+    },
+    draw: ({ rows, next }) => [rows.length ? dumpTable(page, rows) : nothingYet(page), pager(page, "cursor", next)],
+  });
+  return [
+    card("Dumps", muted("Open one to find where its run went wrong."), list),
+    page.writable && card("Add a dump", null, addForm()),
+  ];
+}
+
+/** @param {Api.Dump} dump @returns {Promise<Row>} */
+async function describe(dump) {
+  /** @type {[Api.Job, Api.Job<Api.Diagnosis>[]]} */
+  const [index, [diagnosis]] = await Promise.all([get(`jobs/${dump.job}`), latestJobs(dump.id, "diagnose")]);
+  return { dump, index, diagnosis, current: !diagnosis || (await isCurrent(diagnosis)) };
+}
+
+/** @param {Page} page */
+function nothingYet(page) {
+  const next = page.writable
+    ? "Add the directory that a training run wrote."
+    : "Someone with the full token can add one.";
+  return empty("No dumps yet", next);
+}
+
+/** @param {Page} page @param {Row[]} rows */
+function dumpTable(page, rows) {
+  return table(rows, [
+    [
+      "Dump",
+      ({ dump }) => [
+        h("a", { class: "strong", href: toDump(dump.id) }, dump.name),
+        h("small", "", breakable(dump.path)),
+      ],
+      "wrap",
+    ],
+    ["Diagnosis", diagnosisCell],
+    ["Status", (row) => status(page, row), "status"],
+    ["Format", ({ dump }) => dump.format ?? "–"],
+    ["Iterations", ({ dump }) => format.spans(dump.iterations)],
+    ["Ranks", ({ dump }) => format.spans(dump.ranks)],
+    ["Tensors", ({ dump }) => format.count(dump.counts.tensors), "numeric"],
+    ["Size", ({ dump }) => size(dump), "numeric"],
+    ["", (row) => page.writable && actions(row), "numeric"],
+  ]);
+}
+
+/** @param {Api.Dump} dump */
+function size({ counts, bytes }) {
+  return counts.tensors && counts.statistics_only === counts.tensors ? muted("statistics only") : format.bytes(bytes);
+}
+
+/** @param {Row} row */
+function diagnosisCell({ dump, diagnosis, current }) {
+  if (!diagnosis) return badge("unknown", "not diagnosed");
+  const [tone, words] = verdict(diagnosis);
+  if (!current && tone !== "bad") return badge("unknown", "out of date");
+  const origin = diagnosis.result?.origin;
+  return [h("a", { href: toDump(dump.id) }, badge(tone, words)), origin && h("small", "", format.step(origin))];
+}
+
+/** @param {Page} page @param {Row} row */
+function status(page, { dump, index }) {
+  const { problems, tensors } = dump.counts;
+  const settled = tensors ? muted("indexed") : badge("warn", "no tensors");
+  return h(
+    "div",
+    "row",
+    dump.follow && dump.indexed && unfinished(index) ? settled : (jobState(index, page.writable) ?? settled),
+    dump.follow && h("span", "chip", "following"),
+    dump.select && badge("warn", "partial"),
+    problems > 0 && h("a", { href: toDump(dump.id, "problems") }, badge("warn", format.counted(problems, "problem"))),
+  );
+}
+
+/** @param {Row} row */
+function actions({ dump }) {
+  const forget = async () => {
+    const question = `Forget ${dump.name}, with its watchpoints and hits? No file is removed.`;
+    if (confirm(question)) await send("DELETE", `dumps/${dump.id}`);
+  };
+  return [
+    action("Re-index", () => send("POST", `dumps/${dump.id}/index`), "plain"),
+    action(
+      dump.follow ? "Unfollow" : "Follow",
+      () => send("PATCH", `dumps/${dump.id}`, { follow: !dump.follow }),
+      "plain",
+    ),
+    action("Forget", forget, "plain"),
+  ];
+}
+
+function addForm() {
+  const element = form(
+    "inline padded",
+    async ({ path, name, iterations, ranks, follow }) => {
+      const select = iterations || ranks ? { iterations: iterations || null, ranks: ranks || null } : undefined;
+      await send("POST", "dumps", { path, name: name || undefined, follow: follow ? true : undefined, select });
+      element.reset();
+    },
+    h(
+      "div",
+      "grow",
+      field(
+        "Directory on the server",
+        input("path", { required: true, placeholder: "absolute, or relative to a root" }),
+      ),
+    ),
+    field("Name", input("name", { placeholder: "the directory's" })),
+    field("Iterations", input("iterations", { placeholder: "all, or 100-200", size: 13 })),
+    field("Ranks", input("ranks", { placeholder: "all, or 0,2", size: 10 })),
+    checkbox("Follow as it grows", "follow"),
+    submitButton("Add"),
+  );
+  return element;
+}

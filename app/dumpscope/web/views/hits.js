@@ -1,0 +1,163 @@
+// Hits, counted in groups by the server and listed a page at a time, so that their number does not matter.
+
+import { get, getAll, latestJobs, unfinished } from "../core/api.js";
+import { h } from "../core/dom.js";
+import * as format from "../core/format.js";
+import { conclusive, eventsOf } from "../parts/jobs.js";
+import { badge, choice, empty, muted, pager, table } from "../parts/layout.js";
+import { name, nodeLink, tensorLink } from "../parts/names.js";
+
+/** @import { Page } from "../core/page.js" */
+
+/** @type {[string, string][]} */
+const GROUPINGS = [
+  ["watchpoint", "Watchpoint"],
+  ["node", "Node"],
+  ["op_type", "Operation"],
+  ["iteration", "Iteration"],
+  ["rank", "Rank"],
+];
+/** @type {Record<string, string>} */
+const OBSTACLES = {
+  nan: "holds NaN",
+  inf: "holds Inf",
+  no_previous: "no earlier iteration",
+  no_peers: "no other rank",
+  no_values: "needs values",
+  empty: "is empty",
+};
+
+/** @param {Page} page @param {number} dump */
+export function hitsRegion(page, dump) {
+  return page.region({
+    parameters: ["of", "outcome", "by", "group", "groups", "cursor"],
+    events: eventsOf(dump, "check"),
+    load: (signal) => load(page, dump, signal),
+    draw: (found) => {
+      if (!found)
+        return empty(
+          "Nothing has been checked",
+          page.writable && "Add a watchpoint and run a check. Hits appear here as they are found.",
+        );
+      const { job, groups, hits, names, by, scopes } = found;
+      const cleared = ["group", "groups", "cursor"];
+      const filters = h(
+        "div",
+        "row padded",
+        choice(page, "of", scopes, cleared),
+        choice(
+          page,
+          "outcome",
+          [
+            ["met", "Met"],
+            ["undecided", "Undecided"],
+          ],
+          cleared,
+        ),
+        h("span", "grow"),
+        muted("Group by"),
+        choice(page, "by", GROUPINGS, cleared),
+      );
+      if (!groups.items.length) return [filters, nothing(page, job)];
+      return [
+        filters,
+        groupList(page, groups.items, by, names),
+        pager(page, "groups", groups.next),
+        hitTable(dump, hits.items),
+        pager(page, "cursor", hits.next),
+      ];
+    },
+  });
+}
+
+/** @param {Page} page @param {number} dump @param {AbortSignal} signal */
+async function load(page, dump, signal) {
+  const [job] = await latestJobs(dump, "check");
+  if (!job) return null;
+  /** @type {[string, string][]} */
+  const scopes = [
+    ["latest", "Latest check"],
+    ["all", "All checks"],
+  ];
+  // A check that following started lists only what is new.
+  if (job.following) scopes.reverse();
+  const path = (page.parameter("of") || scopes[0][0]) === "all" ? `dumps/${dump}/hits` : `jobs/${job.id}/hits`;
+  const [by, outcome] = [page.parameter("by") || "watchpoint", page.parameter("outcome")];
+  /** @type {[Api.Page<Api.HitGroup>, Api.Page<Api.Hit>, Api.Watchpoint[]]} */
+  const [groups, hits, watchpoints] = await Promise.all([
+    get(`${path}/groups`, { by, outcome, limit: 100, cursor: page.parameter("groups") }, signal),
+    get(path, { [by]: page.parameter("group"), outcome, limit: 50, cursor: page.parameter("cursor") }, signal),
+    getAll(`dumps/${dump}/watchpoints`, {}, signal),
+  ]);
+  return { job, groups, hits, by, scopes, names: Object.fromEntries(watchpoints.map((each) => [each.id, each.name])) };
+}
+
+/** @param {Page} page @param {Api.Job} job */
+function nothing(page, job) {
+  if (unfinished(job)) return empty("None so far");
+  if (page.parameter("outcome") === "undecided") return empty("No undecided hits");
+  if (conclusive(job))
+    return empty("No hits", `The latest check judged ${format.counted(job.coverage.checked, "tensor")}.`);
+  return empty(
+    "No hits in what could be checked",
+    "That is no clean result: see the latest check's state and coverage above.",
+  );
+}
+
+/** @param {Page} page @param {Api.HitGroup[]} groups @param {string} by @param {Record<string, string>} names */
+function groupList(page, groups, by, names) {
+  const most = Math.max(...groups.map((group) => group.count));
+  const rows = groups.map(({ key, count }) => {
+    const chosen = key !== null && String(key) === page.parameter("group");
+    const title =
+      by === "watchpoint"
+        ? (names[String(key)] ?? `deleted watchpoint ${key}`)
+        : by === "node"
+          ? name(String(key))
+          : typeof key === "string"
+            ? key
+            : `${key === null ? "" : by} ${format.iteration(key)}`;
+    const link = key === null ? {} : page.changing({ group: chosen ? "" : key, cursor: "" });
+    return h(
+      "a",
+      { ...link, name: `group ${key}`, "aria-current": chosen && "true" },
+      h("span", "", title),
+      h("progress", { max: most, value: count, "aria-hidden": "true" }),
+      h("span", "numeric", format.count(count)),
+    );
+  });
+  return h("div", "groups bounded", rows);
+}
+
+/** @param {number} dump @param {Api.Hit[]} hits */
+function hitTable(dump, hits) {
+  return table(hits, [
+    ["Watchpoint", (hit) => hit.name],
+    ["Node", (hit) => nodeLink(dump, hit.tensor, hit.tensor.rank), "fill"],
+    ["Tensor", (hit) => tensorLink(hit.tensor)],
+    ["Iteration", (hit) => format.iteration(hit.tensor.iteration), "numeric"],
+    ["Rank", (hit) => hit.tensor.rank, "numeric"],
+    ["Found", finding, "finding"],
+  ]);
+}
+
+/** @param {Api.Hit} hit */
+function finding({ parameters, errors, note, outcome, condition }) {
+  const passed = parameters
+    .filter((each) => each.hit)
+    .map(({ name, actual, value }) => {
+      const [, statistic, comparison] = /^(.*)_(gt|ge|lt|le)$/.exec(name === "param" ? condition : name) ?? [];
+      const sign = { gt: ">", ge: "≥", lt: "<", le: "≤" }[comparison];
+      return h(
+        "div",
+        "",
+        muted(statistic ?? name),
+        ` ${format.number(actual)} `,
+        muted(`${sign ?? "against"} ${format.number(value)}`),
+      );
+    });
+  const obstacles = errors.map((error) => badge(outcome === "met" ? "bad" : "warn", OBSTACLES[error] ?? error));
+  return passed.length || obstacles.length || note
+    ? [passed, obstacles, note && h("small", "", note)]
+    : muted(condition);
+}

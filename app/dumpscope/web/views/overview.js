@@ -1,0 +1,114 @@
+// A dump at a glance: the diagnosis as the headline, and its health over iterations and ranks.
+
+import { toDump } from "../core/addresses.js";
+import { get, latestJobs, send, unfinished } from "../core/api.js";
+import { h } from "../core/dom.js";
+import * as format from "../core/format.js";
+import { action } from "../parts/controls.js";
+import { coverage, eventsOf, jobState } from "../parts/jobs.js";
+import { card, empty, muted, notice } from "../parts/layout.js";
+import { breakable } from "../parts/names.js";
+import { evidence, headline, isCurrent, pathCard, setAsideCard } from "./diagnosis.js";
+import { healthMap } from "./health-map.js";
+
+/** @import { Page } from "../core/page.js" */
+/** @import { DiagnosisJob } from "./diagnosis.js" */
+
+/** @param {Page} page @param {number} id */
+export function overviewView(page, id) {
+  const events = eventsOf(id, "diagnose", "index");
+  /** @returns {Promise<DiagnosisJob>} */
+  const diagnose = () => send("POST", `dumps/${id}/diagnoses`);
+  // Once for each visit, so that a dump that keeps growing is not diagnosed without end.
+  let mayStart = page.writable;
+
+  const diagnosis = page.region({
+    events,
+    load: async () => {
+      /** @type {[Api.Dump, (DiagnosisJob | undefined)[]]} */
+      let [dump, [job]] = await Promise.all([get(`dumps/${id}`), latestJobs(id, "diagnose")]);
+      let current = job && (await isCurrent(job));
+      if (mayStart && dump.indexed && dump.counts.tensors) {
+        mayStart = false;
+        if (!job || (!unfinished(job) && (!current || job.request.select))) [job, current] = [await diagnose(), true];
+      }
+      /** @type {Api.Job} */
+      const index = await get(`jobs/${dump.job}`);
+      return { dump, job, current, index: dump.indexed && dump.follow && unfinished(index) ? null : index };
+    },
+    draw: ({ dump, job, current, index }) => [
+      index && jobState(index, page.writable),
+      dump.select && notice("warn", "Only a selection of this dump is registered, and answers cover only that."),
+      dump.counts.problems > 0 &&
+        notice(
+          "warn",
+          h("a", { href: toDump(id, "problems") }, format.counted(dump.counts.problems, "file")),
+          " could not be used.",
+        ),
+      job && !current && notice("warn", "The dump has changed since this diagnosis."),
+      job ? jobState(job, page.writable) : notDiagnosed(page, dump),
+      job?.state === "succeeded" && job.result && headline(job, job.result),
+      job &&
+        !unfinished(job) &&
+        h("footer", "", coverage(job), h("span", "grow"), page.writable && action("Diagnose again", diagnose, "plain")),
+    ],
+  });
+
+  /** @param {(result: Api.Diagnosis) => import("../core/dom.js").Child} draw */
+  const ofResult = (draw) =>
+    page.region({
+      events,
+      /** @returns {Promise<DiagnosisJob[]>} */
+      load: () => latestJobs(id, "diagnose").catch(() => []), // the headline says what is wrong
+      draw: ([job]) => job?.state === "succeeded" && job.result && draw(job.result),
+    });
+
+  return [
+    page.region({ events, load: () => get(`dumps/${id}`), draw: summaryLine }),
+    h(
+      "div",
+      "columns wide-left",
+      h("section", { class: "card headline", "aria-label": "Diagnosis" }, diagnosis),
+      h(
+        "div",
+        "",
+        card("Health", muted("Open a cell to list its tensors."), healthMap(page, id)),
+        ofResult(({ origin }) => origin && evidence(id, origin)),
+      ),
+    ),
+    ofResult(({ origin, set_aside }) => [origin && pathCard(id, origin.path), setAsideCard(set_aside)]),
+  ];
+}
+
+/** @param {Api.Dump} dump */
+function summaryLine({ format: layout, counts, bytes, path, follow }) {
+  const figures = [
+    layout,
+    format.counted(counts.tensors, "tensor"),
+    counts.statistics_only > 0 && `${format.count(counts.statistics_only)} with statistics only`,
+    format.counted(counts.nodes, "node"),
+    bytes > 0 && format.bytes(bytes),
+    follow && "following",
+  ];
+  return h(
+    "p",
+    "row muted summary",
+    figures.filter(Boolean).join(" · "),
+    h("span", "grow"),
+    h("code", "", breakable(path)),
+  );
+}
+
+/** @param {Page} page @param {Api.Dump} dump */
+function notDiagnosed(page, dump) {
+  if (!dump.indexed) return empty("Not diagnosed yet", "A diagnosis needs the whole index first.");
+  if (!dump.counts.tensors)
+    return empty(
+      "Nothing to diagnose",
+      "This directory holds no tensors. Check that the run's dump settings select some.",
+    );
+  return empty(
+    "Not diagnosed yet",
+    !page.writable && "This token may only read. Someone with the full token can start a diagnosis.",
+  );
+}

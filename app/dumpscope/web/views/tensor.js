@@ -1,0 +1,175 @@
+// One tensor: what it is, its statistics, and its values from afar and up close.
+
+import { toNode } from "../core/addresses.js";
+import { apiUrl, get, request } from "../core/api.js";
+import { h } from "../core/dom.js";
+import * as format from "../core/format.js";
+import { action, field, form, input, submitButton } from "../parts/controls.js";
+import { card, facts, muted, notice } from "../parts/layout.js";
+import { breakable, health } from "../parts/names.js";
+import { absolute, axesOf, termsOf } from "./slice.js";
+import { heatMap, histogram } from "./tensor-charts.js";
+import { valuesRegion } from "./tensor-values.js";
+
+/** @import { Page } from "../core/page.js" */
+
+// A browser holds a download whole before it saves it.
+const MOST_DOWNLOADED_ELEMENTS = 250e6;
+
+/** @param {Page} page @param {number} id */
+export function tensorView(page, id) {
+  return page.region({
+    /** @returns {Promise<Api.Tensor>} */
+    load: () => get(`tensors/${id}`),
+    draw: (tensor) => [heading(tensor), tensor.has_values ? withValues(page, tensor) : withoutValues(page, tensor)],
+  });
+}
+
+/** @param {Api.Tensor} tensor */
+function heading(tensor) {
+  const [scope, last] = format.splitName(tensor.node);
+  const node = h("a", { href: toNode(tensor.dump, tensor.node_id, { rank: tensor.rank }) }, last);
+  return h(
+    "header",
+    "heading",
+    h("p", "muted mono", breakable(scope)),
+    h("h1", "", node, " ", muted(format.slot(tensor))),
+    facts([
+      ["Iteration", format.iteration(tensor.iteration)],
+      ["Rank", tensor.rank],
+      ["Graph", tensor.graph],
+      ["Role", tensor.role],
+      ["Type", tensor.dtype],
+      ["Shape", format.shape(tensor.shape)],
+      ["File", h("code", "", breakable(tensor.file))],
+    ]),
+    tensor.layout !== "host" && notice("warn", `The values are in the device's layout ${tensor.layout}, as stored.`),
+  );
+}
+
+/** Loads a view of the slice in the address. @template Data @param {Page} page @param {Api.Tensor} tensor @param {string} route @param {import("../core/api.js").Query} query @param {(data: Data) => import("../core/dom.js").Child} draw */
+function ofSlice(page, tensor, route, query, draw) {
+  return page.region({
+    parameters: ["slice"],
+    /** @returns {Promise<Data>} */
+    load: async (signal) => {
+      const slice = page.parameter("slice");
+      axesOf(slice, tensor.shape);
+      return get(`tensors/${tensor.id}/${route}`, { ...query, slice }, signal);
+    },
+    draw,
+  });
+}
+
+/** @param {Page} page @param {Api.Tensor} tensor */
+function withoutValues(page, tensor) {
+  const why = "The dump recorded statistics for this tensor, and no values. A dash is a figure that it left out.";
+  return card("Statistics", null, notice("unknown", why), statistics(page, tensor));
+}
+
+/** @param {Page} page @param {Api.Tensor} tensor */
+function withValues(page, tensor) {
+  const picker = page.region({ parameters: ["slice"], load: async () => null, draw: () => slicePicker(page, tensor) });
+  const map = ofSlice(page, tensor, "preview", { rows: 64, columns: 128 }, (/** @type {Api.Preview} */ preview) =>
+    heatMap(page, axesOf(page.parameter("slice"), tensor.shape), preview),
+  );
+  return [
+    picker,
+    h(
+      "div",
+      "columns wide-left",
+      h(
+        "div",
+        "",
+        card("Heat map", muted("Click a cell to see its values."), map),
+        card("Values", null, valuesRegion(page, tensor)),
+      ),
+      h(
+        "div",
+        "",
+        card("Statistics", null, statistics(page, tensor)),
+        card("Histogram", muted("of the finite values"), ofSlice(page, tensor, "histogram", { bins: 48 }, histogram)),
+      ),
+    ),
+  ];
+}
+
+/** @param {Page} page @param {Api.Tensor} tensor */
+function statistics(page, tensor) {
+  return ofSlice(page, tensor, "stats", {}, (/** @type {Api.Stats} */ stats) => {
+    const axes = axesOf(page.parameter("slice"), tensor.shape);
+    const bad = stats.first_non_finite.map((element) => absolute(axes, element.index));
+    const jump =
+      bad.length > 0 &&
+      h(
+        "a",
+        { ...page.changing({ at: bad[0].join() }), class: "button", "aria-keyshortcuts": "n", title: "Key n" },
+        "Jump to the first bad value",
+      );
+    const figures = facts([
+      ["Min", format.number(stats.min)],
+      ["Max", format.number(stats.max)],
+      ["Mean", format.number(stats.mean)],
+      ["Mean magnitude", format.number(stats.abs_mean)],
+      ["Deviation", format.number(stats.sd)],
+      ["L2 norm", format.number(stats.l2_norm)],
+      ["Negative", format.count(stats.negative_count)],
+      ["Zero", format.count(stats.zero_count)],
+      ["Positive", format.count(stats.positive_count)],
+    ]);
+    return h(
+      "div",
+      "padded stack figures",
+      h("div", "row", health(stats), muted(`of ${format.counted(stats.count, "value")}`), h("span", "grow"), jump),
+      figures,
+      bad.length > 1 &&
+        h(
+          "p",
+          "chips",
+          muted("First bad:"),
+          bad.map((index) =>
+            h("a", { ...page.changing({ at: index.join() }), class: "chip mono" }, `[${index.join(", ")}]`),
+          ),
+        ),
+    );
+  });
+}
+
+/** @param {Page} page @param {Api.Tensor} tensor */
+function slicePicker(page, tensor) {
+  const slice = page.parameter("slice");
+  const terms = termsOf(slice.split(",").slice(0, tensor.shape.length).join(), tensor.shape);
+  const boxes = terms.map((term, axis) =>
+    field(
+      `Axis ${axis} (${format.count(tensor.shape[axis])})`,
+      input(`axis${axis}`, { value: term === ":" ? "" : term, placeholder: ":", size: 9, class: "mono" }),
+    ),
+  );
+  return form(
+    "inline toolbar",
+    async (values) => {
+      const chosen = tensor.shape.map((_, axis) => values[`axis${axis}`] || ":").join();
+      axesOf(chosen, tensor.shape);
+      page.go({ slice: /^[:,]*$/.test(chosen) ? "" : chosen, at: "" });
+    },
+    boxes.length > 0 && [boxes, submitButton("Slice")],
+    slice
+      ? h("a", { ...page.changing({ slice: "" }), class: "button" }, "Whole tensor")
+      : boxes.length > 0 && h("small", "beside", "An index such as 3, or a range such as 0:8."),
+    h("span", "grow"),
+    ["npy", "safetensors"].map((kind) => action(`Download .${kind}`, () => download(tensor, slice, kind))),
+  );
+}
+
+/** @param {Api.Tensor} tensor @param {string} slice @param {string} kind */
+async function download(tensor, slice, kind) {
+  const url = apiUrl(`tensors/${tensor.id}/data`, { slice, format: kind });
+  const file = `tensor-${tensor.id}.${kind}`;
+  if (axesOf(slice, tensor.shape).reduce((size, axis) => size * axis.length, 1) > MOST_DOWNLOADED_ELEMENTS) {
+    const command = `curl -H "Authorization: Bearer $DUMPSCOPE_TOKEN" -o ${file} '${url}'`;
+    throw new Error(`This is too large for a browser. Take a smaller slice, or run: ${command}`);
+  }
+  const href = URL.createObjectURL(await (await request(url)).blob());
+  h("a", { href, download: file }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
