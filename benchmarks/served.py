@@ -52,6 +52,10 @@ def served(roots: Sequence[Path], state: Path, launcher: Sequence[str] = (), **s
             token = str(settings["token"]) or (state / "token").read_text().strip()
             with Api(url, token) as api:
                 yield Served(url, token, process, api, log)
+        except Exception as error:
+            trouble = [line for line in log.read_text().splitlines() if '"level": "info"' not in line]
+            error.add_note("\n".join(["The server's last warnings and errors:", *trouble[-10:]]))
+            raise
         finally:
             _stop(process)
 
