@@ -1,5 +1,6 @@
 """Puts the parts together, and runs them."""
 
+import gc
 import os
 import secrets
 import signal
@@ -33,6 +34,7 @@ from dumpscope.jobs.upkeep import Upkeep
 from dumpscope.settings import Settings
 
 _GRACE_SECONDS = 2
+_OBJECTS_PER_COLLECTION = 50_000
 
 
 class StateInUse(Conflict):
@@ -135,6 +137,9 @@ def serve(settings: Settings, on_ready: Callable[[Server], None]) -> None:
     with server:
         log_to_stderr(server.settings)  # now that the token is known, and can be masked
         on_ready(server)
+        # Jobs make millions of short-lived tuples, and by default the collector walks every module again for them.
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         ended.wait()
 
 

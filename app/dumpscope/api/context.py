@@ -1,10 +1,12 @@
 """What routes work with."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
+from anyio import CapacityLimiter, to_thread
 from fastapi import Depends, Path
 from starlette.requests import HTTPConnection
 
@@ -12,6 +14,8 @@ from dumpscope.catalog.database import Catalog
 from dumpscope.jobs.registering import Registrar
 from dumpscope.jobs.runner import Runner
 from dumpscope.settings import Settings
+
+Result = TypeVar("Result")
 
 
 class Changes:
@@ -53,9 +57,16 @@ class Service:
     runner: Runner
     registrar: Registrar
     changes: Changes = field(default_factory=Changes)
+    pushing: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(2))
+    """Sockets take turns to read the log, so that a burst for a hundred of them starves no request."""
+    reading: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(64))
+    """Values are read on threads of their own, so that a hung mount cannot take those that ask the catalog."""
     sockets: int = 0
     reserved_bytes: int = 0
     """For the buffers of the reads in progress."""
+
+    async def read(self, call: Callable[..., Result], *arguments: Any) -> Result:
+        return await to_thread.run_sync(call, *arguments, limiter=self.reading)
 
 
 async def _service(connection: HTTPConnection) -> Service:

@@ -4,14 +4,15 @@ import asyncio
 from contextlib import suppress
 from typing import Annotated
 
+from anyio import to_thread
 from fastapi import APIRouter, Query, Response, WebSocket, WebSocketDisconnect
 from starlette.concurrency import run_in_threadpool
 
 from dumpscope.api.access import SUBPROTOCOL
 from dumpscope.api.context import Served, Service
 from dumpscope.api.hits import OutcomeQuery
-from dumpscope.api.queries import ListQuery, Several
-from dumpscope.catalog import events, hits
+from dumpscope.api.queries import ListQuery, Several, as_json_page
+from dumpscope.catalog import events
 from dumpscope.catalog.events import EventFilter
 from dumpscope.errors import Busy, CursorExpired
 from dumpscope.model.base import Id, Page
@@ -35,23 +36,12 @@ class EventListQuery(EventQuery, ListQuery):
     pass
 
 
-def _message(seq: int, kind: str, dump: int | None, job: int | None, data: str | None) -> str:
-    return f'{{"seq":{seq},"type":"{kind}","dump":{dump or "null"},"job":{job or "null"},"data":{data or "null"}}}'
-
-
 def _read(service: Service, query: EventQuery, after: int | None, limit: int) -> tuple[list[str], int, bool]:
     """The next events as JSON, the `seq` that they reach, and whether the log goes on."""
     wanted = EventFilter(query.dump, query.job, query.type or None, query.met)
     with service.catalog.reading() as connection:
         newest = events.newest(connection)
-        found, reached = events.read(connection, newest if after is None else after, wanted, limit)
-        ids = [event.hit for event in found if event.hit]
-        records = hits.by_id(connection, ids) if ids else {}
-    messages = [
-        _message(seq, kind, dump, job, records[hit].model_dump_json() if hit else data)
-        for seq, kind, dump, job, hit, data in found
-        if hit is None or hit in records
-    ]
+        messages, reached = events.read(connection, newest if after is None else after, wanted, limit)
     return messages, reached, reached < newest
 
 
@@ -62,10 +52,7 @@ def list_events(service: Served, query: Annotated[EventListQuery, Query()]) -> R
     messages, reached, more = _read(service, query, after, query.limit)
     while more and not messages:
         messages, reached, more = _read(service, query, reached, query.limit)
-    cursor = f'"{reached}"' if more else "null"
-    return Response(
-        f'{{"items":[{",".join(messages)}],"next":{cursor},"seq":{reached}}}', media_type="application/json"
-    )
+    return as_json_page(Page[str].model_construct(items=messages, next=str(reached) if more else None, seq=reached))
 
 
 def _start(service: Service, after: int | None) -> int:
@@ -102,11 +89,13 @@ async def _push(service: Service, socket: WebSocket, query: EventQuery, after: i
             change, messages, more = service.changes.next, list[str](), False
             if after < service.catalog.seq:
                 try:
-                    messages, after, more = await run_in_threadpool(_read, service, query, after, _EVENTS_PER_READ)
+                    messages, after, more = await to_thread.run_sync(
+                        _read, service, query, after, _EVENTS_PER_READ, limiter=service.pushing
+                    )
                 except CursorExpired as error:
                     return await socket.close(_CLOSED_FOR_EXPIRY, error.detail)
             if not messages and now() >= beat:
-                messages = [_message(after, "heartbeat", None, None, None)]
+                messages = [events.heartbeat(after)]
             for message in messages:
                 await socket.send_text(message)
             beat = now() + pause if messages else beat

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from dumpscope.analysis import conditions
 from dumpscope.api.context import PathId, Served, Service
-from dumpscope.api.queries import TensorQuery, as_json
+from dumpscope.api.queries import TensorQuery, as_json, as_json_page
 from dumpscope.catalog import dumps, hits, jobs
 from dumpscope.catalog.hits import GroupBy, HitFilter
 from dumpscope.model.base import Id, Page, Request, Text
@@ -45,14 +45,14 @@ class GroupQuery(HitQuery):
 def list_job_hits(service: Served, id: PathId, query: Annotated[HitQuery, Query()]) -> Response:
     """In execution order. While the job runs, those found so far."""
     with service.catalog.reading() as connection:
-        return as_json(hits.listing(connection, query.of_job(service, connection, id), query.paging))
+        return as_json_page(hits.listing(connection, query.of_job(service, connection, id), query.paging))
 
 
 @router.get("/dumps/{id}/hits", response_model=Page[Hit])
 def list_dump_hits(service: Served, id: PathId, query: Annotated[HitQuery, Query()]) -> Response:
     """Every hit that any check found, each once, in execution order."""
     with service.catalog.reading() as connection:
-        return as_json(hits.listing(connection, query.of_dump(service, connection, id), query.paging))
+        return as_json_page(hits.listing(connection, query.of_dump(service, connection, id), query.paging))
 
 
 @router.get("/jobs/{id}/hits/groups", response_model=Page[HitGroup])

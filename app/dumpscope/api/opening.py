@@ -1,11 +1,8 @@
 """Opens a tensor for one request: the current file, within the memory that reads may take, off the event loop."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
 
-from anyio import CapacityLimiter, to_thread
-from anyio.lowlevel import RunVar
 from starlette.concurrency import run_in_threadpool
 
 from dumpscope.api.context import Service
@@ -18,20 +15,9 @@ from dumpscope.tensors.files import Files
 from dumpscope.tensors.indexed import IndexedTensor
 from dumpscope.tensors.reading import Reader
 
-Result = TypeVar("Result")
-
 _LEAST_BYTES = 256 << 10
 _STREAM_BYTES = 4 << 20
 _REORDERING_BYTES = 48 << 20
-_READING_THREADS = 64
-_limiter: RunVar[CapacityLimiter] = RunVar("reading")
-
-
-async def on_reading_thread(call: Callable[..., Result], *arguments: Any) -> Result:
-    """Reads have threads of their own, so that a hung mount cannot take those that answer from the catalog."""
-    if _limiter.get(None) is None:
-        _limiter.set(CapacityLimiter(_READING_THREADS))
-    return await to_thread.run_sync(call, *arguments, limiter=_limiter.get())
 
 
 def find(service: Service, tensor: int) -> IndexedTensor:
@@ -74,7 +60,7 @@ async def opened(service: Service, tensor_id: int) -> AsyncIterator[tuple[Indexe
         raise Busy("Other reads hold all of max_read_memory_mb. Try again shortly, or raise that setting.")
     service.reserved_bytes += need
     try:
-        tensor, reader = await on_reading_thread(_open_current, service, tensor)
+        tensor, reader = await service.read(_open_current, service, tensor)
         with reader:
             yield tensor, reader
     finally:

@@ -1,5 +1,6 @@
 """Query parameters that several lists share."""
 
+import json
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
@@ -9,7 +10,7 @@ from starlette.responses import Response
 from dumpscope.catalog.cursors import Paging
 from dumpscope.catalog.tensors import TensorFilter
 from dumpscope.jobs.selection import ensure_few_patterns, node_ids
-from dumpscope.model.base import MAX_PAGE, Id, Request, Text
+from dumpscope.model.base import MAX_PAGE, Id, Page, Request, Text
 from dumpscope.model.select import Spans, spans
 from dumpscope.model.tensors import Io, Role
 from dumpscope.settings import Settings
@@ -88,3 +89,11 @@ class TensorQuery(SlotQuery):
 def as_json(record: BaseModel, status: int = 200) -> Response:
     """Serialises on the route's own thread, so that a long page does not hold up the event loop."""
     return Response(record.model_dump_json(), status, media_type="application/json")
+
+
+def as_json_page(page: Page[str]) -> Response:
+    """For items that are JSON already."""
+    cursor = json.dumps(page.next)
+    return Response(
+        f'{{"items":[{",".join(page.items)}],"next":{cursor},"seq":{page.seq}}}', media_type="application/json"
+    )

@@ -13,7 +13,7 @@ from starlette.responses import PlainTextResponse, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from dumpscope.api.context import PathId, Served, Service
-from dumpscope.api.opening import find, on_reading_thread, opened
+from dumpscope.api.opening import find, opened
 from dumpscope.api.queries import as_json
 from dumpscope.errors import Invalid, TooLarge
 from dumpscope.model.base import Id, Request, Text
@@ -66,9 +66,11 @@ class PreviewQuery(SliceQuery):
 class _Download(StreamingResponse):
     """Closes the tensor however the download ends."""
 
-    def __init__(self, chunks: Iterator[bytes | memoryview], resources: AsyncExitStack, **details: Any) -> None:
+    def __init__(
+        self, service: Service, chunks: Iterator[bytes | memoryview], resources: AsyncExitStack, **details: Any
+    ) -> None:
         async def body() -> AsyncIterator[bytes | memoryview]:
-            while (chunk := await on_reading_thread(next, chunks, None)) is not None:
+            while (chunk := await service.read(next, chunks, None)) is not None:
                 yield chunk
 
         super().__init__(body(), **details)
@@ -98,7 +100,7 @@ async def _offsets(service: Service, tensor_id: int | None) -> Array | None:
             raise Invalid(
                 f"{tensor.node} has over {_MOST_OFFSETS:,} elements, too many for offsets. Name another tensor."
             )
-        return await on_reading_thread(reader.read, whole(tensor.encoding.shape))
+        return await service.read(reader.read, whole(tensor.encoding.shape))
 
 
 @router.get("/tensors/{id}/data", response_class=Response, responses=_DATA_RESPONSES)
@@ -126,14 +128,14 @@ async def get_data(
         if etag in if_none_match:
             return Response(status_code=304, headers=headers)
         if form == "text":
-            printed = await on_reading_thread(text.render, reader, selection, *offsets, query.edge_items)
+            printed = await service.read(text.render, reader, selection, *offsets, query.edge_items)
             return PlainTextResponse(printed, headers=headers)
         if form == "json" and math.prod(selection.shape) > service.settings.max_json_values:
             raise TooLarge(
                 f"The slice has {math.prod(selection.shape):,} elements, more than max_json_values "
                 f"({service.settings.max_json_values:,}). Take a smaller slice, or ask for npy."
             )
-        payload = await on_reading_thread(encodings.encode, reader, selection, form, query.dtype, tensor.node)
+        payload = await service.read(encodings.encode, reader, selection, form, query.dtype, tensor.node)
         headers |= {
             "Content-Length": str(payload.length),
             "X-Tensor-Dtype": payload.dtype,
@@ -141,7 +143,7 @@ async def get_data(
         }
         if form in _EXTENSIONS:
             headers["Content-Disposition"] = f'attachment; filename="tensor-{tensor.id}.{_EXTENSIONS[form]}"'
-        return _Download(payload.chunks, resources.pop_all(), headers=headers, media_type=_MEDIA_TYPES[form])
+        return _Download(service, payload.chunks, resources.pop_all(), headers=headers, media_type=_MEDIA_TYPES[form])
 
 
 @router.get("/tensors/{id}/stats", response_model=Stats)
@@ -152,18 +154,18 @@ async def get_stats(service: Served, id: PathId, query: Annotated[SliceQuery, Qu
         dtype, shape = tensor.encoding.dtype, list(tensor.encoding.shape)
         return as_json(Stats(**dict(summary_of(tensor.figures)), dtype=dtype, shape=shape, first_non_finite=[]))
     async with opened(service, id) as (tensor, reader):
-        return as_json(await on_reading_thread(views.stats, reader, select(query.slice, tensor.encoding.shape)))
+        return as_json(await service.read(views.stats, reader, select(query.slice, tensor.encoding.shape)))
 
 
 @router.get("/tensors/{id}/histogram", response_model=Histogram)
 async def get_histogram(service: Served, id: PathId, query: Annotated[HistogramQuery, Query()]) -> Response:
     async with opened(service, id) as (tensor, reader):
         selection = select(query.slice, tensor.encoding.shape)
-        return as_json(await on_reading_thread(views.histogram, reader, selection, query.bins, query.low, query.high))
+        return as_json(await service.read(views.histogram, reader, selection, query.bins, query.low, query.high))
 
 
 @router.get("/tensors/{id}/preview", response_model=Preview)
 async def get_preview(service: Served, id: PathId, query: Annotated[PreviewQuery, Query()]) -> Response:
     async with opened(service, id) as (tensor, reader):
         selection = select(query.slice, tensor.encoding.shape)
-        return as_json(await on_reading_thread(views.preview, reader, selection, query.rows, query.columns))
+        return as_json(await service.read(views.preview, reader, selection, query.rows, query.columns))

@@ -15,6 +15,7 @@ from dumpscope.model.events import EventType
 _events = schema.events
 # How much of the log one read looks through, so that a narrow filter cannot make it long.
 _WINDOW = 50_000
+_MESSAGE = '{"seq":%d,"type":"%s","dump":%s,"job":%s,"data":%s}'
 
 
 class EventFilter(NamedTuple):
@@ -22,15 +23,6 @@ class EventFilter(NamedTuple):
     job: int | None
     types: Sequence[EventType] | None
     met: bool | None
-
-
-class LoggedEvent(NamedTuple):
-    seq: int
-    type: str
-    dump: int
-    job: int | None
-    hit: int | None
-    data: str | None
 
 
 def announce(connection: Connection, kind: EventType, dump: int, resource: Record, job: int | None = None) -> None:
@@ -63,24 +55,34 @@ def ensure_resumable(connection: Connection, after: int) -> None:
         raise CursorExpired(f"Event {after} {cause}. List again, and subscribe after that list's seq.")
 
 
-def read(connection: Connection, after: int, wanted: EventFilter, limit: int) -> tuple[list[LoggedEvent], int]:
-    """The next wanted events, and the `seq` up to which the log has been looked through."""
+def read(connection: Connection, after: int, wanted: EventFilter, limit: int) -> tuple[list[str], int]:
+    """The next wanted events as JSON, and the `seq` up to which the log has been looked through."""
     ensure_resumable(connection, after)
     end = min(newest(connection), after + _WINDOW)
-    columns = _events.c
-    query = select(columns.id, columns.type, columns.dump, columns.job, columns.hit, columns.data)
-    query = query.where(columns.id > after, columns.id <= end)
-    if wanted.dump is not None:
-        query = query.where(columns.dump == wanted.dump)
-    if wanted.job is not None:
-        query = query.where(columns.job == wanted.job)
+    e, hits = _events.c, schema.hits.c
+    data = func.coalesce(e.data, hits.document)
+    message = func.printf(_MESSAGE, e.id, e.type, e.dump, func.coalesce(e.job, "null"), data).label("message")
+    query = select(message).select_from(_events.outerjoin(schema.hits, hits.id == e.hit))
+    # The hits of a deleted dump go before their events do.
+    query = query.where(e.id > after, e.id <= end, e.hit.is_(None) | hits.id.is_not(None))
+    query = query.where(
+        *(column == value for column, value in ((e.dump, wanted.dump), (e.job, wanted.job)) if value is not None)
+    )
     if wanted.types is not None:
-        query = query.where(columns.type.in_(wanted.types))
+        query = query.where(e.type.in_(wanted.types))
     if wanted.met is not None:
-        met = select(schema.hits.c.met).where(schema.hits.c.id == columns.hit).scalar_subquery()
-        query = query.where(columns.hit.is_(None) | (met == int(wanted.met)))
-    found = [LoggedEvent(*row) for row in connection.execute(query.order_by(columns.id).limit(limit)).all()]
-    return found, found[-1].seq if len(found) == limit else end
+        query = query.where(e.hit.is_(None) | (hits.met == int(wanted.met)))
+    lines = connection.scalar(select(func.group_concat(query.order_by(e.id).limit(limit).subquery().c.message, "\n")))
+    messages = sorted(lines.split("\n"), key=_seq) if lines else []
+    return messages, _seq(messages[-1]) if len(messages) == limit else end
+
+
+def heartbeat(seq: int) -> str:
+    return _MESSAGE % (seq, "heartbeat", "null", "null", "null")
+
+
+def _seq(message: str) -> int:
+    return int(message[len('{"seq":') : message.index(",")])
 
 
 def expire(connection: Connection, before: float, limit: int) -> int:

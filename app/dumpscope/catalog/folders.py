@@ -13,6 +13,7 @@ from dumpscope.model.tensors import Role
 from dumpscope.tensors.storage import Encoding
 
 _f, _t = schema.folders.c, schema.tensors.c
+_SAME = (_t.node, _t.io, _t.graph, _t.slot)
 _IO_CODES = {io: code for code, io in enumerate(IOS)}
 _ROLE_CODES = {role: code for code, role in enumerate(ROLES)}
 _COLUMNS = (
@@ -143,26 +144,24 @@ def in_use(connection: Connection, dump: int) -> set[int]:
     return {folder for (folder,) in as_json_rows(connection, query)}
 
 
-def misnumbered(connection: Connection, dump: int, step_folders: Collection[int]) -> list[dict[str, int]]:
-    """The tensors whose occurrence must change, at the iterations and ranks that these folders have tensors for."""
-    s = schema.steps.c
-    touched = select(s.iteration, s.rank).where(among(s.folder, step_folders)).distinct().subquery()
-    same = (_t.node, _t.iteration, _t.rank, _t.graph, _t.io, _t.slot)
-    here = schema.tensors.join(touched, (_t.iteration == touched.c.iteration) & (_t.rank == touched.c.rank))
-    # Nearly every tensor is alone, so only the others are sorted and numbered.
-    twin = schema.tensors.alias()
-    repeated = select(twin.c.id).where(*(twin.c[column.name] == column for column in same), twin.c.id != _t.id)
-    number = func.row_number().over(partition_by=same, order_by=(_t.position, _t.id)) - 1
-    total = func.count().over(partition_by=same)
+def _misnumbered(connection: Connection, dump: int, iteration: int, rank: int) -> list[dict[str, int]]:
+    number = func.row_number().over(partition_by=_SAME, order_by=(_t.position, _t.id)) - 1
+    total = func.count().over(partition_by=_SAME)
     ranked = select(_t.id, _t.occurrence, _t.superseded, number.label("number"), total.label("total"))
-    rows = ranked.select_from(here).where(_t.dump == dump, _t.state != GONE, repeated.exists()).subquery()
+    rows = ranked.where(_t.dump == dump, _t.iteration == iteration, _t.rank == rank, _t.state != GONE).subquery()
     later = rows.c.number + 1 < rows.c.total
-    wrong = select(rows.c.id, rows.c.number, later).where(
-        (rows.c.occurrence != rows.c.number) | (rows.c.superseded != later)
-    )
-    return [{"tensor": t, "occurrence": n, "superseded": last} for t, n, last in as_json_rows(connection, wrong)]
+    wrong = (rows.c.occurrence != rows.c.number) | (rows.c.superseded != later)
+    found = as_json_rows(connection, select(rows.c.id, rows.c.number, later).where(wrong))
+    return [{"tensor": tensor, "occurrence": number, "superseded": last} for tensor, number, last in found]
 
 
-def renumber(connection: Connection, changes: Sequence[dict[str, int]]) -> None:
-    if changes:
-        connection.execute(update(schema.tensors).where(_t.id == bindparam("tensor")), changes)
+def number_occurrences(connection: Connection, dump: int, folders: Collection[int]) -> None:
+    """At the iterations and ranks that these folders have tensors for."""
+    steps = schema.steps.c
+    touched = select(steps.iteration, steps.rank).where(among(steps.folder, folders)).distinct().subquery()
+    here = select(*_SAME).where(_t.dump == dump, _t.iteration == touched.c.iteration, _t.rank == touched.c.rank)
+    # Finding a repeat is far cheaper than numbering, and most steps have none.
+    repeats = here.group_by(*_SAME).having(func.count() > 1).correlate(touched).exists()
+    for iteration, rank in connection.execute(select(touched).where(repeats)).all():
+        if changes := _misnumbered(connection, dump, iteration, rank):
+            connection.execute(update(schema.tensors).where(_t.id == bindparam("tensor")), changes)

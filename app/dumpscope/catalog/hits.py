@@ -1,10 +1,10 @@
 """Hits. A dump keeps each once; every check that finds one again lists it again."""
 
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 from sqlalchemy import ColumnElement, Connection, FromClause, Select, func, select
 
 from dumpscope.catalog import events, schema, tensors
@@ -12,12 +12,11 @@ from dumpscope.catalog.bulk import among, as_json_rows, insert_rows, last_id
 from dumpscope.catalog.cursors import Paging, page
 from dumpscope.catalog.tensors import TensorFilter
 from dumpscope.model.base import Page
-from dumpscope.model.watchpoints import Hit, HitGroup, Verdict
+from dumpscope.model.watchpoints import HitGroup, Verdict, Watchpoint
 from dumpscope.tensors.files import written_part
 from dumpscope.tensors.indexed import IndexedTensor, public_iteration
 
 _h, _t, _r, _listed = schema.hits.c, schema.tensors.c, schema.revisions.c, schema.job_hits.c
-_COLUMNS = (*tensors.COLUMNS, _h.id.label("hit"), _r.watchpoint, _r.number, _r.name.label("title"), _r.condition)
 
 GroupBy = Literal[
     "watchpoint", "condition", "outcome", "node", "op_type", "net", "role", "io", "iteration", "rank", "graph"
@@ -34,7 +33,8 @@ class HitFilter(NamedTuple):
 
 class Finding(NamedTuple):
     tensor: IndexedTensor
-    revision: int
+    revision_id: int
+    watchpoint: Watchpoint
     verdict: Verdict
 
 
@@ -44,56 +44,51 @@ def record(connection: Connection, dump: int, job: int, findings: Sequence[Findi
         return []
     seen = select(_h.tensor, _h.revision, _h.version, _h.id).where(
         among(_h.tensor, {finding.tensor.id for finding in findings}),
-        among(_h.revision + 0, {finding.revision for finding in findings}),
+        among(_h.revision + 0, {finding.revision_id for finding in findings}),
     )
     ids = {(tensor, revision, version): hit for tensor, revision, version, hit in as_json_rows(connection, seen)}
     newest = last_id(connection, schema.hits)
     rows, listed = [], {}
     for finding in findings:
-        tensor, revision, verdict = finding
-        text = to_json(verdict)
+        tensor, revision, _, verdict = finding
         # The verdict is part of the version: it can change while the file does not, as when a previous tensor arrives.
-        version = written_part(tensor.stamp) << 24 ^ zlib.crc32(text)
+        version = written_part(tensor.stamp) << 24 ^ zlib.crc32(to_json(verdict))
         hit = ids.get((tensor.id, revision, version))
         if hit is None:
             hit = newest = newest + 1
-            rows.append((hit, dump, int(verdict.met), *tensor.key, revision, version, text.decode()))
+            rows.append((hit, dump, int(verdict.met), *tensor.key, revision, version, _document(hit, finding)))
         elif only_new:
             continue
         listed[hit] = finding
-    columns = ("id", "dump", "met", "iteration", "rank", "position", "tensor", "revision", "version", "verdict")
+    columns = ("id", "dump", "met", "iteration", "rank", "position", "tensor", "revision", "version", "document")
     insert_rows(connection, schema.hits, columns, rows)
     insert_rows(connection, schema.job_hits, ("job", "hit"), [(job, hit) for hit in listed])
     events.announce_hits(connection, dump, job, list(listed))
     return list(listed.values())
 
 
+def _document(hit: int, finding: Finding) -> str:
+    """A `Hit` as JSON. Building the record itself would take longer than all else that a hit costs."""
+    tensor, _, watchpoint, (met, parameters, errors, note) = finding
+    fields = {
+        "id": hit,
+        "watchpoint": watchpoint.id,
+        "revision": watchpoint.revision,
+        "name": watchpoint.name,
+        "condition": watchpoint.condition,
+        "outcome": "met" if met else "undecided",
+        "tensor": tensor.document(),
+        "parameters": [{"name": p[0], "value": p[1], "actual": p[2], "hit": p[3]} for p in parameters],
+        "errors": errors,
+        "note": note,
+    }
+    return to_json(fields, inf_nan_mode="strings").decode()
+
+
 def _joined(source: FromClause) -> FromClause:
+    """SQLite leaves out the outer joins that a query does not use."""
     with_tensors = source.outerjoin(schema.tensors, _t.id == _h.tensor)
     return tensors.described(with_tensors).outerjoin(schema.revisions, _r.id == _h.revision)
-
-
-def _hit(row: Sequence[Any]) -> Hit:
-    hit, watchpoint, revision, name, condition, verdict = row[25:31]
-    met, parameters, errors, note = from_json(verdict)
-    return Hit(
-        id=hit,
-        watchpoint=watchpoint,
-        revision=revision,
-        name=name,
-        condition=condition,
-        outcome="met" if met else "undecided",
-        tensor=tensors.from_columns(row).record(),
-        parameters=[{"name": p[0], "value": p[1], "actual": p[2], "hit": p[3]} for p in parameters],
-        errors=errors,
-        note=note,
-    )
-
-
-def by_id(connection: Connection, ids: Iterable[int]) -> dict[int, Hit]:
-    """Those of a deleted dump may be missing."""
-    query = select(*_COLUMNS, _h.verdict).select_from(_joined(schema.hits)).where(among(_h.id, ids))
-    return {row[25]: _hit(row) for row in as_json_rows(connection, query)}
 
 
 def _query(connection: Connection, wanted: HitFilter, *columns: Any) -> Select[*tuple[Any, ...]]:
@@ -107,10 +102,11 @@ def _query(connection: Connection, wanted: HitFilter, *columns: Any) -> Select[*
     return query.where(*tensors.narrowing(connection, wanted.tensors))
 
 
-def listing(connection: Connection, wanted: HitFilter, paging: Paging) -> Page[Hit]:
+def listing(connection: Connection, wanted: HitFilter, paging: Paging) -> Page[str]:
+    """Each hit as JSON."""
     order = (_h.iteration, _h.rank, _h.position, _h.tensor, _h.id) if wanted.job is None else (_listed.id,)
-    query = _query(connection, wanted, *_COLUMNS, _h.verdict)
-    return page(connection, query, order, paging, lambda rows: [_hit(row) for row in rows])
+    query = _query(connection, wanted, _h.document)
+    return page(connection, query, order, paging, lambda rows: [row[0] for row in rows])
 
 
 def groups(connection: Connection, wanted: HitFilter, by: GroupBy, paging: Paging) -> Page[HitGroup]:

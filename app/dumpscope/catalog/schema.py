@@ -163,10 +163,11 @@ revisions = _numbered(
     Index("revisions_by_watchpoint", "watchpoint", "number", unique=True),
 )
 
+# `document` is the hit as the API gives it, so it stays as found whatever becomes of its file or its watchpoint.
 hits = _numbered(
     "hits",
     *_required(Integer, "dump", "met", "iteration", "rank", "position", "tensor", "revision", "version"),
-    *_required(Text, "verdict"),
+    *_required(Text, "document"),
     Index("hits_in_order", "dump", "iteration", "rank", "position", "tensor", "id", "met"),
     Index("hits_by_tensor", "tensor", "revision", "version", unique=True),
 )

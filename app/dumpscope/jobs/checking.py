@@ -83,7 +83,7 @@ class _Check:
             if self._plan.after is None:
                 run.coverage.unreadable = selection.unindexed(run, connection, selected)
                 run.progress.total = sum(tensors.count(connection, self._wanted, span)[0] for span, _ in self._windows)
-                self._plan.result.unmatched = [watch.watchpoint for watch in watches if watch.scope.nodes == set()]
+                self._plan.result.unmatched = [watch.watchpoint.id for watch in watches if watch.scope.nodes == set()]
         self._judge = Judge(run, dump, watches)
         self._screen = self._judge.screen
 

@@ -261,7 +261,7 @@ class Indexer:
             ],
         )
         steps.recount(connection, ids, news=self._dump.follow)
-        folders.renumber(connection, folders.misnumbered(connection, dump, ids))
+        folders.number_occurrences(connection, dump, ids)
         self._progress.done += len(finished)
 
 

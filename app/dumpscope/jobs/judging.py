@@ -20,7 +20,7 @@ from dumpscope.jobs.expected import Expectations
 from dumpscope.jobs.relatives import Relatives
 from dumpscope.jobs.run import Run
 from dumpscope.jobs.summarising import Summariser
-from dumpscope.model.watchpoints import Verdict
+from dumpscope.model.watchpoints import Verdict, Watchpoint
 from dumpscope.tensors.figures import Figures
 from dumpscope.tensors.indexed import IndexedTensor
 
@@ -28,11 +28,10 @@ from dumpscope.tensors.indexed import IndexedTensor
 class Watch(NamedTuple):
     """One revision of a watchpoint, resolved against the dump."""
 
-    watchpoint: int
+    watchpoint: Watchpoint
     revision_id: int
     rule: Rule
     scope: Scope
-    excuses: bool
 
 
 @dataclass
@@ -58,7 +57,7 @@ def resolve(connection: Connection, dump: int, revision_ids: Sequence[int]) -> l
     for revision_id, watchpoint in revisions.items():
         rule = Rule(watchpoint.condition, watchpoint.parameters)
         scope = targets.resolve(watchpoint.targets, rule, every_node, at_source)
-        watches.append(Watch(watchpoint.id, revision_id, rule, scope, watchpoint.excuse_expected))
+        watches.append(Watch(watchpoint, revision_id, rule, scope))
     return watches
 
 
@@ -152,15 +151,19 @@ class Judge:
         return True
 
     def _collect(self, results: Sequence[tuple[IndexedTensor, Watch, Verdict]], judgement: Judgement) -> None:
-        excusable = {t.id: t for t, watch, _ in results if watch.excuses and t.figures and t.figures.non_finite}
+        excusable = {
+            t.id: t
+            for t, watch, _ in results
+            if watch.watchpoint.excuse_expected and t.figures and t.figures.non_finite
+        }
         excuses = self._expectations.excuses(list(excusable.values())) if excusable else {}
         judgement.set_aside.update(excuse.reason for excuse in excuses.values())
         following = self._run.job.following
         for tensor, watch, verdict in results:
-            excuse = excuses.get(tensor.id) if watch.excuses else None
+            excuse = excuses.get(tensor.id) if watch.watchpoint.excuse_expected else None
             if not verdict.met and not excuse:
                 judgement.undecided.add(tensor.id)
             if following and (excuse.provisional if excuse else {"no_previous", "no_peers"} & set(verdict.errors)):
                 judgement.waiting.add((tensor.iteration, tensor.rank))
             elif not excuse:
-                judgement.findings.append(Finding(tensor, watch.revision_id, verdict))
+                judgement.findings.append(Finding(tensor, watch.revision_id, watch.watchpoint, verdict))

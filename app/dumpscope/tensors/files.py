@@ -17,7 +17,9 @@ _FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 # O_PATH passes through a folder that may be entered but not listed, as home directories often are.
 _FOLDER_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 _MOST_OPEN_FOLDERS = 16
+_HEADER_BYTES = 4096
 _METADATA_BITS = 24
+_IRREGULAR = "it is not a regular file; only those are read"
 # NUL, and the surrogates that stand for no byte.
 _IMPOSSIBLE = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
 
@@ -67,6 +69,8 @@ def refusal(error: OSError) -> Unreadable:
         return Gone("it no longer exists; index the dump again")
     if error.errno in (errno.EACCES, errno.EPERM):
         return Unreadable("permission denied; run the server as the dump's owner, or make the dump readable")
+    if error.errno in (errno.ESPIPE, errno.EISDIR, errno.ENXIO):
+        return Unreadable(_IRREGULAR)
     return Unreadable(f"it cannot be read ({error.strerror}); check the file and its filesystem")
 
 
@@ -95,23 +99,25 @@ class Files:
             descriptor = self._open(path)
         except OSError as error:
             raise refusal(error) from None
-        status = os.fstat(descriptor)
-        if not stat.S_ISREG(status.st_mode):
+        try:
+            return descriptor, _regular(os.fstat(descriptor))
+        except (OSError, Unreadable) as error:
             os.close(descriptor)
-            raise Unreadable("it is not a regular file; only those are read")
-        return descriptor, status
+            raise (refusal(error) if isinstance(error, OSError) else error) from None
 
     def read_at(self, path: str, offset: int, length: int) -> bytes:
         """Up to `length` bytes: fewer where the file ends."""
-        descriptor, status = self.open(path)
         try:
-            return (
-                os.pread(descriptor, min(length, status.st_size - offset), offset) if offset < status.st_size else b""
-            )
+            descriptor = self._open(path)
+            try:
+                # A header costs one call less this way: a pipe or a folder refuses `pread` by itself.
+                if offset or length > _HEADER_BYTES:
+                    length = min(length, _regular(os.fstat(descriptor)).st_size - offset)
+                return os.pread(descriptor, length, offset) if length > 0 else b""
+            finally:
+                os.close(descriptor)
         except OSError as error:
             raise refusal(error) from None
-        finally:
-            os.close(descriptor)
 
     def read(self, path: str, limit: int) -> bytes:
         """A whole file, unless it has more than `limit` bytes."""
@@ -123,11 +129,9 @@ class Files:
     def entry(self, path: str) -> Entry:
         """A regular file's size and stamp, without opening it."""
         try:
-            status = os.stat(self._resolve(path)[1])
+            status = _regular(os.stat(self._resolve(path)[1]))
         except OSError as error:
             raise refusal(error) from None
-        if not stat.S_ISREG(status.st_mode):
-            raise Unreadable("it is not a regular file; only those are read")
         return Entry(path.rpartition("/")[2], status.st_size, stamp_of(status))
 
     def folder_stamp(self, folder: str) -> int | None:
@@ -227,6 +231,12 @@ class Files:
 def printable(name: str) -> str:
     """A name that can be stored and sent, whatever bytes the filesystem or a metadata file gave it."""
     return name.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def _regular(status: os.stat_result) -> os.stat_result:
+    if not stat.S_ISREG(status.st_mode):
+        raise Unreadable(_IRREGULAR)
+    return status
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

@@ -1,6 +1,6 @@
 """A tensor as the catalog knows it: what jobs and analyses work on."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dumpscope.errors import NoValues
 from dumpscope.model.tensors import INIT_ITERATION, Io, Role, Summary, Tensor
@@ -54,29 +54,34 @@ class IndexedTensor(NamedTuple):
             raise NoValues(f"The dump holds only statistics for {self.node}.")
         return Storage(self.file, self.offset, self.stamp, self.encoding)
 
+    def document(self) -> dict[str, Any]:
+        """The fields of a `Tensor`, for where building one would cost too much."""
+        return {
+            "id": self.id,
+            "dump": self.dump,
+            "net": self.net,
+            "node": self.node,
+            "node_id": self.node_id,
+            "op_type": self.op_type,
+            "role": self.role,
+            "io": self.io,
+            "slot": self.slot,
+            "iteration": public_iteration(self.iteration),
+            "rank": self.rank,
+            "graph": self.graph,
+            "occurrence": self.occurrence,
+            "timestamp": self.timestamp,
+            "file": self.file,
+            "dtype": self.encoding.dtype,
+            "shape": list(self.encoding.shape),
+            "layout": self.encoding.layout,
+            "has_values": self.offset is not None and not self.gone,
+            "summary": None,
+        }
+
     def record(self, with_summary: bool = False) -> Tensor:
-        return Tensor(
-            id=self.id,
-            dump=self.dump,
-            net=self.net,
-            node=self.node,
-            node_id=self.node_id,
-            op_type=self.op_type,
-            role=self.role,
-            io=self.io,
-            slot=self.slot,
-            iteration=public_iteration(self.iteration),
-            rank=self.rank,
-            graph=self.graph,
-            occurrence=self.occurrence,
-            timestamp=self.timestamp,
-            file=self.file,
-            dtype=self.encoding.dtype,
-            shape=list(self.encoding.shape),
-            layout=self.encoding.layout,
-            has_values=self.offset is not None and not self.gone,
-            summary=summary_of(self.figures) if with_summary and self.figures else None,
-        )
+        summary = summary_of(self.figures) if with_summary and self.figures else None
+        return Tensor(**self.document() | {"summary": summary})
 
 
 def public_iteration(iteration: int) -> int | None:

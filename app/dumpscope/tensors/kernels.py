@@ -17,7 +17,7 @@ _SHIFT = 600
 _SHRINK, _GROW = 2.0**-_SHIFT, 2.0**_SHIFT
 
 
-def _compiled(function: Callable[..., None]) -> Callable[..., None]:
+def compiled(function: Callable[..., None]) -> Callable[..., None]:
     # Sums may be regrouped into vector lanes; nothing is assumed about NaN or Inf.
     options = {"nogil": True, "fastmath": {"reassoc", "contract"}, "no_cfunc_wrapper": True}
     try:
@@ -26,7 +26,7 @@ def _compiled(function: Callable[..., None]) -> Callable[..., None]:
         return cast(Callable[..., None], numba.njit(**options)(function))
 
 
-@_compiled
+@compiled
 def tally_blocks(values: Array, bits: Array, unsigned: Any, infinity: Any, bounds: Array, tallies: Array) -> None:
     """Writes a row of `tallies` for each block between two `bounds`, and leaves `values` in disorder.
 
@@ -91,7 +91,7 @@ def tally_blocks(values: Array, bits: Array, unsigned: Any, infinity: Any, bound
             tallies[block, column] = row[column]
 
 
-@_compiled
+@compiled
 def widen_float16(halves: Array, singles: Array) -> None:
     """From float16's bit patterns to float32's, exactly. NumPy's own cast goes one element at a time."""
     rebias = (127 - 15) << 23
@@ -102,7 +102,7 @@ def widen_float16(halves: Array, singles: Array) -> None:
         singles[i] = (subnormal if magnitude < 0x0400 else normal) | np.int32((halves[i] & 0x8000) << 16)
 
 
-@_compiled
+@compiled
 def widen_bfloat16(halves: Array, singles: Array) -> None:
     for i in range(len(halves)):
         singles[i] = np.int32(halves[i]) << 16

@@ -36,7 +36,7 @@ _PATTERNS: dict[int, tuple[Any, Any]] = {
 
 def tally_segments(values: Array, bounds: Array) -> Array:
     """A tally for each stretch between two uint64 `bounds`, none longer than a block. Spoils `values`."""
-    values = _as_float(values)
+    values = as_float(values)
     unsigned, infinity = _PATTERNS[values.itemsize]
     tallies = np.empty((len(bounds) - 1, COLUMNS))
     _kernels().tally_blocks(values, values.view(unsigned.dtype), unsigned, infinity, bounds, tallies)
@@ -104,7 +104,7 @@ def finish(tallies: Array) -> list[Figures]:
     return list(map(Figures._make, zip(*(column.tolist() for column in (*counted, *measured)), strict=True)))
 
 
-def _as_float(values: Array) -> Array:
+def as_float(values: Array) -> Array:
     """Types of one and two bytes fit float32 exactly; other integers and complex magnitudes become float64."""
     if values.itemsize > 2:
         return values if values.dtype.kind == "f" else as_float64(values)
