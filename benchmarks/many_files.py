@@ -1,0 +1,170 @@
+"""Many files of 1 KB: indexing, the catalog, hits and lists."""
+
+import asyncio
+import sys
+import time
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from statistics import median, quantiles
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from websockets.asyncio.client import connect
+
+from benchmarks import peers, slow_opens, workloads
+from benchmarks.bench import Bench, first_check, found_by, timed
+from benchmarks.served import Served, served
+from benchmarks.workloads import GIB, THRESHOLD
+from dumpscope.catalog import summaries
+from dumpscope.catalog.database import Catalog
+from dumpscope.catalog.tensors import EVERYTHING, TensorFilter
+from dumpscope.jobs.summarising import BATCH_TENSORS
+from dumpscope.tensors.figures import Figures
+
+_PAGE_REPEATS = 30
+
+
+def _pages(server: Served, job: Any) -> dict[str, float]:
+    """The median time of each kind of page, the first and one from the middle of the dump."""
+    api, dump = server.api, job["dump"]
+    middle = api.ok("GET", f"/dumps/{dump}")["iterations"][-1] // 2
+    anchor = api.ok("GET", f"/dumps/{dump}/tensors", iteration=middle, limit=1)
+    node = anchor["items"][0]["node_id"]
+    routes = {
+        "first page of tensors": f"/dumps/{dump}/tensors?limit=100",
+        "middle page of tensors": f"/dumps/{dump}/tensors?limit=100&cursor={anchor['next']}",
+        "page of one iteration's tensors": f"/dumps/{dump}/tensors?limit=100&iteration={middle}",
+        "page of one node's tensors": f"/dumps/{dump}/tensors?limit=100&node=Add-op5",
+        "page of hits": f"/dumps/{dump}/hits?limit=10",
+        "page of a series": f"/nodes/{node}/series?limit=100",
+        "page of the overview": f"/dumps/{dump}/overview?limit=100",
+    }
+    return {
+        name: median(timed(api.ok, "GET", route)[0] for _ in range(_PAGE_REPEATS)) for name, route in routes.items()
+    }
+
+
+async def _all_hits_pushed(server: Served, dump: Path, count: int) -> float:
+    async with connect(
+        server.api.socket_url("type=hit"), additional_headers=server.api.authorization, proxy=None
+    ) as socket:
+        started = time.perf_counter()
+        checking = asyncio.create_task(asyncio.to_thread(first_check, server, dump, "has_nan", max_gt=0))
+        received = 0
+        while received < count:
+            received += '"type":"hit"' in str(await socket.recv())
+        seconds = time.perf_counter() - started
+        assert (await checking)["result"]["hits"] == count
+    return seconds
+
+
+def small_files(bench: Bench) -> None:
+    count = int(100_000 * bench.scale)
+    times = defaultdict(list)
+    with bench.workload(workloads.write_small, count) as dump:
+        for _ in range(bench.repeats):
+            with bench.server(dump) as server:
+                for peer, loop, condition in (
+                    ("loop", peers.nan_loop, None),
+                    ("threshold loop", peers.threshold_loop, 15),
+                ):
+                    seconds, expected = timed(loop, dump)
+                    times[peer].append(seconds)
+                    if condition is None:
+                        seconds, job = timed(first_check, server, dump, "has_nan")
+                    else:
+                        seconds, (job, _) = timed(server.api.check, job["dump"], "too_large", max_gt=THRESHOLD)
+                    assert found_by(server, job) == expected
+                    times["again" if condition else "first"].append(seconds)
+                pages = _pages(server, job)
+            with bench.server(dump) as server:
+                times["all hit"].append(asyncio.run(_all_hits_pushed(server, dump, count)))
+    bench.faster(
+        f"index and first NaN check, {count:,} files of 1 KB", times["first"], "`np.load` loop", times["loop"], 2
+    )
+    bench.faster("a check with a new threshold on them", times["again"], "`np.load` loop", times["threshold loop"], 50)
+    bench.slower(
+        "index and check where all hit, pushed to a listener", times["all hit"], "the clean one", times["first"], 2
+    )
+
+    with bench.workload(workloads.write_small, 10 * count) as dump, bench.server(dump) as server:
+        seconds, job = timed(first_check, server, dump, "has_nan")
+        assert found_by(server, job) == peers.nan_loop(dump)
+        bench.slower(
+            f"index and first NaN check, {10 * count:,} files", [seconds], "a tenth of them", times["first"], 12
+        )
+        server.api.check(job["dump"], "too_large", max_gt=THRESHOLD)
+        larger = _pages(server, job)
+        worst = max(pages, key=lambda name: larger[name] / pages[name])
+        work = f"the worst of {len(pages)} kinds of page there ({worst})"
+        bench.slower(work, [larger[worst]], "at a tenth of the files", [pages[worst]], 2)
+
+
+def _slow_loop(dump: Path) -> tuple[float, peers.Found]:
+    slow_opens.slow_down()
+    return timed(peers.nan_loop, dump)
+
+
+def slow_filesystem(bench: Bench) -> None:
+    count, ours = int(10_000 * bench.scale), []
+    with bench.workload(workloads.write_small, count) as dump:
+        with ProcessPoolExecutor(1) as process:
+            loop, expected = process.submit(_slow_loop, dump).result()
+        for _ in range(bench.repeats):
+            with bench.server(dump, launcher=[sys.executable, "-m", slow_opens.__name__]) as server:
+                seconds, job = timed(first_check, server, dump, "has_nan")
+                assert found_by(server, job) == expected
+                ours.append(seconds)
+    bench.faster(f"index and first NaN check, {count:,} files, 2 ms per open", ours, "`np.load` loop", [loop], 10)
+
+
+def responsiveness(bench: Bench) -> None:
+    def latency(server: Served) -> float:
+        time.sleep(0.002)
+        return timed(server.api.ok, "GET", "/tensors/1")[0]
+
+    scans: dict[str, tuple[Any, ...]] = {
+        "large tensors": (workloads.write_large, "float32", int(2 * GIB * bench.scale)),
+        "small files": (workloads.write_small, int(100_000 * bench.scale)),
+    }
+    for name, workload in scans.items():
+        idle, busy = [], []
+        with bench.workload(*workload) as dump:
+            for _ in range(bench.repeats):
+                with bench.server(dump) as server:
+                    idle += [latency(server) for _ in range(300)][10:]
+                    number = server.api.ok("POST", "/dumps", {"path": str(dump)})["id"]
+                    server.api.watch(number, "has_nan")
+                    job = server.api.ok("POST", f"/dumps/{number}/checks")
+                    while job["state"] in ("queued", "running"):
+                        busy += [latency(server) for _ in range(5)]
+                        job = server.api.ok("GET", f"/jobs/{job['id']}")
+        percentiles = [[quantiles(each, n=100, method="inclusive")[98]] for each in (busy, idle)]
+        bench.slower(
+            f"a small request during a scan of {name}, 99th percentile", percentiles[0], "idle", percentiles[1], 10
+        )
+
+
+def writer(bench: Bench) -> None:
+    """What the server does for each summary when reading costs it nothing, as with a large cluster."""
+    count = int(100_000 * bench.scale)
+    figures = Figures(224, False, False, False, 0, 0, 0, 0, 100, 124, -2.5, 2.5, 0.1, 0.8, 1.1, 15.2)
+    with bench.workload(workloads.write_small, count) as dump, TemporaryDirectory(dir=bench.folder) as state:
+        with served([dump], Path(state)) as server:
+            server.api.succeeded(server.api.ok("GET", "/dumps/1")["job"])
+        with closing(Catalog(Path(state, "catalog.sqlite"))) as catalog:
+            span, writing, started = EVERYTHING, 0.0, time.perf_counter()
+            while True:
+                with catalog.reading() as connection:
+                    batch = summaries.unread(connection, TensorFilter(1), span, BATCH_TENSORS)
+                if not batch:
+                    break
+                span, before = span._replace(after=batch[-1].key), time.perf_counter()
+                with catalog.writing() as connection:
+                    summaries.keep(connection, [(each.key[3], each.storage.stamp, figures) for each in batch])
+                writing += time.perf_counter() - before
+            total = time.perf_counter() - started
+    bench.row("summaries that the catalog's writer takes", f"{round(count / writing, -3):,.0f} a second")
+    bench.row("the same, with planning the batches", f"{round(count / total, -3):,.0f} a second")
