@@ -82,7 +82,7 @@ def run_python(code, page, namespace):
 
 @pytest.mark.parametrize("page", PAGES, ids=[str(page.relative_to(ROOT)) for page in PAGES])
 def test_the_examples_run(page, samples, tmp_path, monkeypatch):
-    scratch = Path(shutil.copytree(samples, tmp_path / "scratch", copy_function=os.link))
+    scratch = Path(shutil.copytree(samples, tmp_path / "scratch"))
     monkeypatch.chdir(scratch)
     with serving([scratch], tmp_path / "state") as api:
         for name in REGISTERED:

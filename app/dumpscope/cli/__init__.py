@@ -1,5 +1,6 @@
 """The `dumpscope` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import io
 import os
 import sys
 import traceback
@@ -7,7 +8,8 @@ from collections.abc import Sequence
 
 import typer
 
-from dumpscope.cli import serving
+from dumpscope.cli import commands, serving
+from dumpscope.cli.options import with_common
 from dumpscope.cli.status import Status
 from dumpscope.cli.terminal import warn
 from dumpscope.errors import DumpscopeError
@@ -20,8 +22,18 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-app.command()(serving.serve)
-app.command()(serving.config)
+for command in (
+    commands.check,
+    commands.diagnose,
+    commands.compare,
+    commands.watch,
+    commands.ls,
+    commands.show,
+    commands.get,
+):
+    app.command()(with_common(command))
+for plain_command in serving.serve, serving.demo, serving.config:
+    app.command()(plain_command)
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -41,4 +53,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))

@@ -1,12 +1,24 @@
 """The arguments and options that several commands share."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Exit, Option
 
+from dumpscope.cli.status import Status
+
+DumpArgument = Annotated[
+    str, Argument(metavar="DUMP", help="A directory; with --server, the path, name or id of a dump there.")
+]
+NodeArgument = Annotated[str, Argument(metavar="NODE", help="A full name, its last part, a scope or a pattern.")]
 ConfigFile = Annotated[
     Path | None, Option("--config", envvar="DUMPSCOPE_CONFIG", metavar="FILE", help="Settings, in TOML or JSON.")
+]
+Address = Annotated[
+    str | None, Option("--server", envvar="DUMPSCOPE_SERVER", metavar="URL", help="Ask this running server.")
 ]
 Json = Annotated[bool, Option("--json", help="Print the API's own documents.")]
 Workers = Annotated[int | None, Option(metavar="N", help="Reading threads. By default, the usable cores.")]
@@ -14,3 +26,45 @@ OnError = Annotated[str | None, Option(metavar="report|skip|fail", help="What a 
 SourceMap = Annotated[
     list[str] | None, Option(metavar="RECORDED=LOCAL", help="Where a recorded source directory is now. Repeatable.")
 ]
+Io = Annotated[list[str] | None, Option("--io", metavar="input|output|parameter", help="Only these. Repeatable.")]
+Roles = Annotated[list[str] | None, Option("--role", metavar="ROLE", help="Such as weight or gradient. Repeatable.")]
+OpTypes = Annotated[list[str] | None, Option("--op-type", metavar="TYPE", help="Such as Conv2D. Repeatable.")]
+
+
+@dataclass
+class Common:
+    """The options of every command that reads a dump."""
+
+    iterations: Annotated[
+        list[str] | None,
+        Option("--iterations", "--iteration", "-i", metavar="LIST", help="Such as 2, 100-200 or 0,5-."),
+    ] = None
+    ranks: Annotated[list[str] | None, Option("--ranks", "--rank", "-r", metavar="LIST", help="Likewise.")] = None
+    nodes: Annotated[
+        list[str] | None, Option("--node", "-n", metavar="NODE", help="A name, scope or pattern. Repeatable.")
+    ] = None
+    as_json: Json = False
+    server: Address = None
+    token: Annotated[str | None, Option(metavar="TEXT", help="The server's. DUMPSCOPE_TOKEN is safer.")] = None
+    config: ConfigFile = None
+    on_error: OnError = None
+    opaque_dtype: Annotated[
+        str | None, Option(metavar="DTYPE", help="The type of .npy items saved without one, such as bfloat16.")
+    ] = None
+    workers: Workers = None
+    source_map: SourceMap = None
+
+
+def with_common(command: Callable[..., Status]) -> Callable[..., None]:
+    """Spreads a command's first parameter, a `Common`, into options, and makes its result the exit status."""
+    _, *own = inspect.signature(command).parameters.values()
+    takes_node = any(parameter.name == "node" for parameter in own)
+    shared = [p for p in inspect.signature(Common).parameters.values() if not (takes_node and p.name == "nodes")]
+
+    def spread(**given: Any) -> None:
+        raise Exit(command(Common(**{parameter.name: given.pop(parameter.name) for parameter in shared}), **given))
+
+    spread.__name__, spread.__doc__ = command.__name__, command.__doc__
+    spread.__annotations__ = {parameter.name: parameter.annotation for parameter in own + shared}
+    vars(spread)["__signature__"] = inspect.Signature(own + shared)
+    return spread

@@ -1,24 +1,29 @@
-"""`serve` and `config`."""
+"""The commands about a server: `serve`, `demo` and `config`."""
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from dumpscope.cli.options import ConfigFile, Json, OnError, SourceMap, Workers
+from dumpscope.cli import terminal
+from dumpscope.cli.options import Address, ConfigFile, Json, OnError, SourceMap, Workers
 from dumpscope.cli.terminal import say, warn
 from dumpscope.errors import DumpscopeError, Invalid
 
 if TYPE_CHECKING:
     from dumpscope.server import Server
 
+Host = Annotated[str | None, Option(metavar="ADDRESS", help="By default 127.0.0.1.")]
+Port = Annotated[int | None, Option(metavar="N", help="By default 8000; 0 picks a free port.")]
+
 
 def serve(
     roots: Annotated[
         list[Path] | None, Argument(metavar="ROOT...", help="Directories that hold dumps, or are dumps.")
     ] = None,
-    host: Annotated[str | None, Option(metavar="ADDRESS", help="By default 127.0.0.1.")] = None,
-    port: Annotated[int | None, Option(metavar="N", help="By default 8000; 0 picks a free port.")] = None,
+    host: Host = None,
+    port: Port = None,
     state: Annotated[Path | None, Option(metavar="DIR", help="Where the catalog and the token are kept.")] = None,
     config: ConfigFile = None,
     workers: Workers = None,
@@ -68,20 +73,37 @@ def announce(server: "Server", token_given: bool) -> None:
 
 
 def _explain_barren_roots(server: "Server") -> None:
-    from dumpscope.formats.detection import locate
+    from dumpscope.formats.detection import discover, locate
     from dumpscope.tensors.files import Place
 
     roots = tuple(map(str, server.settings.roots))
-    for root in roots:
+    for place in (Place(roots, root) for root in roots):
         try:
-            locate(Place(roots, root))
+            if not discover(place):
+                locate(place)
         except DumpscopeError as error:
-            if " dumps; give one of them" not in error.detail:
-                warn(f"No dump to serve: {error}")
+            warn(f"No dump to serve{' yet' * server.settings.follow}: {error}")
 
 
-def config(config: ConfigFile = None, as_json: Json = False) -> None:
-    """Print every effective setting, and where it came from."""
+def demo(host: Host = None, port: Port = None) -> None:
+    """Serve two small sample dumps, find the fault in one, and show what to try next."""
+    from dumpscope.cli.demo import run
+
+    run({"host": host, "port": port})
+
+
+def config(file: ConfigFile = None, server: Address = None, as_json: Json = False) -> None:
+    """Print every effective setting, and where it came from; with --server, that server's."""
     from dumpscope.settings import Settings
 
-    print(Settings.load(config).config().model_dump_json(indent=2))
+    settings = Settings.load(file)
+    effective = settings.config()
+    if server:
+        from dumpscope.cli.access import remote_client
+
+        with remote_client(server, settings) as client:
+            effective = client.config()
+    if as_json:
+        return say(terminal.as_json(effective))
+    values = {name: f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in effective.settings.items()}
+    return say(*(f"{line:<44}  # {effective.origins[name]}" for name, line in values.items()))

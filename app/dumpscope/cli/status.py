@@ -7,6 +7,10 @@ class Status(IntEnum):
     CLEAN = 0
     FOUND = 1
     ERROR = 2
-    # As a shell reports a process that the signal ended.
-    INTERRUPTED = 130
+    """Also: nothing was checked, or nothing was found while some tensor was unreadable."""
     BROKEN_PIPE = 141
+    """As a shell reports a process that SIGPIPE ended."""
+
+
+def verdict(found: bool, decided: bool, unreadable: int) -> Status:
+    return Status.FOUND if found else Status.CLEAN if decided and not unreadable else Status.ERROR

@@ -1,6 +1,14 @@
 """Writing to a terminal or a pipe. Names come from untrusted dumps, so all that is written goes through `plain`."""
 
+import json
 import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_UNWRAPPED = 1000
 
 
 def plain(text: str) -> str:
@@ -16,3 +24,41 @@ def say(*lines: str) -> None:
 
 def warn(*lines: str) -> None:
     print(*map(plain, lines), sep="\n", file=sys.stderr, flush=True)
+
+
+def styled(*pieces: str | tuple[str, str]) -> None:
+    """One line, whose pieces may come with a Rich style for a terminal. It is never wrapped or cut."""
+    from rich.text import Text
+
+    text = Text.assemble(*(plain(p) if isinstance(p, str) else (plain(p[0]), p[1]) for p in pieces))
+    draw(text, soft_wrap=True)
+
+
+def draw(renderable: "RenderableType", soft_wrap: bool = False) -> None:
+    from rich.console import Console
+
+    console = Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else _UNWRAPPED)
+    # Rich would end a broken pipe with status 1, and pad lines to its width.
+    with console.capture() as captured:
+        console.print(renderable, soft_wrap=soft_wrap)
+    print(*(line.rstrip(" ") for line in captured.get().removesuffix("\n").split("\n")), sep="\n", flush=True)
+
+
+def as_json(document: Any) -> str:
+    """On one line, and in ASCII, since JSON leaves some control characters unescaped otherwise."""
+    from pydantic_core import to_json
+
+    text = to_json(document, inf_nan_mode="strings").decode()
+    return text if text.isascii() and text.isprintable() else json.dumps(json.loads(text), separators=(",", ":"))
+
+
+def say_json(documents: dict[str, Any], **lists: Iterable[Any]) -> None:
+    """One object. Its lists, which can hold millions, are written as they come, an item a line."""
+    members = [f"{json.dumps(name)}:{as_json(document)}" for name, document in documents.items()]
+    print("{" + ",\n".join(members), end="")
+    for place, (name, items) in enumerate(lists.items(), len(members)):
+        print(",\n" * bool(place) + f'"{name}":[', end="")
+        for index, item in enumerate(items):
+            print("," * bool(index) + "\n" + as_json(item), end="")
+        print("]", end="")
+    print("}", flush=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import aclosing
 from typing import Any, TypedDict, Unpack
 
 from dumpscope.client.filters import (
@@ -30,6 +31,7 @@ from dumpscope.model.base import Page
 from dumpscope.model.documents import suggestion
 from dumpscope.model.dumps import Health, Problem
 from dumpscope.model.select import OnError, Select
+from dumpscope.model.tensors import Role
 from dumpscope.model.watchpoints import HitGroup, NewWatchpoint
 
 Definition = NewWatchpoint | Mapping[str, Any]
@@ -50,6 +52,7 @@ class CompareOptions(JobOptions, total=False):
     rtol: float | None
     atol: float | None
     mapping: Mapping[str, str] | None
+    roles: Sequence[Role] | None
 
 
 class Dump(Handle[Mode], dumps.Dump):
@@ -86,11 +89,16 @@ class Dump(Handle[Mode], dumps.Dump):
         return Listing(self.link, Tensor, f"/dumps/{self.id}/tensors", query)
 
     @call
-    async def tensor(self, node: str, **filters: Unpack[SlotFilters]) -> Tensor[Mode]:
+    async def tensor(self, node: str, *, occurrence: int | None = None, **filters: Unpack[SlotFilters]) -> Tensor[Mode]:
         """The one tensor that matches. Unless told otherwise: no input, and the last occurrence."""
-        query: dict[str, Any] = {"io": ["output", "parameter"], "last": True}
+        query: dict[str, Any] = {"io": ["output", "parameter"], "last": occurrence is None}
         query |= {name: value for name, value in filters.items() if value is not None}
-        found: list[Tensor[Mode]] = await Listing.head(self.tensors(node=node, **query), _CANDIDATES + 1)
+        found: list[Tensor[Mode]] = []
+        async with aclosing(aiter(self.tensors(node=node, **query))) as candidates:
+            async for tensor in candidates:
+                found += [tensor] * (occurrence in (None, tensor.occurrence))
+                if len(found) > _CANDIDATES:
+                    break
         if not found:
             await Dump.ensure_node(self, node)
             raise NotFound(f"{node} has no such tensor. List its tensors to see which were dumped.")
@@ -119,8 +127,9 @@ class Dump(Handle[Mode], dumps.Dump):
             return
         names = [entry.name async for entry in self.nodes()]
         known = names if "/" in selector else [name.rpartition("/")[2] for name in names]
-        hint = suggestion(selector, set(known) - {selector}) or " Try a pattern, such as '*conv*'."
-        raise NotFound(f"{self.name} has no tensors of a node {selector!r}.{hint}")
+        hint = (selector not in known and suggestion(selector, set(known))) or " Try a pattern, such as '*conv*'."
+        part = "The selected part of " * bool(self.select)
+        raise NotFound(f"{part}{self.name} has no tensors of a node {selector!r}.{hint}")
 
     def watchpoints(self) -> Listing[Mode, Watchpoint[Mode]]:
         return Listing(self.link, Watchpoint, f"/dumps/{self.id}/watchpoints")

@@ -1,0 +1,94 @@
+"""A check for a person to read: the first hits, all of them counted, then coverage."""
+
+import shlex
+from collections import Counter
+from collections.abc import Mapping
+from itertools import islice
+
+from dumpscope.cli.access import Access
+from dumpscope.cli.terminal import say, styled
+from dumpscope.cli.wording import OBSTACLES, counted, covered, evidence, numbered, unusable
+from dumpscope.client import Client, Hit, Job, Sync
+from dumpscope.client.filters import Outcomes
+from dumpscope.client.tensors import iteration_name
+from dumpscope.model.jobs import CheckResult, Coverage
+
+_MOST_PROBLEMS = 5
+_REASONS_SAMPLED = 200
+_NON_FINITE = ("has_nan", "has_inf", "general_overflow")
+
+
+def print_report(access: Access, job: Job[Sync], names: Mapping[int, str], limit: int, outcome: Outcomes) -> None:
+    result = CheckResult.model_validate(job.result)
+    headline = f"{counted(result.hits, 'hit')} in" if result.hits else "No hits in"
+    styled((f"{headline} {access.dump.name}", "bold red" if result.hits else "bold"))
+    first = job.hits(outcome=outcome).head(limit)
+    step = None
+    for hit in first:
+        if step != (step := (hit.tensor.iteration, hit.tensor.rank)):
+            say("")
+            styled((f"{iteration_name(step[0]).capitalize()}, rank {step[1]}", "bold"))
+        print_hit(access.client, hit, "  ")
+    if result.hits > sum(hit.outcome == "met" for hit in first):
+        say("", f"All hits, with the {len(first):,} above (--limit shows more):" if first else "All hits:")
+        _print_groups(job, names, "met")
+    if result.undecided:
+        say("", "Undecided (--undecided lists them):" if outcome == "met" else "Undecided:")
+        _print_groups(job, names, "undecided")
+    if result.set_aside:
+        reasons = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in result.set_aside.items())
+        say("", f"Tensors with expected NaN or Inf, set aside: {reasons}")
+    if job.coverage.unreadable:
+        print_problems(access)
+    say("", f"Coverage: {covered(job.coverage)}.")
+    if any(hit.condition in _NON_FINITE and hit.outcome == "met" for hit in first):
+        remote = [] if access.local else ["--server", access.client.url]
+        say(f"To find where it began: {shlex.join(['dumpscope', 'diagnose', access.dump.path, *remote])}")
+
+
+def print_hit(client: Client, hit: Hit[Sync], prefix: str) -> None:
+    if hit.condition in _NON_FINITE:
+        hit.tensor = client.tensor(hit.tensor.id)
+    tensor = hit.tensor
+    scope, slash, last = tensor.node.rpartition("/")
+    again = f" (occurrence {tensor.occurrence})" if tensor.occurrence else ""
+    title = (hit.name, "red") if hit.outcome == "met" else (f"{hit.name} (undecided)", "yellow")
+    facts = evidence(hit)
+    where = (scope + slash, "dim"), (last, "bold"), f" {tensor.io} {tensor.slot}{again}"
+    styled(prefix, title, "  ", *where, (facts and f"  {facts}", "cyan"))
+
+
+def print_problems(access: Access) -> None:
+    problems = list(islice(access.problems(), _MOST_PROBLEMS + 1))
+    if problems:
+        more = ["  ... `dumpscope ls --limit 0` lists them all"] * (len(problems) > _MOST_PROBLEMS)
+        say("", "Unusable files:", *(f"  {unusable(problem)}" for problem in problems[:_MOST_PROBLEMS]), *more)
+
+
+def shortfall(access: Access, coverage: Coverage) -> str:
+    """Why finding nothing does not count."""
+    if coverage.unreadable:
+        return f"{coverage.unreadable:,} of the tensors or files could not be read. `dumpscope ls` says why."
+    if coverage.checked:
+        return "nothing could be decided from what this dump holds. Record values, or use other conditions."
+    if access.dump.select:
+        return "no tensor was checked. Widen the selection; `dumpscope ls` shows what the dump holds."
+    held = f"{numbered('iteration', access.dump.iterations)} on {numbered('rank', access.dump.ranks)}"
+    return f"no tensor was checked. Widen the selection or the targets; the dump has {held}."
+
+
+def _print_groups(job: Job[Sync], names: Mapping[int, str], outcome: Outcomes) -> None:
+    groups = {int(group.key or 0): group.count for group in job.hit_groups(outcome=outcome)}
+    width, digits = max(len(names[key]) for key in groups), len(f"{max(groups.values()):,}")
+    for key, count in groups.items():
+        iterations, ranks = (
+            [group.key for group in job.hit_groups(by, outcome=outcome, watchpoint=key).all()]
+            for by in ("iteration", "rank")
+        )
+        facts = [numbered("iteration", (i for i in iterations if isinstance(i, int)))] * (iterations != [None])
+        facts += ["constants"] * (None in iterations) + [numbered("rank", (r for r in ranks if isinstance(r, int)))]
+        if outcome == "undecided":
+            sample = job.hits(outcome=outcome, watchpoint=key).head(_REASONS_SAMPLED)
+            reasons = Counter(error for hit in sample for error in hit.errors)
+            facts.append(", ".join(OBSTACLES[error] for error, _ in reasons.most_common()))
+        say(f"  {count:>{digits},}  {names[key]:<{width}}  {'; '.join(facts)}")

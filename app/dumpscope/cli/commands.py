@@ -1,0 +1,179 @@
+"""The signatures and help of the commands that read a dump. Their work is imported when one runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dumpscope.cli.options import Common, DumpArgument, Io, NodeArgument, OpTypes, Roles
+from dumpscope.cli.status import Status
+
+Conditions = Annotated[
+    list[str] | None,
+    Option("--condition", "-c", metavar="NAME[:KEY=VALUE,...]", help="Such as too_large:max_gt=1e4. Repeatable."),
+]
+Parameters = Annotated[
+    list[str] | None, Option("--param", "-p", metavar="KEY=VALUE", help="A parameter of each --condition. Repeatable.")
+]
+WatchpointFiles = Annotated[
+    list[Path] | None, Option("--watchpoints", "-w", metavar="FILE", help="Watchpoints in TOML or JSON. Repeatable.")
+]
+Recommended = Annotated[bool, Option("--recommended", help="Apply the recommended set besides those given.")]
+Slot = Annotated[str | None, Option(metavar="NAME", help="Such as 0 or weight.")]
+Graph = Annotated[int | None, Option(metavar="N", min=0, help="Only this graph.")]
+Slice = Annotated[str, Option("--slice", "-s", metavar="SLICE", help="In NumPy's syntax, such as '0, :8'.")]
+Number = Annotated[int | None, Option(metavar="N", help="Fixes it for that side.")]
+
+
+def ls(
+    common: Common,
+    dump: Annotated[
+        str | None, Argument(metavar="[DUMP]", help="A directory; with --server, a dump there, or none to list them.")
+    ] = None,
+    io: Io = None,
+    roles: Roles = None,
+    op_types: OpTypes = None,
+    limit: Annotated[int | None, Option(metavar="N", min=0, help="List only the first N; 0 gives the totals.")] = None,
+) -> Status:
+    """List a dump's tensors in execution order, then its totals and unusable files."""
+    from dumpscope.cli import listing
+
+    if dump is None:
+        return listing.list_dumps(common)
+    return listing.list_tensors(common, dump, {"io": io, "role": roles, "op_type": op_types}, limit)
+
+
+def check(
+    common: Common,
+    dump: DumpArgument,
+    conditions: Conditions = None,
+    parameters: Parameters = None,
+    io: Io = None,
+    roles: Roles = None,
+    op_types: OpTypes = None,
+    files: WatchpointFiles = None,
+    recommended: Recommended = False,
+    limit: Annotated[int, Option(metavar="N", min=0, help="How many hits the report spells out.")] = 10,
+    undecided: Annotated[bool, Option("--undecided", help="List undecided hits along with the others.")] = False,
+) -> Status:
+    """Find the tensors that break a rule; by default, one of the recommended set.
+
+    Exit status: 0 nothing found; 1 something found; 2 an error, nothing decided, or nothing found while some tensor
+    was unreadable.
+    """
+    from dumpscope.cli import checking, definitions
+
+    target = {"io": io, "role": roles, "op_type": op_types}
+    wanted = definitions.gather(conditions or [], parameters or [], target, files or [], recommended)
+    return checking.check(common, dump, wanted, limit, "all" if undecided else "met")
+
+
+def watch(
+    common: Common,
+    dump: DumpArgument,
+    exit_on_hit: Annotated[bool, Option("--exit-on-hit", help="End with status 1 at the first hit.")] = False,
+    conditions: Conditions = None,
+    parameters: Parameters = None,
+    io: Io = None,
+    roles: Roles = None,
+    op_types: OpTypes = None,
+    files: WatchpointFiles = None,
+    recommended: Recommended = False,
+) -> Status:
+    """Follow a run that is still writing, and print each hit once: first those already there."""
+    from dumpscope.cli import definitions, watching
+
+    target = {"io": io, "role": roles, "op_type": op_types}
+    wanted = definitions.gather(conditions or [], parameters or [], target, files or [], recommended)
+    return watching.watch(common, dump, wanted, exit_on_hit)
+
+
+def diagnose(
+    common: Common,
+    dump: DumpArgument,
+    set_aside: Annotated[
+        list[str] | None, Option(metavar="NODE", help="Nodes whose NaN and Inf are expected. Repeatable.")
+    ] = None,
+) -> Status:
+    """Name the operation and source line where NaN or Inf began."""
+    from dumpscope.cli import verdicts
+
+    return verdicts.diagnose(common, dump, set_aside or [])
+
+
+def compare(
+    common: Common,
+    left: Annotated[str, Argument(metavar="LEFT", help="The run in question.")],
+    right: Annotated[
+        str | None, Argument(metavar="[RIGHT]", help="The reference. Leave it out to compare parts of LEFT.")
+    ] = None,
+    left_rank: Number = None,
+    right_rank: Number = None,
+    left_iteration: Number = None,
+    right_iteration: Number = None,
+    tolerance: Annotated[
+        float | None, Option(metavar="X", help="The relative L2 error that an operation may add. By default, by dtype.")
+    ] = None,
+    jump: Annotated[float | None, Option(metavar="X", help="How many times it may enlarge its inputs' error.")] = None,
+    rtol: Annotated[float | None, Option(metavar="X", help="For the share of elements within tolerance.")] = None,
+    atol: Annotated[float | None, Option(metavar="X", help="Likewise.")] = None,
+    roles: Roles = None,
+    mapping: Annotated[Path | None, Option(metavar="FILE", help="Left names, each with its name on the right.")] = None,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Also save every pair there.")] = None,
+) -> Status:
+    """Find where a run parts from a reference: another run, rank or iteration."""
+    from dumpscope.cli import verdicts
+
+    sides = {"left_rank": left_rank, "right_rank": right_rank}
+    sides |= {"left_iteration": left_iteration, "right_iteration": right_iteration}
+    criteria = {"tolerance": tolerance, "jump": jump, "rtol": rtol, "atol": atol, "roles": roles}
+    return verdicts.compare(common, [left] if right is None else [left, right], sides, criteria, mapping, csv)
+
+
+def show(
+    common: Common,
+    dump: DumpArgument,
+    node: NodeArgument,
+    io: Io = None,
+    slot: Slot = None,
+    graph: Graph = None,
+    part: Slice = "",
+    shapes: Annotated[bool, Option("--shapes", help="No values.")] = False,
+    sequences: Annotated[
+        str | None, Option(metavar="NODE[:IO][:SLOT]", help="Group rows by this tensor of start offsets.")
+    ] = None,
+    subsequences: Annotated[
+        str | None, Option(metavar="NODE[:IO][:SLOT]", help="Start offsets within the sequences.")
+    ] = None,
+    edge_items: Annotated[int | None, Option(metavar="N", help="Items at each end of a long axis.")] = None,
+    limit: Annotated[int, Option(metavar="N", min=1, help="The most tensors to show.")] = 50,
+) -> Status:
+    """Print a node's inputs and outputs."""
+    from dumpscope.cli import showing
+
+    view = showing.View(part, shapes, sequences, subsequences, edge_items)
+    return showing.show(common, dump, node, {"io": io, "slot": slot, "graph": graph}, view, limit)
+
+
+def get(
+    common: Common,
+    dump: DumpArgument,
+    node: NodeArgument,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="- is standard output. By default, NODE.npy.")
+    ] = None,
+    io: Io = None,
+    slot: Slot = None,
+    graph: Graph = None,
+    occurrence: Annotated[int | None, Option(metavar="N", min=0, help="In a loop. By default, the last.")] = None,
+    part: Slice = "",
+    form: Annotated[
+        str | None, Option("--format", metavar="npy|raw|safetensors|json", help="By default, by the file's suffix.")
+    ] = None,
+    dtype: Annotated[str | None, Option(metavar="TYPE", help="Cast the values.")] = None,
+) -> Status:
+    """Save one tensor, or a slice of it."""
+    from dumpscope.cli import saving
+
+    filters = {"io": io, "slot": slot, "graph": graph, "occurrence": occurrence}
+    return saving.save_tensor(common, dump, node, filters, saving.Download(output, part, form, dtype))

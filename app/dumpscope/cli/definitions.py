@@ -1,0 +1,73 @@
+"""The watchpoints that a command applies: from flags, from files, or the recommended set."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from dumpscope.analysis import conditions
+from dumpscope.analysis.recommended import RECOMMENDED
+from dumpscope.errors import Invalid
+from dumpscope.model.documents import describe, read_document, suggestion
+from dumpscope.model.watchpoints import NewWatchpoint, Target
+
+_KEY = "watchpoints"
+
+
+def gather(
+    named: Sequence[str], parameters: Sequence[str], target: Mapping[str, Any], files: Sequence[Path], recommended: bool
+) -> list[NewWatchpoint]:
+    narrowed = {field: value for field, value in target.items() if value}
+    if not named and (parameters or narrowed):
+        raise Invalid("--param, --io, --role and --op-type belong to a --condition. Add one, such as -c too_large.")
+    found = [_from_flag(text, parameters, narrowed) for text in named]
+    found += [watchpoint for file in files for watchpoint in _from_file(file)]
+    return found + [_checked(each.model_dump(), "") for each in RECOMMENDED if recommended or not found]
+
+
+def _from_flag(text: str, shared: Sequence[str], target: Mapping[str, Any]) -> NewWatchpoint:
+    condition, _, own = text.partition(":")
+    parameters: dict[str, str] = {}
+    for pair in (pair for listed in (*shared, own) for pair in listed.split(",") if pair.strip()):
+        name, equals, value = (part.strip() for part in pair.partition("="))
+        if not equals or name in parameters:
+            raise Invalid(f"Cannot use the parameter {pair.strip()!r}. Give each once, as in max_gt=1e4.")
+        parameters[name] = value
+    fields = {"condition": condition, "parameters": parameters, "targets": [target] if target else None}
+    return _checked(fields, f"--condition {condition}")
+
+
+def _from_file(file: Path) -> Iterator[NewWatchpoint]:
+    document = read_document(file)
+    if isinstance(document, dict) and "condition" not in document:
+        for key in document.keys() - {_KEY}:
+            raise Invalid(f"{file} has the key {key!r}. Put each watchpoint in a list called {_KEY!r}.")
+        document = document.get(_KEY, [])
+    entries = document if isinstance(document, list) else [document]
+    found = [_checked(entry, f"{file}, watchpoint {number}") for number, entry in enumerate(entries, 1)]
+    if not any(watchpoint.enabled for watchpoint in found):
+        raise Invalid(f"{file} holds no enabled watchpoint. Add one under {_KEY!r}.")
+    return (watchpoint for watchpoint in found if watchpoint.enabled)
+
+
+def _checked(fields: Any, origin: str) -> NewWatchpoint:
+    """As the server will keep it. Its faults are found here, before the dump is indexed, and named by their place."""
+    try:
+        watchpoint = NewWatchpoint.model_validate(fields)
+        condition = conditions.find(watchpoint.condition)
+        parameters = conditions.validated(condition, watchpoint.parameters)
+    except ValidationError as error:
+        unknown = [str(fault["loc"][-1]) for fault in error.errors() if fault["type"] == "extra_forbidden"]
+        hint = "".join(suggestion(key, [*NewWatchpoint.model_fields, *Target.model_fields]) for key in unknown[:1])
+        raise Invalid(f"{origin}: {describe(error.errors())}{hint}") from None
+    except Invalid as error:
+        raise Invalid(f"{origin}: {error}") from None
+    tests = [test for name in parameters if (test := condition.test(name))]
+    if not (condition.criterion or tests):
+        example = next(iter(condition.thresholds))
+        raise Invalid(
+            f"{origin}: {condition.name} has no threshold, so nothing could hit. Give one, such as {example}."
+        )
+    tidy = {"condition": condition.name, "parameters": parameters, "name": watchpoint.name or condition.name}
+    return watchpoint.model_copy(update=tidy)

@@ -1,0 +1,125 @@
+"""`check_watchpoints`: one check job, and its hits as the original gives them."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from dumpscope.client.progress import Observer
+from dumpscope.dbg_services.names import TENSOR_FILE, NodeNames, last_part
+from dumpscope.dbg_services.opened import OpenNet
+from dumpscope.dbg_services.places import EVERY, Places
+from dumpscope.dbg_services.records import WatchpointHit
+from dumpscope.dbg_services.thresholds import PLAIN_CONDITION, Thresholds
+from dumpscope.model.dumps import Problem
+from dumpscope.model.watchpoints import Hit
+
+_NO_VALUE = 32
+_ERROR_BITS = {"nan": 1, "inf": 2, "no_previous": 4, "no_values": _NO_VALUE}
+
+
+class Watch(NamedTuple):
+    id: int
+    condition: int
+    nodes: dict[str, Places]
+    thresholds: Thresholds
+
+
+class _Found(NamedTuple):
+    timestamp: int
+    file: str
+    hit: WatchpointHit
+
+
+class _Watched:
+    """The nodes of a dump that one watchpoint names, each with the script's spellings of it."""
+
+    def __init__(self, watch: Watch, find: Callable[[str], list[str]]) -> None:
+        self.watch = watch
+        self._keys: dict[str, list[str]] = {}
+        for key in watch.nodes:
+            for node in () if key == EVERY else find(key):
+                self._keys.setdefault(node, []).append(key)
+
+    def targets(self, net: OpenNet) -> list[dict[str, Any]]:
+        grouped: dict[Places, list[str]] = {}
+        for node, keys in self._keys.items():
+            for key in keys:
+                grouped.setdefault(self.watch.nodes[key], []).append(node)
+        if EVERY in self.watch.nodes:
+            grouped[self.watch.nodes[EVERY]] = [EVERY]
+        return [
+            {"node": nodes, "ranks": places.ranks, "graphs": places.graphs if net.has_graphs else None}
+            | {"net": net.net, "io": "input" if places.inputs else ["output", "parameter"], "occurrence": "last"}
+            for places, nodes in grouped.items()
+        ]
+
+    def key(self, node: str, rank: int, graph: int | None, io: str) -> str | None:
+        """None where the API, which also takes a name as a scope, selected more than the script did."""
+        places = self.watch.nodes
+        keys = (*self._keys.get(node, ()), EVERY)
+        return next((key for key in keys if key in places and places[key].hold(rank, graph, io)), None)
+
+
+def check(
+    net: OpenNet, watches: Sequence[Watch], iteration: int, error_on_no_value: bool, observe: Observer
+) -> list[WatchpointHit]:
+    watched = [_Watched(watch, net.nodes_named) for watch in watches]
+    asked = []
+    for each in watched:
+        thresholds, targets = each.watch.thresholds, each.targets(net)
+        definition = {"condition": thresholds.condition.name, "parameters": thresholds.parameters, "targets": targets}
+        asked.append((each, definition, False))
+        if error_on_no_value:
+            # Some conditions call an empty tensor clean. This one always reports it.
+            asked.append((each, {"condition": PLAIN_CONDITION, "targets": targets}, True))
+    job = net.dump.check([definition for _, definition, _ in asked], iterations=iteration, on_error="report")
+    job.wait(progress=observe)
+    purposes = dict(zip(job.request["watchpoints"], asked, strict=True))
+    found = []
+    for hit in job.hits(outcome="all"):
+        each, _, for_empty = purposes[hit.watchpoint]
+        if ("empty" in hit.errors) == for_empty and (translated := _translated(net, each, hit)):
+            found.append(_Found(hit.tensor.timestamp or 0, hit.tensor.file, translated))
+    if job.coverage.unreadable:
+        problems = [problem for problem in net.dump.problems() if problem.iteration in (iteration, None)]
+        found += _unusable(net, watches, problems)
+    if any(each.timestamp for each in found):
+        found.sort(key=lambda each: last_part(each.file), reverse=True)
+        found.sort(key=lambda each: each.timestamp)
+    return [each.hit for each in found]
+
+
+def _translated(net: OpenNet, watched: _Watched, hit: Hit) -> WatchpointHit | None:
+    tensor, watch = hit.tensor, watched.watch
+    key = watched.key(tensor.node, tensor.rank, tensor.graph if net.has_graphs else None, tensor.io)
+    if key is None:
+        return None
+    in_file = last_part(tensor.node) if f".{last_part(tensor.node)}." in tensor.file else tensor.node
+    empty = "empty" in hit.errors
+    return WatchpointHit(
+        name=in_file if key == EVERY else key,
+        slot=int(tensor.slot) if tensor.slot.isdecimal() else 0,
+        condition=watch.condition,
+        watchpoint_id=watch.id,
+        parameters=[] if empty else watch.thresholds.echo(hit.parameters),
+        error_code=_NO_VALUE if empty else sum(_ERROR_BITS[error] for error in hit.errors),
+        rank_id=tensor.rank,
+        root_graph_id=tensor.graph if net.has_graphs else min(watch.nodes[key].graphs or [0]),
+    )
+
+
+def _unusable(net: OpenNet, watches: Sequence[Watch], problems: Sequence[Problem]) -> Iterator[_Found]:
+    """Each file that cannot be read is a warning and, if its name shows that it is watched, a hit with an error."""
+    files = {problem.file: TENSOR_FILE.fullmatch(problem.file) for problem in problems}
+    labels = NodeNames(file["label"] for file in files.values() if file)
+    for watch in watches:
+        watched = _Watched(watch, labels.find)
+        for path, file in files.items():
+            if file and net.net in (None, file["net"]):
+                rank, graph, slot = int(file["rank"]), int(file["graph"]), int(file["slot"])
+                if key := watched.key(file["label"], rank, graph, file["io"]):
+                    name = file["label"] if key == EVERY else key
+                    hit = WatchpointHit(name, slot, watch.condition, watch.id, [], _NO_VALUE, rank, graph)
+                    yield _Found(int(file["timestamp"]), path, hit)
+    for problem in problems:
+        warnings.warn(f"{problem.file} was not checked: {problem.reason}", stacklevel=4)

@@ -1,0 +1,39 @@
+"""Which nodes a script means by a name. Unlike the API's, these names are never scopes or patterns."""
+
+import re
+from collections.abc import Iterable
+from functools import cached_property
+
+from dumpscope.formats.mindspore.names import flattened
+
+#: A file that could not be indexed is known by its path alone.
+TENSOR_FILE = re.compile(
+    r"rank_(?P<rank>\d+)/(?P<net>[^/]+)/(?P<graph>\d+)/[^/]+/"
+    r"[^.]+\.(?P<label>.+)\.\d+\.\d+\.(?P<timestamp>\d+)\.(?P<io>input|output)\.(?P<slot>\d+)\.[\w.]+\.npy"
+)
+
+
+def last_part(name: str) -> str:
+    return name.rpartition("/")[2]
+
+
+class NodeNames:
+    def __init__(self, names: Iterable[str]) -> None:
+        self._names = set(names)
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for name in sorted(self._names):
+            for spelling in {last_part(name), flattened(name) if "/" in name else name}:
+                found.setdefault(spelling, []).append(name)
+        return found
+
+    def find(self, written: str) -> list[str]:
+        """The original ignores the scope. Here it decides, where several scopes hold the same last part."""
+        if written in self._names:
+            return [written]
+        if "/" in written and flattened(written) in self._names:
+            return [flattened(written)]
+        found = self._by_spelling.get(last_part(written), [])
+        return found if len(found) == 1 or "/" not in written else []

@@ -1,0 +1,187 @@
+"""`DbgServices`: a table of watchpoints that belongs to the script, and a dump that belongs to a server."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib.metadata import version
+from typing import Any, Self, TypeVar
+
+from dumpscope.client import Client
+from dumpscope.dbg_services import checking, reading
+from dumpscope.dbg_services.arguments import iteration_number, list_of, typed, unsigned
+from dumpscope.dbg_services.checking import Watch
+from dumpscope.dbg_services.opened import OpenNet
+from dumpscope.dbg_services.places import read_node_list
+from dumpscope.dbg_services.records import (
+    Parameter,
+    TensorBaseData,
+    TensorData,
+    TensorInfo,
+    TensorStatData,
+    WatchpointHit,
+)
+from dumpscope.dbg_services.thresholds import Thresholds
+from dumpscope.errors import DumpscopeError, Invalid
+from dumpscope.model.jobs import Job
+from dumpscope.model.tensors import INIT_ITERATION
+
+Answer = TypeVar("Answer")
+
+_IDLE = -1.0
+_LARGEST_ID = 2**31 - 1
+
+
+def get_version() -> str:
+    return version("dumpscope")
+
+
+class DbgLogger:
+    """Prints what it is called with while `verbose` is set."""
+
+    def __init__(self) -> None:
+        self.verbose = False
+
+    def __call__(self, *logs: object) -> None:
+        if self.verbose:
+            print(*logs)
+
+
+#: Setting its `verbose` traces every instance.
+log = DbgLogger()
+
+
+@cache
+def _client(server: str | None, token: str | None, process: int) -> Client:
+    """Instances share their connections, so that hundreds of them hold no more sockets than one."""
+    return Client(server, token)
+
+
+@contextmanager
+def _original_errors() -> Iterator[None]:
+    try:
+        yield
+    except DumpscopeError as error:
+        raise (ValueError if isinstance(error, Invalid) else RuntimeError)(error.detail) from error
+
+
+class DbgServices:
+    def __init__(
+        self,
+        dump_file_path: str | os.PathLike[str],
+        verbose: bool = False,
+        *,
+        server: str | None = None,
+        token: str | None = None,
+    ) -> None:
+        """With `server`, the path is that server's, and `token` defaults to DUMPSCOPE_TOKEN."""
+        path = os.fspath(dump_file_path) if isinstance(dump_file_path, os.PathLike) else dump_file_path
+        self.dump_file_path = typed("dump_file_path", path, str)
+        self.verbose = typed("verbose", verbose, bool)
+        if server is None and not (os.path.isdir(path) and os.access(path, os.R_OK)):
+            raise ValueError(f"{path} is not a directory that can be read. Check the path.")
+        self.version = get_version()
+        self.initialized = False
+        self._path = path if server else os.path.abspath(path)
+        self._server, self._token = server, token
+        self._net_name, self._is_sync_mode = "", True
+        self._net: OpenNet | None = None
+        self._watches: dict[int, Watch] = {}
+        self._progress = _IDLE
+
+    def initialize(self, net_name: str, is_sync_mode: bool = True, max_mem_usage: int = 0) -> Self:
+        """`max_mem_usage` has no effect, since tensors are read in chunks."""
+        self._net_name = typed("net_name", net_name, str)
+        self._is_sync_mode = typed("is_sync_mode", is_sync_mode, bool)
+        unsigned("max_mem_usage", max_mem_usage)
+        self._trace("initialize", net_name, is_sync_mode)
+        self._net = None
+        with _original_errors():
+            self._opened()
+        self.initialized = True
+        return self
+
+    def add_watchpoint(
+        self,
+        watchpoint_id: int,
+        watch_condition: int,
+        check_node_list: dict[str, dict[str, Any]],
+        parameter_list: list[Parameter],
+    ) -> Self:
+        """An id that is in use replaces its watchpoint."""
+        self._begin("add_watchpoint", watchpoint_id, watch_condition)
+        number, condition = unsigned("watchpoint_id", watchpoint_id), unsigned("watch_condition", watch_condition)
+        if number > _LARGEST_ID:
+            raise TypeError(f"watchpoint_id is {number}. It must be at most {_LARGEST_ID}.")
+        thresholds = Thresholds(condition, list_of("parameter_list", parameter_list, Parameter))
+        self._watches[number] = Watch(number, condition, read_node_list(check_node_list), thresholds)
+        return self
+
+    def remove_watchpoint(self, watchpoint_id: int) -> Self:
+        self._begin("remove_watchpoint", watchpoint_id)
+        self._watches.pop(unsigned("watchpoint_id", watchpoint_id), None)
+        return self
+
+    def check_watchpoints(self, iteration: int, error_on_no_value: bool = False) -> list[WatchpointHit]:
+        """A hit with an `error_code` is a tensor that could not be judged."""
+        self._begin("check_watchpoints", iteration)
+        iteration = iteration_number(iteration)
+        typed("error_on_no_value", error_on_no_value, bool)
+        watches = [watch for watch in self._watches.values() if self._applies(watch, iteration)]
+        self._progress = 0.0
+        try:
+            with _original_errors():
+                net = self._opened()
+                if not (net and watches):
+                    return []
+                net.catch_up([iteration])
+                return checking.check(net, watches, iteration, error_on_no_value, self._observe)
+        finally:
+            self._progress = _IDLE
+
+    def check_watchpoint_progress(self) -> float:
+        """From another thread: 0 to 100 during a check, and -1 otherwise."""
+        self._begin("check_watchpoint_progress")
+        return self._progress
+
+    def read_tensors(self, info: list[TensorInfo]) -> list[TensorData]:
+        """One result for each request. A tensor that was not dumped has dtype 0."""
+        return self._read("read_tensors", info, reading.data)
+
+    def read_tensor_base(self, info: list[TensorInfo]) -> list[TensorBaseData]:
+        return self._read("read_tensor_base", info, reading.base)
+
+    def read_tensor_stats(self, info: list[TensorInfo]) -> list[TensorStatData]:
+        return self._read("read_tensor_stats", info, reading.stats)
+
+    def _read(self, method: str, info: list[TensorInfo], answer: Callable[[reading.Found], Answer]) -> list[Answer]:
+        self._begin(method, info)
+        infos = list_of("info", info, TensorInfo)
+        with _original_errors():
+            net = self._opened()
+            return list(map(answer, reading.find(net, infos) if net else [None] * len(infos)))
+
+    def _opened(self) -> OpenNet | None:
+        """None while a run that has just started has written nothing."""
+        if self._net is None and (self._server or os.listdir(self._path)):
+            token = self._token or os.environ.get("DUMPSCOPE_TOKEN")
+            self._net = OpenNet(_client(self._server, token, os.getpid()), self._path, self._net_name)
+        return self._net
+
+    def _applies(self, watch: Watch, iteration: int) -> bool:
+        condition = watch.thresholds.condition
+        if condition.name == "is_overflow" and self._is_sync_mode:
+            return False
+        return condition.only_at_init == (iteration == INIT_ITERATION)
+
+    def _observe(self, job: Job) -> None:
+        self._progress = 100 * job.progress.done / (job.progress.total or 1)
+
+    def _begin(self, method: str, *arguments: object) -> None:
+        if not self.initialized:
+            raise RuntimeError(f"{method} was called before initialize. Call initialize(net_name) first.")
+        self._trace(method, *arguments)
+
+    def _trace(self, *words: object) -> None:
+        if self.verbose or log.verbose:
+            print("dbg_services:", *words)
