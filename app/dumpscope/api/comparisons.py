@@ -1,5 +1,95 @@
 """Routes of comparisons."""
 
-from fastapi import APIRouter
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import StreamingResponse
+
+from dumpscope.api.context import PathId, Served
+from dumpscope.api.jobs import admit
+from dumpscope.api.queries import Several, StepQuery, as_json, spans_of
+from dumpscope.catalog import dumps, jobs, pairs
+from dumpscope.catalog.database import Catalog
+from dumpscope.errors import Conflict
+from dumpscope.model.base import Page
+from dumpscope.model.comparison import ComparisonRequest, Metrics, Pair, PairSort, PairStatus, SortOrder
+from dumpscope.model.jobs import Job
 
 router = APIRouter(tags=["comparisons"])
+
+_ROWS_PER_READ = 1000
+_OF_PAIR = ("status", "node", "io", "slot", "iteration", "rank", "paired_by")
+_OF_METRICS = tuple(name for name in Metrics.model_fields if name != "differences")
+_OF_RULING = ("carried_error", "tolerance", "note")
+_OF_SIDES = (
+    *(("right", name) for name in ("node", "iteration", "rank")),
+    *((side, name) for name in ("dtype", "shape", "id") for side in ("left", "right")),
+)
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+class PairQuery(StepQuery):
+    status: Several[PairStatus] = []
+    sort: PairSort = "execution"
+    order: SortOrder = "asc"
+    format: Literal["json", "csv"] = "json"
+    """`csv` gives all rows, whatever `limit` and `cursor` say."""
+
+
+@router.post("/comparisons", status_code=202, response_model=Job)
+def start_comparison(service: Served, request: ComparisonRequest) -> Response:
+    """Compares two dumps, or two ranks or iterations of one, once both are indexed. `right` is the reference."""
+    with service.catalog.writing() as connection:
+        admit(service, connection, request.left.dump, request)
+        dumps.get(connection, request.right.dump)
+        job = service.runner.submit(connection, "compare", request.left.dump, request, other_dump=request.right.dump)
+    return as_json(job, 202)
+
+
+@router.get("/jobs/{id}/pairs", response_model=Page[Pair], responses={200: {"content": {"text/csv": {}}}})
+def list_pairs(service: Served, id: PathId, query: Annotated[PairQuery, Query()]) -> Response:
+    """A comparison's pairs so far, and the tensors that found no partner."""
+    wanted = pairs.PairFilter(
+        id, query.status, query.sort, query.order == "desc", spans_of(query.iteration), spans_of(query.rank)
+    )
+    with service.catalog.reading() as connection:
+        if (kind := jobs.get(connection, id).kind) != "compare":
+            raise Conflict(f"Job {id} is of kind {kind}, which has no pairs. POST /api/v1/comparisons starts one.")
+        if query.format == "json":
+            return as_json(pairs.listing(connection, wanted, query.paging))
+        ids = pairs.ids(connection, wanted)
+    headers = {"Content-Disposition": f'attachment; filename="comparison-{id}.csv"'}
+    return StreamingResponse(_csv(service.catalog, ids), media_type="text/csv", headers=headers)
+
+
+def _csv(catalog: Catalog, ids: Sequence[int]) -> Iterator[str]:
+    # Excel reads UTF-8 only after a byte order mark.
+    yield "\ufeff" + _lines([[*_OF_PAIR, *_OF_METRICS, *_OF_RULING, *map("_".join, _OF_SIDES)]])
+    for start in range(0, len(ids), _ROWS_PER_READ):
+        with catalog.reading() as connection:
+            found = pairs.by_id(connection, ids[start : start + _ROWS_PER_READ])
+        yield _lines(map(_cells, found))
+
+
+def _cells(pair: Pair) -> list[object]:
+    return [
+        *(getattr(pair, name) for name in _OF_PAIR),
+        *(getattr(pair.metrics, name, None) for name in _OF_METRICS),
+        *(getattr(pair, name) for name in _OF_RULING),
+        *(getattr(getattr(pair, side), name, None) for side, name in _OF_SIDES),
+    ]
+
+
+def _lines(rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_as_text, row) for row in rows)
+    return text.getvalue()
+
+
+def _as_text(cell: object) -> object:
+    """Keeps a spreadsheet from running a name as a formula."""
+    runs = isinstance(cell, str) and (cell.lstrip().startswith(_FORMULA_STARTS) or cell.startswith(("\t", "\r", "\n")))
+    return f"'{cell}" if runs else cell

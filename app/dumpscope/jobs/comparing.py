@@ -1,8 +1,194 @@
-"""The compare job."""
+"""The compare job: pairs, measures and judges one step at a time, and commits its rows together with its place."""
 
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from dumpscope.analysis.comparison import explaining, verdict
+from dumpscope.analysis.comparison.conditioning import Measured
+from dumpscope.analysis.comparison.differences import Difference
+from dumpscope.analysis.comparison.mapping import NameMapping
+from dumpscope.analysis.comparison.operations import with_updates_marked
+from dumpscope.analysis.comparison.pairing import Match, Recording, pair_up, shapes_agree
+from dumpscope.analysis.comparison.rows import caveats, row
+from dumpscope.analysis.comparison.schedule import Meeting, StepKey, in_words, meetings
+from dumpscope.analysis.comparison.tolerances import DEFAULT_JUMP
+from dumpscope.analysis.comparison.verdict import History, Limits, Ruling
+from dumpscope.catalog import pairs
+from dumpscope.catalog.pairs import NewPair
+from dumpscope.catalog.tensors import TensorFilter
+from dumpscope.errors import Invalid
+from dumpscope.jobs import selection
+from dumpscope.jobs.measuring import Measurer, Outcome
 from dumpscope.jobs.run import Run
-from dumpscope.model.base import Record
+from dumpscope.jobs.sides import ComparedSide
+from dumpscope.jobs.summarising import BATCH_TENSORS
+from dumpscope.model.base import Number, Record
+from dumpscope.model.comparison import Comparison, ComparisonRequest, Pair
+from dumpscope.model.select import Select, Spans, as_spans
 
 
-def compare(run: Run) -> Record:
-    raise NotImplementedError
+class _Place(Record):
+    """The checkpoint, as of the last whole step. Rows beyond `last_pair` are of a step that was interrupted."""
+
+    after: tuple[int, int, int] | None = None
+    last_pair: int = 0
+    result: Comparison = Comparison(first_divergence=None, matched=0, unmatched=0)
+    divergence_at: tuple[int, int] | None = None
+    """The iteration, and the place within its step, which tells a cause on one rank from its effect on another."""
+    excess: Number = 0.0
+
+
+class _Step(NamedTuple):
+    left: Recording
+    right: Recording
+    matches: list[Match]
+    outcomes: dict[int, Outcome]
+    measured: list[Measured]
+
+
+def compare(run: Run) -> Comparison:
+    return _Comparing(run).walk()
+
+
+class _Comparing:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._request = request = ComparisonRequest.model_validate(run.job.request)
+        self._place = _Place.model_validate_json(run.checkpoint or "{}")
+        self._left = ComparedSide(run, request.left.dump, request)
+        self._right = ComparedSide(run, request.right.dump, request)
+        self._meetings = meetings(request, self._left.steps, self._right.steps)
+        self._mapping = NameMapping(request.mapping)
+        self._limits = Limits(request.tolerance, request.jump or DEFAULT_JUMP)
+        self._measurer = Measurer(run, self._left.dump, self._right.dump, request.rtol, request.atol)
+
+    def walk(self) -> Comparison:
+        run, place = self._run, self._place
+        if not any(meeting.left and meeting.right for meeting in self._meetings):
+            raise Invalid(
+                f"The two sides have no selected step in common: the left dump has {in_words(self._left.steps)}, and "
+                f"the right has {in_words(self._right.steps)}. Give each side an iteration and a rank that it has."
+            )
+        done = [meeting for meeting in self._meetings if place.after and meeting.key <= place.after]
+        run.progress.done, run.progress.total = sum(map(self._size, done)), sum(map(self._size, self._meetings))
+        with run.committing() as connection:
+            pairs.drop_after(connection, run.job.id, place.last_pair)
+            if place.after is None:
+                run.coverage.unreadable = sum(selection.unindexed(run, connection, each) for each in self._filters())
+        latest = {meeting.left[1]: meeting for meeting in done if meeting.left and meeting.right}
+        histories: dict[int, History] = {}
+        for meeting in self._meetings[len(done) :]:
+            rank = meeting.key[1]
+            if rank in latest:  # after a restart; its answers were kept, so this reads nothing
+                histories[rank] = verdict.history_of(self._measure(latest.pop(rank), counted=False).measured)
+            reached = run.progress.done + self._size(meeting)
+            step = self._measure(meeting)
+            history = histories.get(rank, {})
+            rulings = verdict.judge(step.measured, step.left.wiring, step.right.wiring, history, self._limits)
+            if meeting.left and meeting.right:
+                histories[rank] = verdict.history_of(step.measured)
+            self._note_divergence(step, rulings)
+            run.progress.done = reached
+            self._commit(meeting, step, {ruling.pair.left.id: ruling for ruling in rulings})
+        return self._finished()
+
+    def _size(self, meeting: Meeting) -> int:
+        return self._left.steps[meeting.left] if meeting.left else self._right.steps[meeting.right or (0, 0)]
+
+    def _filters(self) -> set[TensorFilter]:
+        """Where a file that indexing could not use may hide a tensor to compare."""
+        request, select = self._request, self._request.select or Select()
+
+        def spans(*choices: int | None, otherwise: Spans | None) -> Spans | None:
+            return next((((number, number),) for number in choices if number is not None), otherwise)
+
+        sides = [(request.left, request.right), (request.right, request.left)]
+        return {
+            TensorFilter(
+                side.dump,
+                iterations=spans(side.iteration, other.iteration, otherwise=as_spans(select.iterations)),
+                ranks=spans(
+                    side.rank, None if side.dump == other.dump else other.rank, otherwise=as_spans(select.ranks)
+                ),
+            )
+            for side, other in sides
+        }
+
+    def _measure(self, meeting: Meeting, counted: bool = True) -> _Step:
+        left, right = self._left.recording(meeting.left), self._right.recording(meeting.right)
+        matches = [
+            match
+            for match in pair_up(left, right, self._mapping)
+            if (self._left.selects(match.left) if match.left else match.right and self._right.selects(match.right))
+        ]
+        couples = [(ours, theirs) for ours, theirs, _ in matches if ours and theirs and shapes_agree(ours, theirs)]
+        outcomes: dict[int, Outcome] = {}
+        for batch in self._measurer.outcomes(couples):
+            outcomes |= batch
+            self._run.progress.done += len(batch) * counted
+            self._run.report_progress()
+        measured = [Measured(a, b, found) for a, b in couples if isinstance(found := outcomes[a.id], Difference)]
+        return _Step(left, right, matches, outcomes, with_updates_marked(measured))
+
+    def _note_divergence(self, step: _Step, rulings: Sequence[Ruling]) -> None:
+        place = self._place
+        place.excess = max([place.excess, *(ruling.excess for ruling in rulings)])
+        index, ruling = next(((i, each) for i, each in enumerate(rulings) if each.status == "diverged"), (0, None))
+        if ruling is None or (place.divergence_at and place.divergence_at <= (ruling.pair.left.iteration, index)):
+            return
+        ours, theirs = step.left.wiring.get(ruling.reader.node), step.right.wiring.get(ruling.pair.right.node)
+        before = self._left.node_before(ruling.reader), self._right.node_before(ruling.pair.right)
+        found = explaining.divergence(ruling, ours, theirs, [record for record in before if record], step.matches)
+        # SOURCE
+        place.result.first_divergence, place.divergence_at = found, (ruling.pair.left.iteration, index)
+
+    def _commit(self, meeting: Meeting, step: _Step, rulings: Mapping[int, Ruling]) -> None:
+        run, rows = self._run, list[Pair]()
+        for start in range(0, max(len(step.matches), 1), BATCH_TENSORS):
+            matches = step.matches[start : start + BATCH_TENSORS]
+            found = [row(match, step.outcomes, rulings, bool(meeting.left and meeting.right)) for match in matches]
+            rows += found
+            new = [
+                NewPair(left.id if left else None, right.id if right else None, pair)
+                for (left, right, _), pair in zip(matches, found, strict=True)
+            ]
+            whole = len(rows) == len(step.matches)
+            with run.committing(self._place if whole else None) as connection:
+                last_pair = pairs.add(connection, run.job.id, new)
+                if whole:
+                    self._place.after, self._place.last_pair = meeting.key, last_pair
+                    self._count(rows)
+
+    def _count(self, rows: Sequence[Pair]) -> None:
+        result, coverage = self._place.result, self._run.coverage
+        statuses = Counter(pair.status for pair in rows)
+        paired_by = Counter(pair.paired_by for pair in rows if pair.paired_by)
+        result.statuses = dict(Counter(result.statuses) + statuses)
+        result.paired_by = dict(Counter(result.paired_by) + paired_by)
+        result.matched += paired_by.total()
+        result.unmatched += len(rows) - paired_by.total()
+        bases = Counter(pair.metrics.basis for pair in rows if pair.metrics)
+        coverage.checked += bases.total() + statuses["undecided"]
+        coverage.statistics_only += bases["statistics"] + statuses["undecided"]
+        coverage.undecided += statuses["undecided"]
+        coverage.unreadable += statuses["unreadable"]
+
+    def _finished(self) -> Comparison:
+        result = self._place.result
+        lone: list[list[StepKey]] = [
+            [step for meeting in self._meetings if None in meeting and (step := meeting[side])] for side in (0, 1)
+        ]
+        idle = self._mapping.idle(self._left.node_names(), self._right.node_names()) if self._mapping.rows else []
+        result.notes = caveats(result, self._run.coverage, lone[0], lone[1], idle)
+        if self._left.omits_constants or self._right.omits_constants:
+            result.notes.append("Graph constants have no lasting names, so they are compared only as dumped inputs.")
+        result.passing_tolerance = explaining.passing(self._place.excess if result.first_divergence else math.inf)
+        if not result.matched:
+            self._run.partial_result = result
+            raise Invalid(
+                f"No tensor found a partner, so nothing was compared ({result.unmatched:,} selected, and listed as the "
+                "job's pairs). Check the selection, or give a mapping from left names to right ones."
+            )
+        return result

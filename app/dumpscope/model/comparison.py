@@ -1,8 +1,8 @@
 """Comparisons: the question, each pair of tensors, and the verdict.
 
 `POST /comparisons` takes a `ComparisonRequest` and answers 202 with a job, whose `result` is a `Comparison`.
-`GET /jobs/{id}/pairs?status=&sort=&order=&limit=&cursor=` gives a `Page[Pair]`. `status` takes several `PairStatus`,
-`sort` a `PairSort`, and `order` a `SortOrder`. With `format=csv` it gives all those rows as one file.
+`GET /jobs/{id}/pairs` gives a `Page[Pair]`, filtered by `status`, `iteration` and `rank`, and arranged by `sort` and
+`order`. With `format=csv` it gives all those rows as one file.
 """
 
 from typing import Annotated, Literal
@@ -12,7 +12,7 @@ from pydantic import Field
 from dumpscope.model.base import Id, Number, Record, Request, Text
 from dumpscope.model.jobs import JobRequest
 from dumpscope.model.nodes import Source
-from dumpscope.model.tensors import INIT_ITERATION, Io, Tensor
+from dumpscope.model.tensors import INIT_ITERATION, Io, Role, Tensor
 
 MAX_MAPPING = 100_000
 
@@ -37,7 +37,10 @@ SortOrder = Literal["asc", "desc"]
 
 
 class Side(Request):
-    """Without `rank` or `iteration`, each is compared with the same one of the other side."""
+    """A `rank` or `iteration` that is left out is that of the other side; left out of both, like meets like.
+
+    Within one dump, a rank given on the right alone is the reference for all the others.
+    """
 
     dump: Id
     rank: Id | None = None
@@ -50,6 +53,8 @@ class ComparisonRequest(JobRequest):
     left: Side
     right: Side
     """The reference."""
+    roles: Annotated[list[Role], Field(min_length=1, max_length=100)] | None = None
+    """Compare only these. `["weight"]` finds replicas that drifted between ranks whose batches differ."""
     tolerance: Bound | None = None
     """The relative L2 error that an operation may add to what its inputs explain. It decides the verdict."""
     jump: Annotated[float, Field(ge=1, allow_inf_nan=False)] | None = None
@@ -142,5 +147,7 @@ class Comparison(Record):
     statuses: dict[PairStatus, int] = {}
     """How many rows have each status."""
     paired_by: dict[PairedBy, int] = {}
+    passing_tolerance: Number | None = None
+    """The `tolerance` at which no pair diverges. Null if none does now, or if no tolerance would do."""
     notes: list[str] = []
     """What limits the verdict: steps that one side lacks, mapping rows that named nothing, and the like."""

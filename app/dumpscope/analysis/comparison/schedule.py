@@ -1,0 +1,63 @@
+"""Decides which iteration and rank of one side meets which of the other."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from dumpscope.model.comparison import ComparisonRequest
+from dumpscope.model.select import Select, as_spans, within
+from dumpscope.model.tensors import INIT_ITERATION
+
+#: An iteration and a rank.
+StepKey = tuple[int, int]
+
+
+class Meeting(NamedTuple):
+    """At least one side is there."""
+
+    left: StepKey | None
+    right: StepKey | None
+
+    @property
+    def key(self) -> tuple[int, int, int]:
+        return *(self.left or self.right or (0, 0)), self.left is None
+
+
+def meetings(request: ComparisonRequest, left: Collection[StepKey], right: Collection[StepKey]) -> list[Meeting]:
+    """In execution order, with the selected steps that only one side has."""
+    ours, theirs, select = request.left, request.right, request.select or Select()
+    iterations, ranks = as_spans(select.iterations), as_spans(select.ranks)
+    against_one = ours.dump == theirs.dump and ours.rank is None and theirs.rank is not None
+    iteration = theirs.iteration if ours.iteration is None else ours.iteration
+    rank = theirs.rank if ours.rank is None and not against_one else ours.rank
+
+    def chosen(step: StepKey) -> bool:
+        wanted = iteration in (None, step[0]) and rank in (None, step[1])
+        return wanted and within(step[0], iterations) and within(step[1], ranks)
+
+    def opposite(step: StepKey) -> StepKey:
+        return step[0] if theirs.iteration is None else theirs.iteration, step[
+            1
+        ] if theirs.rank is None else theirs.rank
+
+    steps = [step for step in left if chosen(step) and not (against_one and step == opposite(step))]
+    found = [Meeting(step, opposite(step) if opposite(step) in right else None) for step in steps]
+    met = {meeting.right for meeting in found}
+    for step in right:
+        as_left = step[0] if iteration is None else iteration, step[1] if rank is None else rank
+        if step not in met and opposite(as_left) == step and chosen(as_left):
+            found.append(Meeting(None, step))
+    return sorted(found, key=lambda meeting: meeting.key)
+
+
+def in_words(steps: Collection[StepKey]) -> str:
+    if not steps:
+        return "no tensors"
+    iterations = [iteration for iteration, _ in steps if iteration >= INIT_ITERATION]
+    ranks = _listed("rank", [rank for _, rank in steps])
+    return f"{_listed('iteration', iterations) if iterations else 'constants'} on {ranks}"
+
+
+def _listed(noun: str, numbers: Collection[int]) -> str:
+    ordered = [str(number) for number in sorted(set(numbers))]
+    shown = ordered if len(ordered) <= 6 else [*ordered[:3], "...", ordered[-1]]
+    return f"{noun}{'s' * (len(ordered) > 1)} {', '.join(shown)}"

@@ -1,0 +1,77 @@
+"""Reads the file that says which left node or scope is which right one."""
+
+import csv
+import io
+from collections.abc import Iterable
+from pathlib import Path
+
+from dumpscope.errors import Invalid
+from dumpscope.model.documents import read_document
+
+_DELIMITERS = ",;\t"
+_LEFT_TITLES, _RIGHT_TITLES = ("left", "left node", "left name"), ("right", "right node", "right name", "reference")
+_LAYOUT = "Write two columns, headed left and right."
+
+
+def read_mapping(path: Path) -> dict[str, str]:
+    """A JSON or TOML object of names, or else a table of two columns."""
+    if path.suffix.lower() in (".json", ".toml"):
+        return _from_document(path)
+    try:
+        rows = _rows(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise Invalid(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise Invalid(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    except csv.Error as error:
+        raise Invalid(f"{path} is not a valid table: {error}. {_LAYOUT}") from None
+    return _checked(path, _names(path, rows))
+
+
+def _from_document(path: Path) -> dict[str, str]:
+    document = read_document(path)
+    if not isinstance(document, dict) or not all(isinstance(name, str) for name in document.values()):
+        raise Invalid(f'{path} must give each left name its right one, both in quotes: "encoder.fc1" and "enc.dense".')
+    return _checked(path, ((f"key {left!r}", left.strip(), right.strip()) for left, right in document.items()))
+
+
+def _rows(text: str) -> list[tuple[int, list[str]]]:
+    """With their line numbers, split at the delimiter that gives most of them two names."""
+
+    def split_at(delimiter: str) -> list[tuple[int, list[str]]]:
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        return [(line, cells) for line, cells in rows if any(cells) and not cells[0].startswith(("#", "sep="))]
+
+    return max(map(split_at, _DELIMITERS), key=lambda rows: sum(len(list(filter(None, row))) > 1 for _, row in rows))
+
+
+def _columns(cells: list[str]) -> tuple[int, int] | None:
+    """Where left and right are, if this row is the heading."""
+    titles = [cell.lower().replace("_", " ").replace("-", " ") for cell in cells]
+    left, right = ([i for i, title in enumerate(titles) if title in known] for known in (_LEFT_TITLES, _RIGHT_TITLES))
+    return (left[0], right[0]) if left and right else None
+
+
+def _names(path: Path, rows: list[tuple[int, list[str]]]) -> Iterable[tuple[str, str, str]]:
+    start, columns = next(((i, found) for i, (_, row) in enumerate(rows) if (found := _columns(row))), (0, None))
+    for line, cells in rows[start:]:
+        if not _columns(cells):
+            names = ["".join(cells[i : i + 1]) for i in columns] if columns else [cell for cell in cells if cell]
+            if len(names) != 2:
+                raise Invalid(f"Line {line} of {path} has {len(names)} name(s), where two belong. {_LAYOUT}")
+            # The apostrophe is how a spreadsheet, and the export of pairs, keep a name from being a formula.
+            left, right = (name[1:] if name.startswith(("'=", "'+", "'-", "'@")) else name for name in names)
+            yield f"line {line}", left, right
+
+
+def _checked(path: Path, rows: Iterable[tuple[str, str, str]]) -> dict[str, str]:
+    mapping: dict[str, str] = {}
+    for where, left, right in rows:
+        if not left or not right:
+            raise Invalid(f"In {path}, {where} lacks its {'right' if left else 'left'} name. Fill it in, or remove it.")
+        if mapping.setdefault(left, right) != right:
+            raise Invalid(f"In {path}, {where} maps {left!r} to {right!r}, after {mapping[left]!r}. Keep one of them.")
+    if not mapping:
+        raise Invalid(f"{path} maps no names. {_LAYOUT}")
+    return mapping
