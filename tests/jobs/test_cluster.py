@@ -125,6 +125,13 @@ def test_a_cluster_without_workers_fails_its_calls(bare):
             future.result(60)
 
 
+def test_a_call_that_kills_every_worker(bare):
+    with bare.only_worker(), bare.client() as client, Cluster(bare.address, PATIENCE) as cluster:
+        client.run_on_scheduler(lambda dask_scheduler: setattr(dask_scheduler, "allowed_failures", 0))
+        with pytest.raises(Unavailable, match="workers died in turn"):
+            cluster.submit(os._exit, 1).result(60)
+
+
 def test_a_worker_without_dumpscope(bare):
     with (
         bare.only_worker(prelude=WITHOUT_DUMPSCOPE),

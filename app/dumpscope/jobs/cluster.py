@@ -33,7 +33,7 @@ class _Remote(Future[Any]):
 
 
 class Cluster(Workers):
-    """Calls fail once the cluster has had no workers, or its scheduler has not answered, for `patience_seconds`."""
+    """Calls fail once the cluster has had no workers for `patience_seconds`."""
 
     def __init__(self, address: str, patience_seconds: float) -> None:
         try:

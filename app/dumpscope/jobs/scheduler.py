@@ -14,6 +14,8 @@ from distributed.comm.core import CommClosedError
 from dumpscope.errors import Invalid, Unavailable
 
 _LOOK_SECONDS = 0.5
+# A scheduler that is silent for this long counts as lost.
+_SILENT_SECONDS = 60
 
 # Dask gives its logger a handler and a format of its own; its warnings belong in the server's log.
 _dask_log = logging.getLogger("distributed")
@@ -98,7 +100,7 @@ class Scheduler:
     async def _count_threads(self) -> None:
         if self._client.status != "running":
             raise self._lost()
-        self.threads = sum((await asyncio.wait_for(self._client.nthreads(), self._patience)).values())
+        self.threads = sum((await asyncio.wait_for(self._client.nthreads(), _SILENT_SECONDS)).values())
 
     def _submit(self, parcel: bytes) -> Any:
         return self._client.submit(pickle.loads, parcel, key=f"dumpscope-{uuid4().hex}", fifo_timeout="0 ms")
