@@ -46,7 +46,7 @@ def await_progress(api: Api, job: int, share: float) -> None:
     while (found := api.ok("GET", f"/jobs/{job}"))["state"] in ("queued", "running"):
         if found["state"] == "running" and found["progress"]["done"] > share * found["progress"]["total"]:
             return
-        time.sleep(0.005)
+        time.sleep(0.02)
 
 
 def _outcome(api: Api, jobs: dict[str, int]) -> dict[str, Any]:
@@ -125,13 +125,16 @@ def trial(folder: Path, training: Training, iterations: int, kills_each: int, ki
 
 
 def main() -> None:
+    iterations = 20
     with TemporaryDirectory() as name:
-        training = Training(Path(name, "dump"), nodes=1000, fault_share=0.05, elements=16_384)
-        landed = trial(Path(name), training, iterations=40, kills_each=25, kills_per_run=3)
+        training = Training(Path(name, "dump"), nodes=1000, fault_share=0.05, elements=2048)
+        landed = trial(Path(name), training, iterations, kills_each=25, kills_per_run=5)
     print(
         f"Kills inside indexing: {landed['index']}. Inside checking: {landed['check']}. Too late: {landed['missed']}."
     )
-    print(f"Every run ended with the same {len(training.faults(range(40))):,} hits, and no event was lost or repeated.")
+    print(
+        f"Every run ended with the same {len(training.faults(range(iterations))):,} hits, and no event was lost or repeated."
+    )
 
 
 if __name__ == "__main__":
