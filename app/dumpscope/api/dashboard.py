@@ -35,12 +35,12 @@ _FILES = _Files(directory=Path(__file__).parent.parent / "web", packages=[("plot
 
 @cache
 def _policy() -> str:
-    # plotly.js adds an empty style element, which it fills by script, and one for its maps. Hashes admit only those.
+    # plotly.js adds an empty style element and attribute, and a style element for maps. Hashes admit only those.
     bundle = Path(_FILES.lookup_path("plotly.min.js")[0]).read_bytes()
     styles = [b"", *_PLOTLY_STYLES.findall(bundle)]
     hashes = " ".join(f"'sha256-{b64encode(sha256(style).digest()).decode()}'" for style in styles)
     return (
-        f"default-src 'none'; script-src 'self'; style-src 'self' {hashes}; img-src 'self' data:; "
+        f"default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-hashes' {hashes}; img-src 'self' data:; "
         "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
     )
 

@@ -26,15 +26,20 @@ const TABS = {
   problems: ["Problems", problemsView],
 };
 
+const CONNECTIONS = {
+  live: ["Live", ""],
+  polling: [
+    "Polling",
+    "The WebSocket does not open, so this page asks every few seconds. A proxy must pass on upgrades and the Host header.",
+  ],
+  lost: ["Reconnecting", "No connection to the server. What you see may be out of date."],
+};
+
 const main = h("main", { tabindex: -1 }, h("p", "waiting", "Connecting…"));
 const navigation = h("nav", { "aria-label": "Dump" });
 const connection = h("span", { role: "status", id: "connection" });
 const access = h("span");
-const offline = h(
-  "div",
-  { class: "offline", hidden: true },
-  "No connection to the server. What you see may be out of date.",
-);
+const offline = h("div", { class: "offline", hidden: true });
 /** @type {Page | null} */
 let page = null;
 
@@ -108,9 +113,11 @@ whenSignedIn(() => {
       route(write);
     },
     event: (event) => page?.notice(event),
-    connection: (connected) => {
-      fill(connection, connected ? badge("good", "Live") : badge("warn", "Reconnecting"));
-      offline.hidden = connected;
+    connection: (state) => {
+      const [word, advice] = CONNECTIONS[state];
+      fill(connection, badge(advice ? "warn" : "good", word));
+      fill(offline, advice);
+      offline.hidden = !advice;
     },
   });
 });

@@ -13,23 +13,25 @@ const LONGEST_PAUSE_MS = 5000;
  * @typedef {object} Listener
  * @property {() => Promise<void>} list Events may have been missed, so list everything; later changes will come as events.
  * @property {(event: Api.Event) => void} event
- * @property {(connected: boolean) => void} connection
+ * @property {(state: "live" | "polling" | "lost") => void} connection `polling`: HTTP works, but no socket opens.
  */
 
 /** @param {Listener} listener */
 export async function follow(listener) {
   for (let pause = 250; ; pause = Math.min(2 * pause, LONGEST_PAUSE_MS)) {
+    let polling = false;
     // A new cursor each time serves a dropped line, an expired cursor (410, 4410) and a restarted server alike.
     try {
       /** @type {Api.Page<Api.Event>} */
       const now = await get("events", { limit: 1 }, AbortSignal.timeout(SILENCE_MS));
       await listener.list();
-      if (await listen(now.seq, listener)) pause = 250;
+      polling = !(await listen(now.seq, listener));
+      if (!polling) pause = 250;
     } catch (error) {
       if (!(error instanceof ApiError)) reportError(error);
       else if (error.status === 401) return;
     }
-    listener.connection(false);
+    listener.connection(polling ? "polling" : "lost");
     await new Promise((resolve) => setTimeout(resolve, pause));
   }
 }
@@ -54,7 +56,7 @@ function listen(after, listener) {
     socket.onclose = end;
     socket.onopen = () => {
       opened = true;
-      listener.connection(true);
+      listener.connection("live");
     };
     socket.onmessage = (message) => {
       clearTimeout(watchdog);

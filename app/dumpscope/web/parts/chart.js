@@ -31,7 +31,14 @@ export const label = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&l
 function themed(layout) {
   const line = colour("line");
   /** @type {Partial<PlotlyJs.LayoutAxis>} */
-  const axis = { gridcolor: line, linecolor: line, zeroline: false, automargin: true, exponentformat: "e" };
+  const axis = {
+    gridcolor: line,
+    linecolor: line,
+    tickcolor: line,
+    zeroline: false,
+    automargin: true,
+    exponentformat: "e",
+  };
   const font = { family: getComputedStyle(document.body).fontFamily, size: 11, color: colour("muted") };
   return {
     font,
@@ -48,8 +55,8 @@ function themed(layout) {
       font: { ...font, color: colour("text") },
     },
     ...layout,
-    xaxis: { ...axis, ...layout.xaxis },
-    yaxis: { ...axis, ...layout.yaxis },
+    xaxis: { ...axis, ...layout.xaxis, title: { font, ...layout.xaxis?.title } },
+    yaxis: { ...axis, ...layout.yaxis, title: { font, ...layout.yaxis?.title } },
   };
 }
 

@@ -6,7 +6,7 @@ import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { field, form, input, select, submitButton } from "../parts/controls.js";
 import { conclusive, coverage, eventsOf, jobState } from "../parts/jobs.js";
-import { card, empty, facts, muted, notice } from "../parts/layout.js";
+import { card, empty, facts, notice } from "../parts/layout.js";
 import { nodeLink, sourceCode } from "../parts/names.js";
 import { errorChart, pairTable } from "./pairs.js";
 
@@ -19,7 +19,15 @@ export function compareView(page, dump) {
     page.writable &&
     page.region({
       events: (event) => event.type === "dump",
-      load: async () => (await everyDump()).map(({ id, name }) => ({ id, name })),
+      load: async () => {
+        const dumps = await everyDump();
+        // A run of the same model is the likeliest reference, so those come first.
+        const nodes = dumps.find(({ id }) => id === dump)?.counts.nodes;
+        const byLikeness = dumps.toSorted(
+          (a, b) => Number(b.counts.nodes === nodes) - Number(a.counts.nodes === nodes),
+        );
+        return byLikeness.map(({ id, name }) => ({ id, name }));
+      },
       draw: (dumps) => questionForm(dump, dumps),
     });
   const answer = page.region({
@@ -60,7 +68,7 @@ export function compareView(page, dump) {
           ),
         );
       const history = Object.assign(
-        select("job", titles, String(job.id), (id) => page.go({ job: id, cursor: "" })),
+        select("job", titles, String(job.id), (id) => page.go({ job: id, status: "", cursor: "" })),
         { ariaLabel: "Comparison" },
       );
       const result = job.state === "succeeded" && job.result;
@@ -73,8 +81,7 @@ export function compareView(page, dump) {
             [h("span", "grow"), history],
             jobState(job, page.writable),
             result && verdict(job, result),
-            !unfinished(job) &&
-              h("footer", "", result && muted(`${format.counted(result.matched, "pair")} ·`), coverage(job)),
+            !unfinished(job) && h("footer", "", coverage(job)),
           ),
           result && card("Error along the execution order", null, errorChart(page, job.id, result)),
         ),
@@ -115,17 +122,17 @@ function questionForm(dump, dumps) {
         iteration: numberOf(values[`${side} iteration`]),
       });
       const body = {
-        left: sideOf("This", dump),
-        right: sideOf("Its", Number(values.reference)),
+        left: sideOf("Left", dump),
+        right: sideOf("Right", Number(values.reference)),
         tolerance: numberOf(values.tolerance),
       };
       /** @type {Api.Job} */
       const job = await send("POST", "comparisons", body);
       location.assign(toDump(dump, "compare", { job: job.id }));
     },
-    narrowing("This"),
-    field("Reference", select("reference", references)),
-    narrowing("Its"),
+    narrowing("Left"),
+    field("Right: the reference", select("reference", references)),
+    narrowing("Right"),
     field(
       "Tolerance",
       input("tolerance", { type: "number", min: 0, step: "any", placeholder: "by dtype", class: "short" }),
@@ -177,9 +184,9 @@ function verdict(job, { first_divergence: first, matched, unmatched, statuses, n
       [
         "Tensors",
         [
-          h("a", { href: toTensor(first.left.dump, first.left.id, { at }) }, "this run"),
+          h("a", { href: toTensor(first.left.dump, first.left.id, { at }) }, "left"),
           " · ",
-          h("a", { href: toTensor(first.right.dump, first.right.id, { at }) }, "reference"),
+          h("a", { href: toTensor(first.right.dump, first.right.id, { at }) }, "right"),
         ],
       ],
     ]),

@@ -27,6 +27,14 @@ const OBSTACLES = {
   empty: "is empty",
 };
 
+/** @type {Record<string, string>} */
+const PLAIN_FINDINGS = {
+  has_nan: "NaN",
+  has_inf: "Inf",
+  general_overflow: "NaN or Inf",
+  is_overflow: "device overflow",
+};
+
 /** @param {Page} page @param {number} dump */
 export function hitsRegion(page, dump) {
   return page.region({
@@ -159,5 +167,5 @@ function finding({ parameters, errors, note, outcome, condition }) {
   const obstacles = errors.map((error) => badge(outcome === "met" ? "bad" : "warn", OBSTACLES[error] ?? error));
   return passed.length || obstacles.length || note
     ? [passed, obstacles, note && h("small", "", note)]
-    : muted(condition);
+    : muted(PLAIN_FINDINGS[condition] ?? condition);
 }

@@ -77,7 +77,7 @@ function heading(page, node) {
   return h(
     "header",
     "heading",
-    h("p", "muted mono", breakable(scope)),
+    scope && h("p", "muted mono", breakable(scope)),
     h("h1", "", breakable(last)),
     facts([
       ["Operation", node.op_type],

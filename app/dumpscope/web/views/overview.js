@@ -30,7 +30,8 @@ export function overviewView(page, id) {
       let current = job && (await isCurrent(job));
       if (mayStart && dump.indexed && dump.counts.tensors) {
         mayStart = false;
-        if (!job || (!unfinished(job) && (!current || job.request.select))) [job, current] = [await diagnose(), true];
+        if (!job || (!unfinished(job) && (!current || job.request.select || job.state === "failed")))
+          [job, current] = [await diagnose(), true];
       }
       /** @type {Api.Job} */
       const index = await get(`jobs/${dump.job}`);
@@ -72,7 +73,7 @@ export function overviewView(page, id) {
       h(
         "div",
         "",
-        card("Health", muted("Open a cell to list its tensors."), healthMap(page, id)),
+        card("Health", muted("Open a cell to look closer."), healthMap(page, id)),
         ofResult(({ origin }) => origin && evidence(id, origin)),
       ),
     ),

@@ -15,8 +15,7 @@ import { nodeLink } from "../parts/names.js";
 const MOST_POINTS = 5000;
 /** @type {Record<string, import("../parts/layout.js").Tone>} */
 const TONES = { identical: "good", close: "good", diverged: "bad", shape_mismatch: "bad", inherited: "warn" };
-const words = (/** @type {string} */ status) =>
-  ({ left_only: "only here", right_only: "only in reference" })[status] ?? status.replace("_", " ");
+const words = (/** @type {string} */ status) => status.replace("_", " ");
 
 /** @param {Page} page @param {number} job @param {Api.Comparison} result */
 export function errorChart(page, job, { first_divergence: first, matched }) {
@@ -95,6 +94,8 @@ function figure(pairs, first) {
       marker: { color: colour(String(shade)), symbol: String(symbol), size: Number(size) },
     })),
   );
+  const powers = points.filter((point) => point.strip === "y").map((point) => Math.log10(point.y));
+  const range = powers.length ? [Math.floor(Math.min(...powers)) - 0.3, Math.ceil(Math.max(...powers)) + 0.3] : [-1, 1];
   const x = pairs.findIndex((pair) => first && pair.left?.id === first.left.id);
   const strip = {
     tickvals: [0],
@@ -110,7 +111,13 @@ function figure(pairs, first) {
     layout: {
       showlegend: true,
       xaxis: { title: { text: "pair" }, showgrid: false, anchor: "free", position: 0 },
-      yaxis: { type: "log", title: { text: "relative L2 error" }, domain: [0.1, 0.82] },
+      yaxis: {
+        type: "log",
+        range,
+        dtick: Math.ceil((range[1] - range[0]) / 8),
+        title: { text: "relative L2 error" },
+        domain: [0.1, 0.82],
+      },
       yaxis2: { ...strip, domain: [0.84, 0.92], ticktext: ["NaN, Inf<br>or shape"] },
       yaxis3: { ...strip, domain: [0, 0.08], ticktext: ["0"] },
       shapes: marked
@@ -134,6 +141,7 @@ function figure(pairs, first) {
               yref: "paper",
               y: 0.96,
               yanchor: "middle",
+              xshift: x > pairs.length / 2 ? -4 : 4,
               xanchor: x > pairs.length / 2 ? "right" : "left",
               showarrow: false,
               text: `first divergence: ${label(format.splitName(first.node)[1])}`,
@@ -151,14 +159,26 @@ export function pairTable(page, job, { statuses, first_divergence: first }) {
   const present = Object.entries(statuses).flatMap(([status, many]) =>
     many ? [[status, `${words(status)} ${format.count(many)}`]] : [],
   );
+  const notable = present.map(([status]) => status).filter((status) => TONES[status] !== "good");
+  /** @type {[string, string][]} */
+  const filters = [["all", "all"], ...present];
+  // What does not agree comes first, since that is what a person looks for.
+  if (notable.length > 1) filters.unshift([notable.join(), "not agreeing"]);
+  else filters.sort(([a], [b]) => Number(b === notable[0]) - Number(a === notable[0]));
   return page.region({
     parameters: ["status", "sort", "cursor"],
     /** @returns {Promise<Api.Page<Api.Pair>>} */
     load: (signal) => {
-      const sort = page.parameter("sort");
+      const [sort, status] = [page.parameter("sort"), page.parameter("status") || filters[0][0]];
       return get(
         `jobs/${job}/pairs`,
-        { status: page.parameter("status"), sort, order: sort && "desc", limit: 50, cursor: page.parameter("cursor") },
+        {
+          status: status === "all" ? null : status,
+          sort,
+          order: sort && "desc",
+          limit: 50,
+          cursor: page.parameter("cursor"),
+        },
         signal,
       );
     },
@@ -166,7 +186,7 @@ export function pairTable(page, job, { statuses, first_divergence: first }) {
       h(
         "div",
         "row padded",
-        choice(page, "status", [["", "all"], ...present], ["cursor"]),
+        choice(page, "status", filters, ["cursor"]),
         h("span", "grow"),
         muted("Sort by"),
         choice(
@@ -211,7 +231,7 @@ function rows(pairs, first) {
       ["Largest error", (pair) => format.number(pair.metrics?.max_abs_error), "numeric"],
       ["Cosine", (pair) => format.number(pair.metrics?.cosine), "numeric"],
       ["NaN/Inf apart", (pair) => format.count(pair.metrics?.non_finite_mismatches ?? null), "numeric"],
-      ["Open", (pair) => h("span", "row nowrap", link(pair.left, "this"), link(pair.right, "reference"))],
+      ["Open", (pair) => h("span", "row nowrap", link(pair.left, "left"), link(pair.right, "right"))],
     ],
     (pair) => Boolean(first) && pair.left?.id === first?.left.id,
   );

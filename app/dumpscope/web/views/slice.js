@@ -39,6 +39,15 @@ export function absolute(axes, index) {
   return axes.map(({ start, step, kept }) => start + step * (kept ? (rest.shift() ?? 0) : 0));
 }
 
+/** The slice of a box within a slice, from its first to its last index in the tensor. @param {Axis[]} axes @param {number[]} first @param {number[]} last */
+export function boxSlice(axes, first, last) {
+  const terms = axes.map(({ step }, axis) => {
+    const stop = last[axis] + step;
+    return `${first[axis]}:${stop < 0 ? "" : stop}:${step}`;
+  });
+  return terms.join();
+}
+
 /** The index of the element at a position in C order. @param {number} position @param {number[]} shape */
 export function unravel(position, shape) {
   let rest = position;

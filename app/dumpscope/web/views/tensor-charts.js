@@ -1,11 +1,12 @@
 // A tensor's heat map and histogram, both reduced by the server.
 
+import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { colour } from "../core/theme.js";
 import { chart } from "../parts/chart.js";
 import { empty, muted } from "../parts/layout.js";
-import { absolute, unravel } from "./slice.js";
+import { absolute, axesOf, boxSlice, unravel } from "./slice.js";
 
 /** @import { Figure } from "../parts/chart.js" */
 
@@ -18,8 +19,9 @@ const KINDS = /** @type {const} */ ([
 // A few bad cells are easy to miss, so they get a sign as well as a colour.
 const MOST_SIGNS = 400;
 
-/** @param {import("../core/page.js").Page} page @param {import("./slice.js").Axis[]} axes @param {Api.Preview} preview */
-export function heatMap(page, axes, preview) {
+/** @param {import("../core/page.js").Page} page @param {Api.Tensor} tensor @param {Api.Preview} preview */
+export function heatMap(page, tensor, preview) {
+  const axes = axesOf(page.parameter("slice"), tensor.shape);
   const { row_edges: rows, column_edges: columns, values, width, shape } = preview;
   const size = shape.reduce((product, length) => product * length, 1);
   if (!size) return empty("No values", "The slice is empty.");
@@ -71,9 +73,11 @@ export function heatMap(page, axes, preview) {
       yaxis: { showgrid: false, range: [y.at(-1), y[0]], tickformat: ",d", dtick: y.length < 12 ? 1 : undefined },
     },
   });
-  const plot = chart("Heat map of the values", figure, (point) => {
+  const plot = chart("Heat map of the values", figure, async (point) => {
     const [row, column] = /** @type {number[]} */ (/** @type {unknown} */ (point.pointIndex));
-    page.go({ at: corner(row, column).join() }, "replace");
+    const spoilt = reduced && present.some((kind) => preview[kind.counts][row][column]);
+    const bad = spoilt && (await firstBad(tensor, axes, preview, row, column).catch(() => null));
+    if (plot.isConnected) page.go({ at: (bad || corner(row, column)).join() }, "replace");
   });
   const layout = `${format.count(rows.at(-1) ?? 0)} rows of ${format.count(width)}`;
   const how = reduced
@@ -81,6 +85,32 @@ export function heatMap(page, axes, preview) {
     : layout;
   const legend = present.toReversed().map((kind) => h("span", `key ${kind.style}`, kind.name));
   return [plot, h("footer", "", legend, muted(how))];
+}
+
+/**
+ * Asks for the first NaN or Inf in the smallest box around a cell, which may stand for millions of values.
+ * @param {Api.Tensor} tensor @param {import("./slice.js").Axis[]} axes @param {Api.Preview} preview
+ * @param {number} row @param {number} column
+ */
+async function firstBad(tensor, axes, { row_edges: rows, column_edges: columns, width, shape }, row, column) {
+  const size = shape.reduce((product, length) => product * length, 1);
+  const from = unravel(rows[row] * width + columns[column], shape);
+  const to = unravel(Math.min(size, (rows[row + 1] - 1) * width + columns[column + 1]) - 1, shape);
+  const firstToVary = from.findIndex((index, axis) => index !== to[axis]);
+  const columnAxis = shape.findLastIndex((length) => length > 1);
+  const whole = (/** @type {number} */ axis) => firstToVary >= 0 && axis > firstToVary && axis !== columnAxis;
+  const first = absolute(
+    axes,
+    from.map((index, axis) => (whole(axis) ? 0 : index)),
+  );
+  const last = absolute(
+    axes,
+    to.map((index, axis) => (whole(axis) ? shape[axis] - 1 : index)),
+  );
+  const slice = boxSlice(axes, first, last);
+  /** @type {Api.Stats} */
+  const { first_non_finite: found } = await get(`tensors/${tensor.id}/stats`, { slice });
+  return absolute(axesOf(slice, tensor.shape), found[0].index);
 }
 
 /** @param {(typeof KINDS)[number]} kind @param {number[][]} counts @param {number[]} x @param {number[]} y @returns {Figure["data"]} */
@@ -105,6 +135,7 @@ function overlay(kind, counts, x, y) {
     {
       type: "scatter",
       mode: "markers",
+      cliponaxis: false,
       x: signed.map(([, column]) => (x[column] + x[column + 1]) / 2),
       y: signed.map(([row]) => (y[row] + y[row + 1]) / 2),
       marker: {

@@ -4,7 +4,7 @@ import { apiUrl, request } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { empty, muted } from "../parts/layout.js";
-import { axesOf } from "./slice.js";
+import { axesOf, boxSlice } from "./slice.js";
 
 /** @import { Page } from "../core/page.js" */
 /** @typedef {string | boolean | string[]} Value A number as it was sent, a truth value, or a complex number's parts. */
@@ -34,9 +34,9 @@ function windowOf(page, tensor) {
     const [before, after] = [first - most, first + most].map((to) =>
       to >= 0 && to < length ? start + step * to : null,
     );
-    return { at: start + step * at, indices, step, before, after, varies: length > 1 };
+    return { at: start + step * at, indices, before, after, varies: length > 1 };
   });
-  return { spans, shown, asked };
+  return { axes, spans, shown, asked };
 }
 
 /** @param {Page} page @param {Api.Tensor} tensor */
@@ -46,11 +46,9 @@ export function valuesRegion(page, tensor) {
     load: async (signal) => {
       const view = windowOf(page, tensor);
       if (!view) return null;
-      const terms = view.spans.map(({ indices, step }) => {
-        const stop = indices[0] + step * indices.length;
-        return `${indices[0]}:${stop < 0 ? "" : stop}:${step}`;
-      });
-      const response = await request(apiUrl(`tensors/${tensor.id}/data`, { format: "json", slice: terms.join() }), {
+      const [first, last] = [0, -1].map((end) => view.spans.map(({ indices }) => indices.at(end) ?? 0));
+      const slice = boxSlice(view.axes, first, last);
+      const response = await request(apiUrl(`tensors/${tensor.id}/data`, { format: "json", slice }), {
         signal,
       });
       // Numbers are read as text, because JavaScript would round a 64-bit integer.

@@ -32,7 +32,7 @@ function heading(tensor) {
   return h(
     "header",
     "heading",
-    h("p", "muted mono", breakable(scope)),
+    scope && h("p", "muted mono", breakable(scope)),
     h("h1", "", node, " ", muted(format.slot(tensor))),
     facts([
       ["Iteration", format.iteration(tensor.iteration)],
@@ -71,7 +71,7 @@ function withoutValues(page, tensor) {
 function withValues(page, tensor) {
   const picker = page.region({ parameters: ["slice"], load: async () => null, draw: () => slicePicker(page, tensor) });
   const map = ofSlice(page, tensor, "preview", { rows: 64, columns: 128 }, (/** @type {Api.Preview} */ preview) =>
-    heatMap(page, axesOf(page.parameter("slice"), tensor.shape), preview),
+    heatMap(page, tensor, preview),
   );
   return [
     picker,

@@ -61,7 +61,7 @@ export function watchpointsView(page, dump) {
 /** @param {Page} page @param {Api.Watchpoint} watchpoint @param {boolean} unmatched @param {(watchpoint: Api.Watchpoint) => Promise<void>} edit */
 function entry(page, watchpoint, unmatched, edit) {
   const path = `watchpoints/${watchpoint.id}`;
-  const parameters = Object.entries(watchpoint.parameters).map(([name, value]) => `${name} ${format.number(value)}`);
+  const parameters = Object.entries(watchpoint.parameters).map(([name, value]) => `${name} ${value}`);
   return h(
     "li",
     watchpoint.enabled ? "" : "disabled",
