@@ -270,7 +270,7 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index("tensors_by_folder", "tensors", ["folder"])
-    op.create_index("tensors_by_node", "tensors", ["node", "iteration", "rank"])
+    op.create_index("tensors_by_node", "tensors", ["dump", "iteration", "rank", "node"])
     op.create_index(
         "tensors_in_order", "tensors", ["dump", "iteration", "rank", "position", "id", "state", "io", "node"]
     )

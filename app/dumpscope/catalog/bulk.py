@@ -23,7 +23,8 @@ def driver(connection: Connection) -> sqlite3.Connection:
 
 
 def insert_rows(connection: Connection, table: Table, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    head = f"INSERT INTO {table.name} ({', '.join(columns)}) VALUES "
+    # OR FAIL spares SQLite a journal for undoing the one statement; a failure undoes the whole write anyway.
+    head = f"INSERT OR FAIL INTO {table.name} ({', '.join(columns)}) VALUES "
     marks = f"({', '.join('?' * len(columns))})"
     start = 0
     for count in _ROWS_PER_STATEMENT:

@@ -112,10 +112,11 @@ class Catalog:
                 f"reads up to {known[0]}). Upgrade Dumpscope, or pass another --state."
             )
         with self._writer.begin():
+            self._writer.exec_driver_sql("PRAGMA page_size = 16384")
             self._writer.exec_driver_sql(f"PRAGMA journal_mode = {'TRUNCATE' if self._shared else 'WAL'}")
             self._writer.exec_driver_sql(f"PRAGMA synchronous = {'FULL' if self._shared else 'NORMAL'}")
             self._writer.exec_driver_sql("PRAGMA cache_size = -32768")
-            self._writer.exec_driver_sql("PRAGMA wal_autocheckpoint = 8192")
+            self._writer.exec_driver_sql("PRAGMA wal_autocheckpoint = 2048")
             self._writer.exec_driver_sql("PRAGMA journal_size_limit = 67108864")
         with self.writing() as connection:
             config.attributes["connection"] = connection

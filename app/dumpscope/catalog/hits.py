@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from pydantic_core import to_json
-from sqlalchemy import ColumnElement, Connection, FromClause, Select, func, select
+from sqlalchemy import ColumnElement, Connection, FromClause, Select, func, select, tuple_
 
 from dumpscope.catalog import events, schema, tensors
 from dumpscope.catalog.bulk import among, as_json_rows, insert_rows, last_id
-from dumpscope.catalog.cursors import Paging, page
+from dumpscope.catalog.cursors import Paging, cut, page
 from dumpscope.catalog.tensors import TensorFilter
 from dumpscope.model.base import Page
 from dumpscope.model.watchpoints import HitGroup, Verdict, Watchpoint
@@ -104,9 +104,16 @@ def _query(connection: Connection, wanted: HitFilter, *columns: Any) -> Select[*
 
 def listing(connection: Connection, wanted: HitFilter, paging: Paging) -> Page[str]:
     """Each hit as JSON."""
-    order = (_h.iteration, _h.rank, _h.position, _h.tensor, _h.id) if wanted.job is None else (_listed.id,)
+
+    def documents(rows: Sequence[Sequence[Any]]) -> list[str]:
+        return [row[0] for row in rows]
+
     query = _query(connection, wanted, _h.document)
-    return page(connection, query, order, paging, lambda rows: [row[0] for row in rows])
+    if wanted.job is not None:
+        return page(connection, query, [_listed.id], paging, documents)
+    order, hull = (_h.iteration, _h.rank, _h.position, _h.tensor, _h.id), tensors.hull_of(wanted.tensors)
+    after = max(paging.after(len(order)) or (), (*hull.after, 0))
+    return cut(connection, query.where(tuple_(*order) > after, _h.iteration <= hull.until[0]), order, paging, documents)
 
 
 def groups(connection: Connection, wanted: HitFilter, by: GroupBy, paging: Paging) -> Page[HitGroup]:

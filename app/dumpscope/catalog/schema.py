@@ -72,7 +72,8 @@ tensors = _numbered(
     *_required(Text, "slot", "source", "part", "file"),
     # The last three columns let a check count its tensors from the index alone.
     Index("tensors_in_order", "dump", "iteration", "rank", "position", "id", "state", "io", "node"),
-    Index("tensors_by_node", "node", "iteration", "rank"),
+    # With the node first, every batch of new tensors would rewrite pages all over this index.
+    Index("tensors_by_node", "dump", "iteration", "rank", "node"),
     Index("tensors_by_folder", "folder"),
 )
 

@@ -3,13 +3,13 @@
 import json
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from sqlalchemy import ColumnElement, Connection, FromClause, Select, func, select, tuple_
 
 from dumpscope.catalog import schema
 from dumpscope.catalog.bulk import among, driver, in_spans
-from dumpscope.catalog.cursors import Item, Paging, page
+from dumpscope.catalog.cursors import Item, Paging, cut
 from dumpscope.catalog.schema import GONE, IOS, ROLES
 from dumpscope.errors import NotFound
 from dumpscope.model.base import Page
@@ -59,16 +59,25 @@ def step_span(iteration: int, rank: int) -> Span:
     return Span((iteration, rank, -LARGEST, 0), (iteration, rank, LARGEST, LARGEST))
 
 
+def hull_of(wanted: TensorFilter) -> Span:
+    """The shortest span that holds the filter's iterations and ranks."""
+    iterations, ranks = (spans or ((-LARGEST, LARGEST),) for spans in (wanted.iterations, wanted.ranks))
+    first, last = min(iterations)[0], max(iterations)[1]
+    return Span(step_span(first, min(ranks)[0]).after, step_span(last, max(ranks)[1]).until)
+
+
 def narrowing(connection: Connection, wanted: TensorFilter) -> list[ColumnElement[bool]]:
-    """The filter's conditions on `tensors`, less the one on the dump."""
+    """The filter's conditions on `tensors`, less the one on the dump.
+
+    Adding 0 keeps SQLite from using an index for a column. Given two lower bounds, it may start at the wrong one.
+    """
     found = [
-        in_spans(column, spans)
+        in_spans(column + 0, spans)
         for column, spans in ((_t.iteration, wanted.iterations), (_t.rank, wanted.ranks), (_t.graph, wanted.graphs))
         if spans is not None
     ]
     if wanted.nodes is not None:
-        # Adding 0 keeps SQLite from using an index for a column.
-        found.append(among(_t.node if len(wanted.nodes) <= _FEW_NODES else _t.node + 0, wanted.nodes))
+        found.append(among(_t.node + 0, wanted.nodes))
     if wanted.ios is not None:
         found.append(_t.io.in_([IOS.index(io) for io in wanted.ios]))
     if wanted.roles is not None:
@@ -94,12 +103,21 @@ def narrowing(connection: Connection, wanted: TensorFilter) -> list[ColumnElemen
 
 
 def matching(connection: Connection, wanted: TensorFilter, span: Span | None = None) -> list[ColumnElement[bool]]:
-    """The conditions for live tensors that pass the filter. Within a span, the execution order's index is walked."""
-    found = [_t.state != GONE, *narrowing(connection, wanted)]
-    if span:
-        return [_t.dump == wanted.dump, tuple_(*ORDER) > span.after, tuple_(*ORDER) <= span.until, *found]
-    by_node = wanted.nodes is not None and len(wanted.nodes) <= _FEW_NODES
-    return [(_t.dump + 0 if by_node else _t.dump) == wanted.dump, *found]
+    """The conditions for live tensors that pass the filter, found by walking the execution order."""
+    hull, span = hull_of(wanted), span or EVERYTHING
+    within = tuple_(*ORDER) > max(span.after, hull.after), tuple_(*ORDER) <= min(span.until, hull.until)
+    return [_t.dump == wanted.dump, _t.state != GONE, *within, *narrowing(connection, wanted)]
+
+
+def _by_node(connection: Connection, wanted: TensorFilter, first_iteration: int = -LARGEST) -> Select[*tuple[Any, ...]]:
+    """The same tensors for a filter that names nodes, found by looking each up at each iteration and rank."""
+    steps = schema.steps.c
+    here = (steps.dump == wanted.dump, steps.iteration >= first_iteration, in_spans(steps.iteration, wanted.iterations))
+    iterations = select(steps.iteration).where(*here)
+    ranks = select(steps.rank).where(*here, in_spans(steps.rank, wanted.ranks))
+    direct = (_t.iteration.in_(iterations), _t.rank.in_(ranks), among(_t.node, wanted.nodes or ()))
+    rest = narrowing(connection, wanted._replace(nodes=None, iterations=None, ranks=None))
+    return FULL.where(_t.dump == wanted.dump, _t.state != GONE, *direct, *rest)
 
 
 def encode(encoding: Encoding) -> str:
@@ -198,12 +216,16 @@ def count(connection: Connection, wanted: TensorFilter, span: Span | None = None
 def listing(
     connection: Connection, wanted: TensorFilter, paging: Paging, convert: Callable[[IndexedTensor], Item]
 ) -> Page[Item]:
-    query = FULL.where(*matching(connection, wanted))
-    return page(connection, query, ORDER, paging, lambda rows: [convert(from_row(row)) for row in rows])
+    after = cast(Key, paging.after(len(ORDER)) or EVERYTHING.after)
+    order: Sequence[ColumnElement[Any]] = ORDER
+    if wanted.nodes is not None and len(wanted.nodes) <= _FEW_NODES:
+        query = _by_node(connection, wanted, after[0]).where(tuple_(_t.iteration + 0, *ORDER[1:]) > after)
+        order = (_t.iteration, _t.rank, _t.position + 0, _t.id)
+    else:
+        query = FULL.where(*matching(connection, wanted, EVERYTHING._replace(after=after)))
+    return cut(connection, query, order, paging, lambda rows: [convert(from_row(row)) for row in rows])
 
 
 def of_nodes(connection: Connection, wanted: TensorFilter) -> list[IndexedTensor]:
-    """Like `find`, for a filter that names nodes and single iterations: it looks each pair up directly."""
-    direct = (among(_t.node, wanted.nodes or ()), among(_t.iteration, (low for low, _ in wanted.iterations or ())))
-    query = FULL.where(*direct, _t.state != GONE, *narrowing(connection, wanted._replace(nodes=None, iterations=None)))
-    return sorted(map(from_row, connection.execute(query).all()), key=lambda tensor: tensor.key)
+    """Like `find`, for a filter that names nodes; its cost follows their number, not the size of the steps."""
+    return sorted(map(from_row, connection.execute(_by_node(connection, wanted)).all()), key=lambda tensor: tensor.key)

@@ -3,6 +3,7 @@
 Every write leaves a state from which running again finishes the work, so an index job needs no checkpoint.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -29,6 +30,7 @@ from dumpscope.tensors.files import Entry
 _BATCH_FILES = 2048
 _ROWS_PER_WRITE = 20_000
 _MOST_FOLDERS_PER_TASK = 128
+_DIGITS = re.compile(r"[0-9]+")
 
 _locks: WeakValueDictionary[tuple[int, int], Any] = WeakValueDictionary()
 _locks_guard = Lock()
@@ -237,9 +239,14 @@ class Indexer:
             named = [(record, node) for record, node in named if node[0] in chosen]
         ids = self._node_ids.setdefault(net, {})
         if new := {node[0]: record.op_type for record, node in named if node[0] not in ids}:
-            ids |= nodes.intern(connection, self._dump.id, net, new)
+            ids |= nodes.intern(connection, self._dump.id, net, {name: new[name] for name in sorted(new, key=_natural)})
         placed: list[Placed] = [
-            (record, ids[name], role or record.role, _position(order) if record.position is None else record.position)
+            (
+                record,
+                ids[name],
+                role or record.role,
+                _position(order, ids[name]) if record.position is None else record.position,
+            )
             for record, (name, role, order) in named
         ]
         return sorted(placed, key=lambda each: each[3])
@@ -265,6 +272,11 @@ class Indexer:
         self._progress.done += len(finished)
 
 
-def _position(order: int | None) -> int:
-    """Nodes that the recorded order leaves out, such as parameters, come last."""
-    return 2**62 if order is None else order
+def _position(order: int | None, node: int) -> int:
+    """Nodes that no recorded order places, such as parameters and plain files, come last, as they were first seen."""
+    return 2**62 + node if order is None else order
+
+
+def _natural(name: str) -> str:
+    """Sorts `layer2` before `layer10`."""
+    return _DIGITS.sub(lambda digits: digits[0].zfill(20), name)
