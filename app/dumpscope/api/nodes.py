@@ -4,8 +4,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from dumpscope.analysis.names import at_source
 from dumpscope.api.context import PathId, Served
-from dumpscope.api.queries import ListQuery
+from dumpscope.api.queries import ListQuery, as_json
+from dumpscope.catalog import dumps, nodes, wirings
+from dumpscope.jobs import provenance
+from dumpscope.jobs.selection import ensure_few_patterns, node_ids
 from dumpscope.model.base import Id, Page, Request, Text
 from dumpscope.model.nodes import Node, NodeEntry
 
@@ -35,9 +39,22 @@ class NodeQuery(Request):
 
 @router.get("/dumps/{id}/nodes", response_model=Page[NodeEntry])
 def list_nodes(service: Served, id: PathId, query: Annotated[NodeListQuery, Query()]) -> Response:
-    raise NotImplementedError
+    ensure_few_patterns(query.node, service.settings)
+    with service.catalog.reading() as connection:
+        dump = dumps.get(connection, id).id
+        found = nodes.of_dump(connection, dump)
+        if (chosen := node_ids(connection, dump, query.node or None, query.net, query.op_type or None)) is not None:
+            found = [node for node in found if node.id in chosen]
+        if query.search:
+            found = [node for node in found if query.search.casefold() in node.name.casefold()]
+        if query.file or query.line is not None:
+            at_line = wirings.nodes_with_frame(connection, dump, at_source(query.file, query.line))
+            found = [node for node in found if node.id in at_line]
+        return as_json(provenance.listing(connection, dump, found, query.scope, query.paging))
 
 
 @router.get("/nodes/{id}", response_model=Node)
 def get_node(service: Served, id: PathId, query: Annotated[NodeQuery, Query()]) -> Response:
-    raise NotImplementedError
+    """Its source, forward operations, trace, producers and consumers."""
+    with service.catalog.reading() as connection:
+        return as_json(provenance.describe(connection, service.settings, id, query.rank, query.graph, query.iteration))

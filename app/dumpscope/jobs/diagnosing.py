@@ -1,8 +1,111 @@
-"""The diagnose job."""
+"""The diagnose job: walks the iterations in order, and stops at the first with a value that nothing excuses."""
 
+from collections import Counter
+from collections.abc import Iterator
+
+from dumpscope.analysis.diagnosis.groups import Groups
+from dumpscope.analysis.diagnosis.steps import Fault, earliest
+from dumpscope.catalog import problems, tensors
+from dumpscope.formats.records import CONSTANT_ITERATION
+from dumpscope.jobs import selection
+from dumpscope.jobs.examining import Examiner, iteration_span
+from dumpscope.jobs.origins import Describer
 from dumpscope.jobs.run import Run
-from dumpscope.model.base import Record
+from dumpscope.model.diagnosis import DiagnoseRequest, Diagnosis
+from dumpscope.model.jobs import Coverage, Progress
+from dumpscope.model.select import within
+from dumpscope.tensors.indexed import IndexedTensor
 
 
-def diagnose(run: Run) -> Record:
-    raise NotImplementedError
+def diagnose(run: Run) -> Diagnosis:
+    return _Walk(run).diagnosis()
+
+
+class _Walk:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._dump = run.indexed_dump(run.job.dump)
+        request = DiagnoseRequest.model_validate(run.job.request)
+        with run.catalog.reading() as connection:
+            self._wanted = selection.selected(connection, self._dump.id, request.select)
+            run.coverage = Coverage(unreadable=selection.unindexed(run, connection, self._wanted))
+        self._examiner = Examiner(run, self._dump, request.set_aside, self._wanted.ranks)
+        self._sizes: Counter[int] = Counter()
+        for step in self._examiner.steps:
+            if within(step.iteration, self._wanted.iterations):
+                self._sizes[step.iteration] += step.tensors
+        run.progress = Progress(total=self._sizes.total())
+        self._groups = Groups()
+        self._unseen_recovery: list[int] = []
+        self._doubts: Counter[str] = Counter()
+        self._example: dict[str, str] = {}
+
+    def diagnosis(self) -> Diagnosis:
+        # Constants and unnumbered files have no place in time. An operation that reads one is met on the way.
+        faults: list[Fault] = []
+        for iteration in sorted(self._sizes, key=lambda each: (each == CONSTANT_ITERATION, each)):
+            if faults := self._examine(iteration):
+                break
+        self._run.progress.total = self._run.progress.done
+        fault = earliest(faults)
+        notes = list(self._notes(fault))
+        origin = Describer(self._run, self._dump, self._examiner, self._wanted).origin(fault, faults) if fault else None
+        if origin and notes:
+            origin.inferred += notes
+            origin.explanation = " ".join([origin.explanation, *notes])
+        with self._run.committing():
+            return Diagnosis(origin=origin, set_aside=self._groups.listed(), notes=notes)
+
+    def _examine(self, iteration: int) -> list[Fault]:
+        """Each rank's first fault."""
+        run, span = self._run, iteration_span(iteration)
+        screening = self._examiner.screen(self._wanted, span)
+        faults = []
+        for rank in sorted(screening.flawed_ranks):
+            step = self._examiner.step(iteration, rank)
+            skip = self._examiner.skip(iteration) if step.roots and step.may_have_overflowed else None
+            skipped = bool(skip and skip.skipped)
+            self._groups.add(step, skipped, self._wanted.nodes)
+            if skip and skipped and not skip.episode.followed:
+                self._unseen_recovery.append(iteration)
+            if not skipped and (fault := step.first_fault(self._wanted.nodes)):
+                faults.append(fault)
+        with run.catalog.reading() as connection:
+            count, statistics_only = tensors.count(connection, self._wanted, span)
+        unreadable = sum(tensor.figures is None for tensor in screening.doubtful)
+        run.coverage.checked += count - unreadable
+        run.coverage.statistics_only += statistics_only
+        run.coverage.unreadable += unreadable
+        run.coverage.undecided += len(screening.doubtful) - unreadable
+        run.progress.done += self._sizes[iteration]
+        run.report_progress()
+        self._count_doubts(screening.doubtful, earliest(faults))
+        return faults
+
+    def _count_doubts(self, doubtful: list[IndexedTensor], fault: Fault | None) -> None:
+        """Those that could hide an earlier origin."""
+        last = fault.call.tensors[-1] if fault and not fault.call.is_stored else None
+        for tensor in doubtful:
+            if not (last and tensor.rank == last.rank and tensor.position > last.position):
+                what = "have statistics that cannot tell" if tensor.figures else "could not be read"
+                self._doubts[what] += 1
+                self._example.setdefault(what, tensor.node if tensor.figures else tensor.file)
+
+    def _notes(self, fault: Fault | None) -> Iterator[str]:
+        outcome = "the true origin may be earlier" if fault else "a fault may be hidden there"
+        for what, count in self._doubts.items():
+            yield f"{count:,} tensor(s) {what}, such as {self._example[what]}, so {outcome}."
+        until = fault.tensor.iteration if fault and fault.tensor.iteration != CONSTANT_ITERATION else None
+        spans = self._wanted.iterations
+        if until is not None:
+            spans = tuple(
+                (low, min(high, until)) for low, high in spans or [(CONSTANT_ITERATION, until)] if low <= until
+            )
+        with self._run.catalog.reading() as connection:
+            count, example = problems.summed_up(connection, self._dump.id, spans, self._wanted.ranks)
+        if count:
+            yield f"{count:,} file(s) could not be indexed, so {outcome}. {example}."
+        if self._unseen_recovery:
+            yield f"The dump ends while the loss scaler is still skipping (from iteration {self._unseen_recovery[0]})."
+        if not self._run.coverage.checked:
+            yield "No tensor was checked. Widen the selection, or see the dump's problems."

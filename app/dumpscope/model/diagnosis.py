@@ -11,7 +11,7 @@ from dumpscope.model.tensors import Tensor
 from dumpscope.model.views import Element
 
 OriginKind = Literal["operation", "input", "parameter"]
-Reason = Literal["mask", "buffer", "loss_scaling", "bound", "pattern"]
+Reason = Literal["mask", "buffer", "loss_scaling", "bound", "replaced", "pattern"]
 
 
 class DiagnoseRequest(JobRequest):

@@ -1,0 +1,1 @@
+"""Finds where NaN and Inf began, from summaries and wiring alone."""

@@ -1,0 +1,53 @@
+"""Picks the user's own line out of a node's stacks, and arranges names as a tree."""
+
+import re
+from collections.abc import Sequence
+
+from dumpscope.formats import records
+from dumpscope.formats.records import NodeRecord, Stack
+from dumpscope.model.nodes import Frame
+
+_LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python\d[\d.]*[/\\]|^<frozen ")
+_FRAMEWORK = re.compile(r"(^|[/\\])(torch|torch_npu|mindspore|msprobe)[/\\]")
+
+
+def user_frame(stack: Stack) -> records.Frame | None:
+    """The innermost frame outside libraries; in a program that is itself installed, outside the framework."""
+    outside = [frame for frame in stack if not _FRAMEWORK.search(frame.file)]
+    own = (frame for frame in (*outside, *stack) if not _LIBRARY.search(frame.file))
+    return next(own, None) or next(iter(outside or stack), None)
+
+
+def source_frame(record: NodeRecord | None) -> records.Frame | None:
+    """A backward operation's own stack, if it has one, is that of a derivative rule."""
+    stacks = (*record.forward_stacks, record.stack) if record else ()
+    frames = [frame for stack in stacks if (frame := user_frame(stack))]
+    return min(frames, key=lambda frame: bool(_LIBRARY.search(frame.file)), default=None)
+
+
+def frame_of(record: NodeRecord | None) -> Frame | None:
+    frame = source_frame(record)
+    return Frame(**frame._asdict()) if frame else None
+
+
+def frames(stack: Stack) -> list[Frame]:
+    return [Frame(**frame._asdict()) for frame in stack]
+
+
+def forward_pairs(record: NodeRecord, stacks: dict[str, Stack]) -> Sequence[tuple[str | None, Stack]]:
+    """Forward names with their stacks. `stacks` has the named nodes' own, which the backward node's overrule."""
+    names, given = record.forward, record.forward_stacks
+    if len(names) == len(given):
+        return list(zip(names, given, strict=True))
+    pairs: list[tuple[str | None, Stack]] = [
+        (name, own if (own := stacks.get(name, ())) in given or not given else given[0]) for name in names
+    ]
+    return pairs + [(None, stack) for stack in given if stack not in {each for _, each in pairs}]
+
+
+def child_of(name: str, scope: str) -> str | None:
+    """The entry of a scope that holds this name: the name itself, or a scope that ends with its separator."""
+    if not name.startswith(scope) or name == scope:
+        return None
+    end = name.find("/" if "/" in name else ".", len(scope))
+    return name if end < 0 else name[: end + 1]
