@@ -401,7 +401,7 @@ declare namespace Api {
     inferred: string[];
   }
   interface SetAside {
-    reason: "mask" | "buffer" | "loss_scaling" | "bound" | "pattern";
+    reason: "mask" | "buffer" | "loss_scaling" | "bound" | "replaced" | "pattern";
     explanation: string;
     node: string;
     source: Frame | null;

@@ -44,7 +44,7 @@ function themed(layout) {
     font,
     paper_bgcolor: colour("surface"),
     plot_bgcolor: colour("surface"),
-    margin: { l: 44, r: 12, t: 12, b: 36 },
+    margin: { l: 44, r: 12, t: 12, b: 42 },
     showlegend: false,
     hovermode: "closest",
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
@@ -55,7 +55,7 @@ function themed(layout) {
       font: { ...font, color: colour("text") },
     },
     ...layout,
-    xaxis: { ...axis, ...layout.xaxis, title: { font, ...layout.xaxis?.title } },
+    xaxis: { ...axis, ...layout.xaxis, title: { font, standoff: 4, ...layout.xaxis?.title } },
     yaxis: { ...axis, ...layout.yaxis, title: { font, ...layout.yaxis?.title } },
   };
 }

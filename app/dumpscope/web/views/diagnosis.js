@@ -18,6 +18,7 @@ const REASONS = {
   buffer: "Fresh buffer",
   loss_scaling: "Loss scaling",
   bound: "Bound",
+  replaced: "Replaced",
   pattern: "By pattern",
 };
 
@@ -39,11 +40,11 @@ export function verdict(job) {
   return conclusive(job) && !job.request.select ? ["good", "no fault found"] : ["warn", "inconclusive"];
 }
 
-/** The answer of a job that succeeded. @param {DiagnosisJob} job @param {Api.Diagnosis} result */
-export function headline(job, { origin, notes, set_aside }) {
+/** The answer of a job that succeeded. @param {DiagnosisJob} job @param {Api.Diagnosis} result @param {boolean} current */
+export function headline(job, { origin, notes, set_aside }, current) {
   const limits = notes.map((note) => notice("warn", note));
   if (origin) return h("div", "padded stack", originOf(job.dump, origin), limits);
-  const [tone] = verdict(job);
+  const [tone] = current ? verdict(job) : ["warn"];
   const title = !job.coverage.checked
     ? "Nothing could be checked"
     : tone === "good"
@@ -56,8 +57,7 @@ export function headline(job, { origin, notes, set_aside }) {
     h("h1", `verdict ${tone}`, title),
     limits,
     set_aside.length > 0 && h("p", "", "Expected ones were set aside; they are listed below."),
-    job.coverage.unreadable > 0 &&
-      h("p", "", "The fault may be in what could not be read. ", link("problems", "See the problems"), "."),
+    job.coverage.unreadable > 0 && h("p", "", link("problems", "See every file that could not be used"), "."),
     job.coverage.checked > 0 &&
       h(
         "p",
@@ -75,15 +75,15 @@ export function headline(job, { origin, notes, set_aside }) {
 function originOf(dump, origin) {
   const where = origin.source ? format.place(origin.source) : format.splitName(origin.node)[1];
   const lead = {
-    operation: "It began at ",
-    input: "It came in with the input read at ",
-    parameter: "It was already in a parameter read at ",
+    operation: "The run went wrong at ",
+    input: "Bad input is first read at ",
+    parameter: "A bad parameter is first read at ",
   };
   return [
     h("h1", "verdict bad", h("span", "", lead[origin.kind], h("code", "", where))),
     h("div", "row nowrap", nodeLink(dump, origin, origin.rank), h("span", "chip", format.step(origin))),
     origin.source ? sourceCode(origin.source) : notice("unknown", "The dump records no source line for this node."),
-    h("p", "prose", origin.explanation),
+    h("p", "prose", shortened(origin)),
     h(
       "div",
       "row",
@@ -95,6 +95,18 @@ function originOf(dump, origin) {
       badge("bad", origin.holds),
     ),
   ];
+}
+
+/** The explanation, with each long name cut to its last part. @param {Api.Origin} origin */
+function shortened({ explanation, node, source, path, inputs, forward, ranks_reached }) {
+  const others = [...path.nodes, ...forward, ...ranks_reached].map((each) => each.node);
+  const names = [node, source?.file, ...others, ...inputs.map((input) => input.producer)];
+  const long = names.flatMap((each) => (each?.includes("/") ? each : [])).sort((a, b) => b.length - a.length);
+  if (!long.length) return explanation;
+  const any = new RegExp(`(${long.map((each) => each.replace(/[^\w]/g, "\\$&")).join("|")})`);
+  return explanation
+    .split(any)
+    .map((part, index) => (index % 2 ? h("span", { title: part }, format.splitName(part)[1]) : part));
 }
 
 /** What the explanation rests on. @param {number} dump @param {Api.Origin} origin */
@@ -150,8 +162,9 @@ export function pathCard(dump, path) {
       : path.reaches_weights
         ? "It reaches the weights."
         : "It does not reach the weights.";
+  const drawn = path.nodes.filter(({ state }) => state === "origin" || state === "infected").length;
   const about = muted(
-    `${format.counted(path.infected, "node")} with NaN or Inf in this iteration and rank. ${weights}`,
+    `${drawn < path.infected ? `Showing ${drawn} of ` : ""}${format.counted(path.infected, "node")} with NaN or Inf in this iteration and rank. ${weights}`,
   );
   return card("The path it took", [about, path.inferred && badge("warn", "edges inferred")], pathGraph(dump, path));
 }
@@ -163,7 +176,7 @@ export function setAsideCard(groups) {
     "Set aside",
     muted("NaN and Inf that are expected, and so not blamed."),
     table(groups, [
-      ["Reason", (group) => REASONS[group.reason] ?? group.reason, "strong"],
+      ["Reason", (group) => REASONS[group.reason] ?? group.reason],
       ["Why", (group) => group.explanation, "wrap"],
       [
         "First in",

@@ -7,9 +7,10 @@ import * as format from "../core/format.js";
 import { eventsOf, jobState } from "../parts/jobs.js";
 import { empty, muted } from "../parts/layout.js";
 import { readButton } from "../parts/reading.js";
+import { isCurrent } from "./diagnosis.js";
 
 /** @import { Page } from "../core/page.js" */
-/** @typedef {{steps: Api.Health[], problems: Api.Page<Api.Problem>, origin?: Api.Origin | null, check?: Api.Job}} Survey */
+/** @typedef {{steps: Api.Health[], problems: Api.Page<Api.Problem>, origin?: Api.Origin | null, setAside: Api.SetAside[], check?: Api.Job}} Survey */
 /** @typedef {(number | null)[]} Block */
 
 const [MOST_COLUMNS, MOST_ROWS] = [20, 16];
@@ -18,7 +19,8 @@ const STATES = {
   "non-finite": ["✕", "NaN or Inf"],
   undecided: ["?", "unreadable or undecided"],
   unread: ["", "not read"],
-  partly: ["◐", "finite as far as read"],
+  partly: ["◐", "sound as far as read"],
+  expected: ["∞", "only expected NaN or Inf"],
   finite: ["✓", "all finite"],
 };
 
@@ -40,7 +42,9 @@ export function healthMap(page, dump) {
         latestJobs(dump, "diagnose"),
         latestJobs(dump, "check"),
       ]);
-      return { steps, problems: { ...problems, seq: 0 }, origin: diagnosis?.result?.origin, check };
+      const whole = diagnosis?.state === "succeeded" && !diagnosis.request.select && (await isCurrent(diagnosis));
+      const setAside = (whole && diagnosis.result?.set_aside) || [];
+      return { steps, problems: { ...problems, seq: 0 }, origin: diagnosis?.result?.origin, setAside, check };
     },
     draw: (survey) => {
       const zoomedOut =
@@ -48,7 +52,7 @@ export function healthMap(page, dump) {
         h("a", page.changing({ iteration: "", rank: "" }), "Show the whole run");
       if (!survey.steps.length) return empty("No tensors", zoomedOut || "Indexing has found none.");
       const cells = grid(page, dump, survey);
-      const unread = survey.steps.reduce((sum, step) => sum + step.tensors - step.summarised, 0);
+      const unread = unreadIn(survey.steps);
       const legend = Object.entries(STATES).flatMap(([state, [sign, words]]) =>
         cells.querySelector(`.${state}`) ? h("span", "row", h("span", `cell ${state}`, sign), words) : [],
       );
@@ -92,7 +96,9 @@ function blocks(values, most) {
 const range = (block) => (block.length > 1 ? `${block[0]}-${block.at(-1)}` : format.iteration(block[0]));
 
 /** @param {Page} page @param {number} dump @param {Survey} survey */
-function grid(page, dump, { steps, problems, origin }) {
+function grid(page, dump, survey) {
+  const { steps, problems, origin } = survey;
+  const excused = excusing(survey);
   // A step whose files are all unusable has no tensors, and must not vanish from the map for that.
   const located = problems.items.filter((problem) => problem.iteration !== null && problem.rank !== null);
   const shown = page.parameter("iteration") || page.parameter("rank") ? steps : [...steps, ...located];
@@ -110,37 +116,22 @@ function grid(page, dump, { steps, problems, origin }) {
   /** @param {{iteration: number | null, rank: number | null}} at */
   const key = (at) => `${rowOf.get(at.rank)} ${columnOf.get(at.iteration)}`;
   const stepsAt = Map.groupBy(steps, key);
-  const damaged = new Set(located.map(key));
+  const damaged = new Set(problems.items.map(key));
+  const ofNoRank = problems.items.filter((problem) => problem.rank === null && problem.iteration !== null);
+  const damagedColumns = new Set(ofNoRank.map((problem) => columnOf.get(problem.iteration)));
 
   /** @param {Block} iterations @param {Block} ranks */
   const cell = (iterations, ranks) => {
     const here = key({ iteration: iterations[0], rank: ranks[0] });
     const held = stepsAt.get(here) ?? [];
-    const suspect = damaged.has(here) || problems.next !== null;
+    const suspect = problems.next !== null || damaged.has(here) || damagedColumns.has(columnOf.get(iterations[0]));
     if (!held.length && !damaged.has(here)) return h("td", { title: "not dumped" });
-    /** @param {"tensors" | "summarised" | "non_finite" | "undecided"} field */
-    const sum = (field) => held.reduce((total, step) => total + step[field], 0);
-    const unread = sum("tensors") - sum("summarised");
-    const state = sum("non_finite")
-      ? "non-finite"
-      : suspect || sum("undecided")
-        ? "undecided"
-        : !sum("summarised")
-          ? "unread"
-          : unread
-            ? "partly"
-            : "finite";
+    const state = stateOf(held, suspect, excused);
     const isOrigin = origin && key(origin) === here;
-    const title = `Iteration ${range(iterations)}, rank ${range(ranks)}: ${STATES[state][1]}${isOrigin ? ", the origin" : ""}. ${format.count(sum("non_finite"))} of ${format.counted(sum("tensors"), "tensor")} with NaN or Inf, ${format.count(unread)} not read.`;
-    const zoom = page.changing({ iteration: iterations[0] === null ? "" : range(iterations), rank: range(ranks) });
-    const link =
-      iterations.length > 1 || ranks.length > 1
-        ? zoom
-        : !held.length
-          ? { href: toDump(dump, "problems") }
-          : iterations[0] === null
-            ? { href: toDump(dump, "tensors", { role: "constant", rank: ranks[0] }) }
-            : { href: toDump(dump, "tensors", { iteration: iterations[0], rank: ranks[0] }) };
+    const verdict = `${STATES[state][1]}${isOrigin ? ", the origin" : ""}`;
+    const bad = `${format.count(sum(held, "non_finite"))} of ${format.counted(sum(held, "tensors"), "tensor")}`;
+    const title = `Iteration ${range(iterations)}, rank ${range(ranks)}: ${verdict}. ${bad} with NaN or Inf, ${format.count(unreadIn(held))} not read.`;
+    const link = held.length ? closerLook(page, dump, iterations, ranks) : { href: toDump(dump, "problems") };
     return h(
       "td",
       "",
@@ -169,4 +160,35 @@ function grid(page, dump, { steps, problems, origin }) {
     ),
   );
   return h("table", dense ? "map dense" : "map", h("thead", "", head), h("tbody", "", body));
+}
+
+/** @param {Api.Health[]} steps @param {"tensors" | "summarised" | "non_finite" | "undecided"} field */
+const sum = (steps, field) => steps.reduce((total, step) => total + step[field], 0);
+
+/** @param {Api.Health[]} steps */
+const unreadIn = (steps) => sum(steps, "tensors") - sum(steps, "summarised");
+
+/** @param {Api.Health[]} steps @param {boolean} damaged @param {(step: Api.Health) => boolean} excused */
+function stateOf(steps, damaged, excused) {
+  if (steps.some((step) => step.non_finite && !excused(step))) return "non-finite";
+  if (damaged || sum(steps, "undecided")) return "undecided";
+  if (!sum(steps, "summarised")) return "unread";
+  if (unreadIn(steps)) return "partly";
+  return sum(steps, "non_finite") ? "expected" : "finite";
+}
+
+/** Tells whether all NaN and Inf of a step were set aside, which is known only before the origin. @param {Survey} survey */
+function excusing({ origin, setAside }) {
+  const iterations = new Set(setAside.flatMap((group) => group.iterations));
+  const end = origin ? (origin.iteration ?? -Infinity) : Infinity;
+  return (/** @type {Api.Health} */ { iteration, tensors, summarised }) =>
+    iteration !== null && iteration < end && iterations.has(iteration) && summarised === tensors;
+}
+
+/** A block zooms in, and a single step lists its tensors. @param {Page} page @param {number} dump @param {Block} iterations @param {Block} ranks */
+function closerLook(page, dump, iterations, ranks) {
+  const rank = range(ranks);
+  if (iterations[0] === null) return { href: toDump(dump, "tensors", { role: "constant", rank }) };
+  const step = { iteration: range(iterations), rank };
+  return iterations.length > 1 || ranks.length > 1 ? page.changing(step) : { href: toDump(dump, "tensors", step) };
 }

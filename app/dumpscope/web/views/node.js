@@ -89,7 +89,7 @@ function heading(page, node) {
       [
         "Arguments",
         Object.entries(node.arguments)
-          .map(([slot, value]) => `${slot} = ${value}`)
+          .map(([slot, value]) => `input ${slot} = ${value}`)
           .join(", "),
       ],
     ]),

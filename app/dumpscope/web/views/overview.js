@@ -41,6 +41,7 @@ export function overviewView(page, id) {
       index && jobState(index, page.writable),
       dump.select && notice("warn", "Only a selection of this dump is registered, and answers cover only that."),
       dump.counts.problems > 0 &&
+        !(job?.result && job.coverage.unreadable) &&
         notice(
           "warn",
           h("a", { href: toDump(id, "problems") }, format.counted(dump.counts.problems, "file")),
@@ -48,7 +49,7 @@ export function overviewView(page, id) {
         ),
       job && !current && notice("warn", "The dump has changed since this diagnosis."),
       job ? jobState(job, page.writable) : notDiagnosed(page, dump),
-      job?.state === "succeeded" && job.result && headline(job, job.result),
+      job?.state === "succeeded" && job.result && headline(job, job.result, Boolean(current)),
       job &&
         !unfinished(job) &&
         h("footer", "", coverage(job), h("span", "grow"), page.writable && action("Diagnose again", diagnose, "plain")),

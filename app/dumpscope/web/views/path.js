@@ -4,7 +4,7 @@ import { toTensor } from "../core/addresses.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
 
-const BOX = { width: 128, height: 58, across: 156, down: 70 };
+const BOX = { width: 118, height: 58, across: 146, down: 70 };
 
 /** Each node goes one column after its latest producer. @param {Api.Path} path */
 function places({ nodes, edges }) {

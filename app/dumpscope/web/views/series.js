@@ -142,6 +142,7 @@ function figure(points, slot) {
       xaxis: {
         title: { text: "iteration" },
         tickformat: "d",
+        showgrid: false,
         dtick: Math.max(...iterations) - Math.min(...iterations) < 12 ? 1 : undefined,
       },
       yaxis: { type: logarithmic ? "log" : "linear", domain: [0, bad.length ? 0.88 : 1] },

@@ -50,9 +50,7 @@ export function heatMap(page, tensor, preview) {
     data: [
       {
         ...{
-          type: "heatmap",
-          x,
-          y,
+          ...cellsAt(x, y),
           z: values,
           zmin: -largest,
           zmax: largest,
@@ -113,6 +111,13 @@ async function firstBad(tensor, axes, { row_edges: rows, column_edges: columns, 
   return absolute(axesOf(slice, tensor.shape), found[0].index);
 }
 
+/** @param {number[]} x @param {number[]} y Edges. @returns {Figure["data"][number]} */
+function cellsAt(x, y) {
+  // With no gap at all, plotly.js scales a small image by an inline style, which the content security policy forbids.
+  const gap = Math.max(x.length, y.length) <= 33 ? 1 : 1e-9;
+  return { type: "heatmap", x, y, xgap: gap, ygap: gap };
+}
+
 /** @param {(typeof KINDS)[number]} kind @param {number[][]} counts @param {number[]} x @param {number[]} y @returns {Figure["data"]} */
 function overlay(kind, counts, x, y) {
   const color = colour(kind.style);
@@ -121,9 +126,7 @@ function overlay(kind, counts, x, y) {
   const signed = cells.length <= MOST_SIGNS ? cells : [];
   return [
     {
-      type: "heatmap",
-      x,
-      y,
+      ...cellsAt(x, y),
       z,
       colorscale: [
         [0, color],

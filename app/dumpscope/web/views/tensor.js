@@ -120,7 +120,7 @@ function statistics(page, tensor) {
     return h(
       "div",
       "padded stack figures",
-      h("div", "row", health(stats), muted(`of ${format.counted(stats.count, "value")}`), h("span", "grow"), jump),
+      h("div", "row", health(stats), muted(format.counted(stats.count, "value"), " in all"), h("span", "grow"), jump),
       figures,
       bad.length > 1 &&
         h(
