@@ -1,6 +1,7 @@
 """Decodes the marks that MindSpore's compiler puts before the name of a function graph or a value."""
 
 import re
+from itertools import pairwise
 
 from dumpscope.model.nodes import Marker, Trace
 
@@ -56,7 +57,7 @@ def decode(label: str) -> Trace | None:
         return None
     subject = unknown + label[at:]
     text, nested = phrases[0][0], False
-    for (_, was_place), (meaning, is_place) in zip(phrases, phrases[1:], strict=False):
+    for (_, was_place), (meaning, is_place) in pairwise(phrases):
         nested = was_place and is_place
         text += f", in {meaning}" if nested else f" of {meaning}"
     text += f"{',' if nested else ''} of {subject}" if subject else ""

@@ -27,7 +27,7 @@ def path_of(fault: Fault, reaches_weights: bool | None) -> Path:
     feeders = [*dict.fromkeys(each.producer for each in origin.inputs if each.producer)][:_MOST_FEEDERS]
     states: dict[Call, Literal["before", "origin", "infected", "absorbed"]] = dict.fromkeys(feeders, "before")
     states[origin] = "origin"
-    spreading, joined = {origin}, bool(origin.consumers)
+    spreading, joined = {origin}, bool(origin.consumers) and (step.flow.has_edges or step.flow.has_inputs)
     for call in later:
         if len(states) == _MOST_PATH_NODES:
             break

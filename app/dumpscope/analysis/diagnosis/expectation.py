@@ -10,6 +10,7 @@ from dumpscope.model.diagnosis import Reason
 from dumpscope.tensors.indexed import IndexedTensor
 
 _MASK_NAME = re.compile(r"mask|score|att(n|ention)", re.I)
+_FINITE_MASK = -65504
 _INFINITY = re.compile(r"[-+]?inf(inity)?", re.I)
 
 
@@ -28,7 +29,13 @@ def may_be_mask(strand: Strand) -> bool:
         return True
     if call.name in operations.LOGARITHMS:
         return _is_indicator(call)
-    return call.name in operations.CARRIERS and not call.sees_inputs
+    return call.name in operations.CARRIERS and (not call.sees_inputs or _adds_finite_mask(call))
+
+
+def _adds_finite_mask(call: Call) -> bool:
+    """A mask of 0 and the lowest finite number becomes -Inf at the first addition or narrowing cast."""
+    operands = [each.tensor.figures for each in call.inputs if each.tensor and each.tensor.figures]
+    return any(each.max is not None and each.max <= 0 and (each.min or 0) <= _FINITE_MASK for each in operands)
 
 
 def _unwritten(strand: Strand) -> Reason | None:
@@ -56,7 +63,7 @@ def _deliberate(strand: Strand) -> Reason | None:
         if tensor.role == "constant" or _is_two_valued(tensor):
             return reason
     elif reason == "mask" and tensor.role != "gradient" and _looks_like_mask(tensor):
-        return reason
+        return None if operations.takes_weights(call.name) else reason
     return "mask" if may_be_mask(strand) and _meets_softmax(strand) else None
 
 

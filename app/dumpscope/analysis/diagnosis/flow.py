@@ -125,8 +125,9 @@ class Flow:
                 self._seen[_signature(each.tensor)] = None, each.tensor
         for tensor in call.outputs:
             signature = _signature(tensor)
-            if not (call.is_module and signature in self._seen and self._seen[signature][0]):
-                self._seen[signature] = call, tensor
+            if call.is_module and signature in self._seen and self._seen[signature][0]:
+                continue
+            self._seen[signature] = call, tensor
             if found := flaws(tensor):
                 self._flawed[found, tensor.encoding.size] = self._flawed[found, None] = call, tensor
 

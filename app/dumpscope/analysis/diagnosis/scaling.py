@@ -12,6 +12,7 @@ from dumpscope.analysis.diagnosis.strands import Strand
 
 _SCALE_NAME = re.compile(r"loss_?scale|scale_sense|(^|[._/])sens$", re.I)
 _SEED_CALLS = 4
+_LEAST_ODD_SCALE = 1000
 # A scaler halves its scale at each skip. These many skips, with no recovery in sight, are no longer a search:
 _MOST_SKIPS_AT_ONE_SCALE = 3
 _MOST_SKIPS_AFTER_HEALTH = 4
@@ -106,7 +107,8 @@ def _applied(step: Step) -> bool:
     if updates := [call for call in calls if is_applying(call)]:
         return not any(flaws(each.tensor) for call in updates for each in call.inputs)
     of_weights = [call for call in calls if ".parameters_grad" in call.node]
-    return bool(of_weights) and not any(call.flaws for call in of_weights)
+    later = any(root.call.phase == Phase.UPDATE for root in step.roots)
+    return bool(of_weights) and not later and not any(call.flaws for call in of_weights)
 
 
 def _scale(step: Step) -> float | None:
@@ -117,9 +119,11 @@ def _scale(step: Step) -> float | None:
     for call in (*named, *backward[:_SEED_CALLS], *(seeds if step.flow.has_edges else ())):
         for tensor in (*call.tensors, *(each.tensor for each in call.inputs)):
             figures = tensor.figures if tensor and "float" in tensor.encoding.dtype else None
-            if figures and figures.size == 1 and figures.max and figures.max > 1:
-                if call.is_stored or (math.frexp(figures.max)[0] == 0.5 and (figures.max > 2 or call is backward[0])):
-                    return figures.max
+            value = (figures.max or 0.0) if figures and figures.size == 1 else 0.0
+            # The derivative of a square has a 2 of its own.
+            power_of_two = math.frexp(value)[0] == 0.5 and (value > 2 or call in backward[:2])
+            if value > 1 and (call.is_stored or power_of_two or (value >= _LEAST_ODD_SCALE and value.is_integer())):
+                return value
     return None
 
 

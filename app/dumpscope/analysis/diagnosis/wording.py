@@ -86,7 +86,9 @@ def course(origin: Origin) -> Iterator[str]:
     absorbed = [each.node for each in path.nodes if each.state == "absorbed"][:_MOST_NAMED]
     if infected:
         more = path.infected - 1 - len(infected)
-        yield f"It spread to {_listed([*infected, *([f'{more:,} more'] if more > 0 else [])])}."
+        names = _listed([*infected, *([f"{more:,} more"] if more > 0 else [])])
+        joined = any(path.nodes[edge.producer].state == "origin" for edge in path.edges)
+        yield f"It spread to {names}." if joined else f"Later in the step, {names} went bad too."
     if absorbed and not path.reaches_weights:
         yield f"It vanished in {_listed(absorbed)}."
     if path.reaches_weights is not None and origin.kind != "parameter":
@@ -117,6 +119,8 @@ def _operand(operand: Operand) -> str:
     marks = zip((NAN, POS_INF, NEG_INF), (summary.has_nan, summary.has_pos_inf, summary.has_neg_inf), strict=True)
     held = [name for name, present in marks if present] + (["zeros"] if summary.zero_count else [])
     known = summary.min is not None and summary.max is not None
+    if known and summary.min == summary.max and set(held) <= {"zeros"}:
+        return f"slot {operand.slot} is all {summary.min:.4g}"
     parts = [f"spans {summary.min:.4g} to {summary.max:.4g}"] if known else []
     return f"slot {operand.slot} " + (
         " and ".join(parts + ([f"holds {_listed(held)}"] if held else [])) or "is unknown"

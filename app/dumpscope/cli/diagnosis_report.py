@@ -1,0 +1,186 @@
+"""A diagnosis on one screen of 80 by 24, the source line first."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from dumpscope.cli.terminal import plain
+from dumpscope.model.diagnosis import Diagnosis, Operand, Origin, SetAside
+from dumpscope.model.jobs import Coverage
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_WIDTH = 80
+# The prompt takes the screen's last line.
+_HEIGHT = 23
+_LABEL = 11
+_MOST_INPUTS = 3
+_MOST_GROUPS = 3
+_MOST_STEPS = 5
+_LONGEST_NAME = 240
+_REASONS = {"loss_scaling": "skipped by the loss scaler", "buffer": "uninitialised buffer", "replaced": "replaced data"}
+
+#: Text and its style.
+_Line = tuple[str, str]
+#: A label, its text, and how many lines that may take.
+_Row = tuple[str, str, int]
+
+
+def render(diagnosis: Diagnosis, coverage: Coverage) -> "RenderableType":
+    from rich.text import Text
+
+    origin = diagnosis.origin
+    head = [*_source(origin), ("", ""), *_event(origin)] if origin else [_all_clear(diagnosis, coverage)]
+    caveats = [*diagnosis.notes, *(each for each in (origin.inferred if origin else ()) if each not in diagnosis.notes)]
+    rows = [*(_details(origin) if origin else ()), *_set_aside(diagnosis.set_aside)]
+    rows += [("Note", " ".join(caveats), 4)] if caveats else []
+    body = _fitted([*rows, ("Read", _covered(coverage), 2)], _HEIGHT - len(head) - 1)
+    lines = [Text(text, style) for text, style in (*head, ("", ""))]
+    return Text("\n").join(lines + [Text.assemble((line[:_LABEL], "dim"), line[_LABEL:]) for line in body])
+
+
+def _all_clear(diagnosis: Diagnosis, coverage: Coverage) -> _Line:
+    if coverage.unreadable or coverage.undecided or not coverage.checked:
+        return "No origin in what could be checked.", "bold yellow"
+    return f"No origin: {'every NaN and Inf was expected' if diagnosis.set_aside else 'no NaN or Inf'}.", "bold green"
+
+
+def _source(origin: Origin) -> Iterator[_Line]:
+    source = origin.source
+    if source is None:
+        yield "The dump records no source line for this node.", "bold"
+        return
+    yield _ending(f"{source.file}:{source.line}", _WIDTH), "bold"
+    near = {line.number: line.text for line in source.lines if abs(line.number - source.line) <= 1}
+    near = near or {source.line: source.code}
+    texts = textwrap.dedent("\n".join(plain(text.expandtabs(4)) for text in near.values())).split("\n")
+    for number, text in zip(near, texts, strict=True):
+        here = number == source.line
+        line = f"{'>' if here else ' '} {number:>{len(str(max(near)))}} | {text}"
+        yield line if len(line) <= _WIDTH else line[: _WIDTH - 3] + "...", "bold red" if here else "dim"
+
+
+def _event(origin: Origin) -> Iterator[_Line]:
+    when = "a constant" if origin.iteration is None else f"iteration {origin.iteration}"
+    what = {"operation": "Origin", "input": "Bad input", "parameter": "Bad parameter"}[origin.kind]
+    yield f"{what}: {when}, rank {origin.rank}", "bold"
+    name = _ending(origin.node, _LONGEST_NAME)
+    yield from ((name[start : start + _WIDTH], "bold") for start in range(0, len(name), _WIDTH))
+
+
+def _details(origin: Origin) -> Iterator[_Row]:
+    tensor = origin.tensor
+    first = f", first at {origin.positions[0].index}" if origin.positions and tensor.shape else ""
+    if origin.kind == "operation":
+        yield "Made", f"{origin.holds}{first}", 2
+    else:
+        value = tensor.node if tensor.node != origin.node else f"slot {tensor.slot}"
+        yield "Arrived", f"{origin.holds}{first}, in {value}", 2
+    if origin.cause:
+        yield "Cause", f"likely {origin.cause}", 2
+    if forward := [each.node for each in origin.forward if each.node]:
+        yield "Forward", ", ".join(forward), 2
+    if origin.trace:
+        yield "Within", origin.trace.text, 2
+    operands = [each for each in origin.inputs if each.tensor][:_MOST_INPUTS]
+    yield from (("" if place else "Inputs", _operand(each), 1) for place, each in enumerate(operands))
+    if run_up := origin.run_up:
+        sizes = f"{run_up.points[0].abs_max:.3g} to {run_up.points[-1].abs_max:.3g}"
+        yield "Run-up", f"{sizes} over {len(run_up.points)} {run_up.over}, about {run_up.ratio:.2g} times each", 1
+    if course := _course(origin):
+        yield "Then", course, 2
+    if reached := origin.ranks_reached:
+        ways = (
+            f"{each.rank} {'through' if each.received else 'on its own at'} {_short(each.node)}" for each in reached
+        )
+        yield "Ranks", "; ".join(ways), 2
+
+
+def _operand(operand: Operand) -> str:
+    assert operand.tensor
+    tensor, summary = operand.tensor, operand.tensor.summary
+    parts = [f"{operand.slot}: {tensor.dtype} {tensor.shape}"]
+    if summary is None:
+        return f"{parts[0]}, unreadable"
+    if summary.min is not None and summary.max is not None:
+        parts.append(f"{summary.min:.4g} to {summary.max:.4g}")
+    marks = {"NaN": summary.has_nan, "+Inf": summary.has_pos_inf, "-Inf": summary.has_neg_inf}
+    parts += [f"has {name}" for name, held in marks.items() if held]
+    return ", ".join(parts + ([f"{summary.zero_count:,} zero(s)"] if summary.zero_count else []))
+
+
+def _course(origin: Origin) -> str:
+    path = origin.path
+    parts = []
+    if path.infected > 1:
+        types = [each.op_type or _short(each.node) for each in path.nodes if each.state == "infected"][:_MOST_STEPS]
+        parts.append(f"{path.infected - 1:,} more node(s) went bad" + (f" ({', '.join(types)})" if types else ""))
+    absorbed = [each.op_type for each in path.nodes if each.state == "absorbed"]
+    if absorbed and not path.reaches_weights:
+        parts.append(f"it vanished in {absorbed[0]}")
+    if path.reaches_weights is not None and origin.kind != "parameter":
+        parts.append("it reached the weights" if path.reaches_weights else "the weights stayed finite")
+    return "; ".join(parts)
+
+
+def _set_aside(groups: Sequence[SetAside]) -> Iterator[_Row]:
+    shown = groups if len(groups) <= _MOST_GROUPS else groups[: _MOST_GROUPS - 1]
+    for place, group in enumerate(shown):
+        text = f"{_REASONS.get(group.reason, group.reason)}: {group.tensors:,} tensor(s)"
+        if numbers := group.iterations:
+            text += f", iteration {numbers[0]}" if len(numbers) == 1 else f", iterations {_ranges(numbers)}"
+        if group.reason != "loss_scaling":
+            where = (
+                f"{group.source.file.rpartition('/')[2]}:{group.source.line}" if group.source else _short(group.node)
+            )
+            text += f", from {where}"
+        yield "" if place else "Set aside", text, 1
+    if len(shown) < len(groups):
+        yield "", f"and {len(groups) - len(shown):,} more groups; --json lists them", 1
+
+
+def _ranges(numbers: Sequence[int]) -> str:
+    present = set(numbers)
+    starts, ends = ([number for number in numbers if number + side not in present] for side in (-1, 1))
+    return ",".join(str(low) if low == high else f"{low}-{high}" for low, high in zip(starts, ends, strict=True))
+
+
+def _covered(coverage: Coverage) -> str:
+    counts = {
+        "with statistics only": coverage.statistics_only,
+        "undecided": coverage.undecided,
+        "unreadable": coverage.unreadable,
+    }
+    return ", ".join([f"{coverage.checked:,} tensors", *(f"{n:,} {what}" for what, n in counts.items() if n)])
+
+
+def _fitted(rows: Sequence[_Row], height: int) -> list[str]:
+    """Takes lines from the longest rows, and then drops further inputs and groups, until all fit."""
+    for most in (4, 3, 2, 1):
+        lines = [line for label, text, room in rows for line in _wrapped(label, text, min(room, most))]
+        if len(lines) <= height:
+            return lines
+    return [line for line in lines if not line.startswith(" ")]
+
+
+def _wrapped(label: str, text: str, most: int) -> list[str]:
+    return textwrap.wrap(
+        plain(text),
+        _WIDTH,
+        initial_indent=label.ljust(_LABEL),
+        subsequent_indent=" " * _LABEL,
+        max_lines=most,
+        placeholder=" ...",
+        break_on_hyphens=False,
+    )
+
+
+def _short(node: str) -> str:
+    return node.rpartition("/")[2]
+
+
+def _ending(text: str, width: int) -> str:
+    """A path's or a name's end is what tells it apart."""
+    text = plain(text)
+    return text if len(text) <= width else "..." + text[3 - width :]
