@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, delete, func, select
+from sqlalchemy import ColumnElement, Connection, Select, and_, delete, func, or_, select
 
 from dumpscope.catalog import schema, tensors
 from dumpscope.catalog.bulk import among, in_spans, insert_rows, last_id
@@ -95,9 +95,9 @@ def _beyond(connection: Connection, wanted: PairFilter, last: int) -> ColumnElem
     if row is None:
         raise Invalid("That cursor is not from this list. Pass a page's `next`, or leave it out to start over.")
     if row[0] is None:
-        return metric.is_(None) & (_c.id > last)
+        return and_(metric.is_(None), _c.id > last)
     further = metric < row[0] if wanted.descending else metric > row[0]
-    return further | metric.is_(None) | ((metric == row[0]) & (_c.id > last))
+    return or_(further, metric.is_(None), and_(metric == row[0], _c.id > last))
 
 
 def _records(connection: Connection, rows: Sequence[Sequence[Any]]) -> list[Pair]:

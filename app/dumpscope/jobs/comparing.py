@@ -15,14 +15,16 @@ from dumpscope.analysis.comparison.rows import caveats, row
 from dumpscope.analysis.comparison.schedule import Meeting, StepKey, in_words, meetings
 from dumpscope.analysis.comparison.tolerances import DEFAULT_JUMP
 from dumpscope.analysis.comparison.verdict import History, Limits, Ruling
+from dumpscope.analysis.provenance import source_frame
 from dumpscope.catalog import pairs
 from dumpscope.catalog.pairs import NewPair
 from dumpscope.catalog.tensors import TensorFilter
 from dumpscope.errors import Invalid
 from dumpscope.jobs import selection
 from dumpscope.jobs.measuring import Measurer, Outcome
-from dumpscope.jobs.run import Run
+from dumpscope.jobs.run import Run, place_of
 from dumpscope.jobs.sides import ComparedSide
+from dumpscope.jobs.sources import Sources
 from dumpscope.jobs.summarising import BATCH_TENSORS
 from dumpscope.model.base import Number, Record
 from dumpscope.model.comparison import Comparison, ComparisonRequest, Pair
@@ -85,7 +87,7 @@ class _Comparing:
                 histories[rank] = verdict.history_of(self._measure(latest.pop(rank), counted=False).measured)
             reached = run.progress.done + self._size(meeting)
             step = self._measure(meeting)
-            history = histories.get(rank, {})
+            history = histories.get(rank, History())
             rulings = verdict.judge(step.measured, step.left.wiring, step.right.wiring, history, self._limits)
             if meeting.left and meeting.right:
                 histories[rank] = verdict.history_of(step.measured)
@@ -141,7 +143,8 @@ class _Comparing:
         ours, theirs = step.left.wiring.get(ruling.reader.node), step.right.wiring.get(ruling.pair.right.node)
         before = self._left.node_before(ruling.reader), self._right.node_before(ruling.pair.right)
         found = explaining.divergence(ruling, ours, theirs, [record for record in before if record], step.matches)
-        # SOURCE
+        settings = self._run.settings
+        found.source = Sources(place_of(settings, self._left.dump), settings.source_map).of(source_frame(ours))
         place.result.first_divergence, place.divergence_at = found, (ruling.pair.left.iteration, index)
 
     def _commit(self, meeting: Meeting, step: _Step, rulings: Mapping[int, Ruling]) -> None:

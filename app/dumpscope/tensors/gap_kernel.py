@@ -32,8 +32,8 @@ def measure_gap(left: Array, right: Array, rtol: float, atol: float, most: float
             b2 += b * b
             ab += a * b
             b1 += size
-            apart += gap > atol + rtol * size
-            records += (gap > most) | ((gap > most_rel * size) & (size > 0))
+            apart += int(gap > atol + rtol * size)
+            records += int((gap > most) | ((gap > most_rel * size) & (size > 0)))
         spoilt = not a2 + b2 < np.inf
         if spoilt:
             d1 = d2 = a2 = b2 = ab = b1 = 0.0
@@ -53,7 +53,7 @@ def measure_gap(left: Array, right: Array, rtol: float, atol: float, most: float
                     b2 += b * b
                     ab += a * b
                     b1 += size
-                    apart += gap > atol + rtol * size
+                    apart += int(gap > atol + rtol * size)
                 if gap > most:
                     most, most_at = gap, float(i)
                 if size > 0 and gap > most_rel * size and gap / size > most_rel:

@@ -43,6 +43,16 @@ class Measured(NamedTuple):
         return is_discrete(self.left.encoding.dtype) and is_discrete(self.right.encoding.dtype)
 
     @property
+    def is_vector(self) -> bool:
+        return sum(length > 1 for length in self.left.encoding.shape) <= 1
+
+    @property
+    def noise(self) -> float:
+        """The absolute error of a sum of its elements. If both sides are equal, the sum's own rounding is left."""
+        given = self.difference
+        return max(given.distance, given.norm * self.tolerances.error / (64 if given.gap else 8))
+
+    @property
     def tolerances(self) -> Tolerances:
         return of_coarser(self.left.encoding.dtype, self.right.encoding.dtype)
 
@@ -63,14 +73,14 @@ def amplified(result: Measured, operands: Sequence[Measured], carried: float) ->
         bounds += [math.sqrt(carried), result.error / math.sqrt(gap.outside) if gap and gap.outside else 0.0]
     if result.role == "gradient" and _SATURATES.search(kind):  # 1 - y*y cancels where y nears 1
         bounds.append(DEFAULT_JUMP * carried)
-    sums_a_batch = result.role == "gradient" and sum(n > 1 for n in result.left.encoding.shape) <= 1
+    sums_a_batch = result.role == "gradient" and result.is_vector
     for operand in floats:
         given = operand.difference
         shrinks = given.size > result.difference.size
         if _ADDS.search(kind) or (shrinks and sums_a_batch) or not result.difference.norm:
-            bounds.append(_cancelled(result, operand, shrinks))
+            bounds.append(cancelled(result, operand.noise if shrinks or not given.gap else given.distance))
         elif shrinks and _AVERAGES.search(kind):
-            bounds.append(_cancelled(result, operand, shrinks) * result.difference.size / given.size)
+            bounds.append(cancelled(result, operand.noise) * result.difference.size / given.size)
         if _EXPONENTIATES.search(kind):
             bounds.append(min(ratio(given.distance, math.sqrt(given.size)), 1.0))
         divisor = _DIVIDES.search(kind) and (operand.left.slot != "0" or kind in ("rdiv", "rtruediv"))
@@ -79,13 +89,8 @@ def amplified(result: Measured, operands: Sequence[Measured], carried: float) ->
     return max(bounds)
 
 
-def _cancelled(result: Measured, operand: Measured, rounds_many: bool) -> float:
+def cancelled(result: Measured, distance: float) -> float:
     """A sum keeps the absolute error of its terms, however small it comes out."""
-    given = operand.difference
-    distance = given.distance
-    if rounds_many or not given.gap:
-        # Rounding is far below the tolerance, and in a sum of equal inputs it is all there is.
-        distance = max(distance, given.norm * operand.tolerances.error / (64 if given.gap else 8))
     if result.difference.norm:
         return ratio(distance, result.difference.norm)
     return math.inf if 0 < result.difference.distance <= DEFAULT_JUMP * distance else 0.0

@@ -35,6 +35,7 @@ def ratio(part: float, total: float) -> float:
 def from_values(gap: Gap, shape: tuple[int, ...]) -> Difference:
     metrics = Metrics(
         basis="values",
+        differences={},
         within_tolerance=1 - ratio(gap.outside + gap.mismatches, gap.size),
         bitwise_equal=gap.same_bits,
         non_finite_mismatches=gap.mismatches,

@@ -19,7 +19,7 @@ class Meeting(NamedTuple):
 
     @property
     def key(self) -> tuple[int, int, int]:
-        return *(self.left or self.right or (0, 0)), self.left is None
+        return *(self.left or self.right or (0, 0)), int(self.left is None)
 
 
 def meetings(request: ComparisonRequest, left: Collection[StepKey], right: Collection[StepKey]) -> list[Meeting]:

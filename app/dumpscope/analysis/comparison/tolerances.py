@@ -1,5 +1,6 @@
 """What rounding alone may do, by dtype."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from dumpscope.tensors.dtypes import is_float
@@ -28,15 +29,18 @@ _BY_DTYPE = {
 }
 
 
+@lru_cache
 def is_discrete(dtype: str) -> bool:
     return not is_float(dtype) and "complex" not in dtype
 
 
+@lru_cache
 def of_dtype(dtype: str) -> Tolerances:
     if is_discrete(dtype):
         return _EXACT
     return _FLOAT8 if "float8" in dtype or "float4" in dtype else _BY_DTYPE.get(dtype, _SINGLE)
 
 
+@lru_cache
 def of_coarser(left: str, right: str) -> Tolerances:
     return max(of_dtype(left), of_dtype(right))

@@ -15,8 +15,6 @@ from dumpscope.model.comparison import PairStatus
 from dumpscope.tensors.indexed import IndexedTensor
 
 Kind = Literal["operation", "input", "parameter"]
-#: Whether of weights, and an element count: the largest error that the step before left in such tensors.
-History = Mapping[tuple[bool, int], float]
 
 _TAKES_WEIGHTS = re.compile(r"linear|conv(?!ert)|.*(?<=[a-z_])norm$|embedding|dense|prelu|biasadd", re.IGNORECASE)
 _OVERWRITES = re.compile(
@@ -29,6 +27,15 @@ _STAND_INS = 12
 _FIGURE_ROUNDING = 1e-5
 # An operation whose scalar arguments differ gets little benefit of the doubt.
 _SUSPECT_JUMP = 1.5
+
+
+class History(NamedTuple):
+    """What the step before left behind."""
+
+    errors: Mapping[tuple[bool, int], float] = {}
+    """The largest, by whether it can have reached the weights, and by element count."""
+    spoilt: bool = False
+    """Non-finite values already disagreed."""
 
 
 class Limits(NamedTuple):
@@ -52,12 +59,14 @@ class Ruling(NamedTuple):
 def history_of(pairs: Iterable[Measured]) -> History:
     """Gradients become weights, and a forward result may come back as a state or a cache."""
     found: dict[tuple[bool, int], float] = {}
+    spoilt = False
     for pair in pairs:
         if pair.role not in ("input", "constant") and (pair.left.io != "input" or pair.role == "gradient"):
+            spoilt |= bool(pair.difference.metrics.non_finite_mismatches)
             for of_weights in (True, False) if pair.role == "activation" else (True,):
                 key = of_weights, pair.difference.size
                 found[key] = max(found.get(key, 0.0), pair.error)
-    return found
+    return History(found, spoilt)
 
 
 def judge(
@@ -98,7 +107,8 @@ class _Walk:
         # The drift so far, which stands for whatever the dump does not show: by discreteness, and of the forward pass.
         self._drift = {True: 0.0, False: 0.0}
         self._forward_drift = 0.0
-        self._spoilt = math.inf in history.values()
+        self._gradient_noise = 0.0
+        self._spoilt = history.spoilt
 
     def rulings(self) -> list[Ruling]:
         for operation in self._ordered:
@@ -175,7 +185,9 @@ class _Walk:
         """The error that earlier updates, or the step before, can have left in a tensor of this size."""
         size = pair.difference.size
         updated = self._gradients.get(size, 0.0) if learnt else 0.0
-        return 0.0 if pair.discrete and learnt else max(self._history.get((learnt, size), 0.0), updated)
+        if pair.role == "optimizer_state" and pair.is_vector:  # a bias's gradient may have cancelled to noise unseen
+            updated = max(updated, conditioning.cancelled(pair, self._gradient_noise))
+        return 0.0 if pair.discrete and learnt else max(self._history.errors.get((learnt, size), 0.0), updated)
 
     def _result_of(self, name: str, slot: str) -> Measured | None:
         outputs = self._done[name].outputs if name in self._done else []
@@ -275,6 +287,8 @@ class _Walk:
         noise = ruling.excess == 0 and pair.error > max(1.0, self._limits.jump * floor) / 2
         if not noise or pair.discrete:
             self._drift[pair.discrete] = max(self._drift[pair.discrete], pair.passed_on)
+        if pair.role == "gradient":
+            self._gradient_noise = max(self._gradient_noise, pair.noise)
         if pair.role == "activation":
             self._forward_drift = self._drift[False]
         else:
