@@ -129,12 +129,9 @@ def main() -> None:
     with TemporaryDirectory() as name:
         training = Training(Path(name, "dump"), nodes=1000, fault_share=0.05, elements=2048)
         landed = trial(Path(name), training, iterations, kills_each=25, kills_per_run=5)
-    print(
-        f"Kills inside indexing: {landed['index']}. Inside checking: {landed['check']}. Too late: {landed['missed']}."
-    )
-    print(
-        f"Every run ended with the same {len(training.faults(range(iterations))):,} hits, and no event was lost or repeated."
-    )
+    hits = len(training.faults(range(iterations)))
+    print(f"Kills inside indexing: {landed['index']}; inside checking: {landed['check']}; late: {landed['missed']}.")
+    print(f"Every run ended with the same {hits:,} hits, and no event was lost or repeated.")
 
 
 if __name__ == "__main__":

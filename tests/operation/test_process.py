@@ -36,7 +36,7 @@ def test_port_zero_picks_a_port_and_prints_it(server):
 
 
 def test_a_second_server_on_the_same_state_is_refused(server, samples, state):
-    with pytest.raises(NotStarted, match="Exit status 2: .*Another Dumpscope server"), served([samples], state):
+    with pytest.raises(NotStarted, match=r"Exit status 2: .*Another Dumpscope server"), served([samples], state):
         pass
     assert len(server.api.all("/dumps")) == 1
 
