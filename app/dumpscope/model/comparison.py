@@ -14,7 +14,7 @@ from dumpscope.model.jobs import JobRequest
 from dumpscope.model.nodes import Source
 from dumpscope.model.tensors import INIT_ITERATION, Io, Role, Tensor
 
-MAX_MAPPING = 100_000
+MAX_MAPPING = 20_000
 
 Bound = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 PairedBy = Literal["mapping", "name", "order"]

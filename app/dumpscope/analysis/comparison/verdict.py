@@ -97,7 +97,7 @@ class _Walk:
             for each in ordered
             for pair in each.inputs
             if pair.left.io == "parameter" or (pair.role == "optimizer_state" and pair.left.slot == "0")
-        }
+        } | {pair.difference.value for pair in self._stored.values() if pair.role == "weight"}
         self._ruled: dict[int, Ruling] = {}
         self._done: dict[str, Operation] = {}
         self._values: dict[Hashable, float] = {}
