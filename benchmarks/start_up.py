@@ -14,7 +14,8 @@ from benchmarks.bench import Bench, timed
 
 def _unpack(folder: Path) -> None:
     with tarfile.open(str(files("dumpscope.cli") / "demo.tar.xz")) as archive:
-        archive.extractall(folder, filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # new in Python 3.11.4
+        archive.extractall(folder)
 
 
 def diagnosis(bench: Bench) -> None:

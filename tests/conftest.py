@@ -19,7 +19,8 @@ def samples(tmp_path_factory):
     folder = tmp_path_factory.mktemp("samples")
     for archive in (Path(__file__).parent / "data").glob("*.tar.xz"):
         with tarfile.open(archive) as packed:
-            packed.extractall(folder, filter="data")
+            packed.extraction_filter = getattr(tarfile, "data_filter", None)  # new in Python 3.11.4
+            packed.extractall(folder)
     return folder
 
 

@@ -213,6 +213,7 @@ def upgrade() -> None:
         sa.Column("non_finite", sa.Integer(), nullable=False),
         sa.Column("nan", sa.Integer(), nullable=False),
         sa.Column("inf", sa.Integer(), nullable=False),
+        sa.Column("undecided", sa.Integer(), nullable=False),
         sa.Column("news", sa.Integer(), nullable=False),
         sa.Column("waiting", sa.Integer(), nullable=False),
         sa.Column("bytes", sa.Float(), nullable=False),

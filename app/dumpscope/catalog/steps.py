@@ -24,6 +24,7 @@ _COUNTS = {
     "non_finite": func.count().filter((_s.has_nan == 1) | _INF),
     "nan": func.count().filter(_s.has_nan == 1),
     "inf": func.count().filter(_INF),
+    "undecided": func.count(_s.tensor).filter(((_s.has_nan == 1) | _INF).is_(None)),
 }
 
 

@@ -17,10 +17,10 @@ from dumpscope.model.dumps import Dump, DumpOptions, NewDump
 from dumpscope.model.jobs import IndexRequest
 from dumpscope.model.select import listed
 from dumpscope.settings import Settings
-from dumpscope.tensors.dtypes import DTYPES
+from dumpscope.tensors.dtypes import EXTENDED
 from dumpscope.tensors.files import Place, printable
 
-_OPAQUE_TYPES = [name for name, dtype in DTYPES.items() if dtype.itemsize <= 2]
+_OPAQUE_TYPES = [*EXTENDED, "float16", "int8", "uint8", "int16", "uint16"]
 
 
 class Registrar:

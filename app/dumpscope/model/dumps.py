@@ -63,7 +63,7 @@ class Problem(Record):
 
 
 class Health(Record):
-    """One iteration on one rank, inputs included. The last four fields cover only the `summarised` tensors."""
+    """One iteration on one rank, inputs included. The later fields cover only the `summarised` tensors."""
 
     iteration: int | None
     rank: int
@@ -73,4 +73,6 @@ class Health(Record):
     """How many tensors hold NaN or Inf."""
     nan: int
     inf: int
+    undecided: int
+    """How many have recorded statistics that cannot tell."""
     abs_max: Number | None

@@ -1,8 +1,9 @@
 """The element types that Dumpscope reads, by their NumPy and ml_dtypes names."""
 
+from collections.abc import Iterator, Mapping
+from types import ModuleType
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,8 +16,37 @@ _EXTENDED = (
 )
 
 #: Types that plain NumPy does not know. Each widens exactly to float32.
-EXTENDED: dict[str, np.dtype[Any]] = {name: np.dtype(getattr(ml_dtypes, name)) for name in _EXTENDED.split()}
-DTYPES: dict[str, np.dtype[Any]] = {name: np.dtype(name) for name in _NUMPY.split()} | EXTENDED
+EXTENDED = tuple(_EXTENDED.split())
+
+
+def _extension() -> ModuleType:
+    import ml_dtypes  # a quarter of a command's start-up, which most dumps can be spared
+
+    return ml_dtypes
+
+
+class _Dtypes(Mapping[str, np.dtype[Any]]):
+    _names = dict.fromkeys([*_NUMPY.split(), *EXTENDED])
+
+    def __init__(self) -> None:
+        self._loaded = {name: np.dtype(name) for name in _NUMPY.split()}
+
+    def __getitem__(self, name: str) -> np.dtype[Any]:
+        if name not in self._loaded and name in EXTENDED:
+            self._loaded[name] = np.dtype(getattr(_extension(), name))
+        return self._loaded[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+DTYPES: Mapping[str, np.dtype[Any]] = _Dtypes()
 
 
 def is_float(dtype: str) -> bool:
@@ -25,7 +55,7 @@ def is_float(dtype: str) -> bool:
 
 def largest_finite(dtype: str) -> float:
     """Of a floating-point type."""
-    return float(ml_dtypes.finfo(DTYPES[dtype]).max)
+    return float((_extension() if dtype in EXTENDED else np).finfo(DTYPES[dtype]).max)
 
 
 def as_float64(values: Array) -> Array:

@@ -25,8 +25,6 @@ _FINITE, _NAN, _POS_INF, _NEG_INF, _ZERO, _NEGATIVE = range(6)
 _MIN, _MAX, _EXPONENT, _SUM, _MAGNITUDES, _PIVOT, _DEVIATIONS, _SQUARES = range(6, COLUMNS)
 
 _MOST_HELD_CHUNKS = 256
-_HALVES = {DTYPES["float16"], DTYPES["bfloat16"]}
-_FLOAT8 = {dtype for dtype in EXTENDED.values() if dtype.itemsize == 1}
 _CHUNK_BOUNDS = np.arange(0, CHUNK + 1, BLOCK, dtype=np.uint64)
 _PATTERNS: dict[int, tuple[Any, Any]] = {
     4: (np.int32(0x7FFF_FFFF), np.int32(0x7F80_0000)),
@@ -108,13 +106,13 @@ def as_float(values: Array) -> Array:
     """Types of one and two bytes fit float32 exactly; other integers and complex magnitudes become float64."""
     if values.itemsize > 2:
         return values if values.dtype.kind == "f" else as_float64(values)
-    if values.dtype in _HALVES and len(values) >= CHUNK // 2:  # fewer are not worth a compilation
+    if values.dtype.type.__name__ in ("float16", "bfloat16") and len(values) >= CHUNK // 2:  # fewer are not worth a compilation
         kernels = _kernels()
         widen = kernels.widen_float16 if values.dtype == np.float16 else kernels.widen_bfloat16
         singles = aligned_empty(len(values), DTYPES["float32"])
         widen(values.view(np.uint16), singles.view(np.int32))
         return singles
-    if values.itemsize == 1 and values.dtype in _FLOAT8:
+    if values.itemsize == 1 and values.dtype.type.__name__ in EXTENDED:
         return _float8_table(values.dtype).take(values.view(np.uint8))
     return values.astype(np.float32)
 
