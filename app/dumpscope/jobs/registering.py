@@ -82,7 +82,7 @@ class Registrar:
                 known = dumps.at(connection, printable(os.path.realpath(asked)))
             if not (new.follow or (known and known.follow)):
                 raise
-            return os.path.realpath(asked), known and known.format
+            return os.path.realpath(asked), None
         if printable(path) != path:
             raise Invalid(f"The name of {printable(path)} is not UTF-8. Rename it.")
         return path, layout.name
@@ -90,7 +90,8 @@ class Registrar:
     def _add(self, connection: Connection, path: str, layout: str | None, new: NewDump) -> tuple[Dump, bool]:
         known = dumps.at(connection, path)
         dump = known.id if known else dumps.add(connection, path, Path(path).name or path)
-        dumps.change(connection, dump, format=layout)
+        if layout:
+            dumps.change(connection, dump, format=layout)
         self._apply(connection, dump, new)
         request = IndexRequest(on_error=new.on_error) if new.on_error else IndexRequest()
         self._runner.submit(connection, "index", dump, request)
