@@ -72,7 +72,7 @@ def test_a_file_that_stays_half_written_becomes_a_problem(tmp_path):
 def test_a_replaced_file_is_read_again_and_a_deleted_one_keeps_its_hits(live):
     api, dump, path = live
     api.watch(dump, "has_nan")
-    old = [save_tensor(path, "Add-op1", [1], iteration) for iteration in range(5)][0]
+    old, *_ = (save_tensor(path, "Add-op1", [1], iteration) for iteration in range(5))
     indexed(api, dump, 5)
     time.sleep(0.3)  # lets the old iteration's folder cool down, so that only the sweep can find the change
     with api.socket() as socket:
