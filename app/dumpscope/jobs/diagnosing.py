@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from dumpscope.analysis.diagnosis.groups import Groups
-from dumpscope.analysis.diagnosis.steps import Fault, earliest
+from dumpscope.analysis.diagnosis.ranks import Ranks
+from dumpscope.analysis.diagnosis.steps import Fault
 from dumpscope.catalog import problems, tensors
 from dumpscope.formats.records import CONSTANT_ITERATION
 from dumpscope.jobs import selection
@@ -42,25 +43,25 @@ class _Walk:
 
     def diagnosis(self) -> Diagnosis:
         # Constants and unnumbered files have no place in time. An operation that reads one is met on the way.
-        faults: list[Fault] = []
+        ranks = Ranks()
         for iteration in sorted(self._sizes, key=lambda each: (each == CONSTANT_ITERATION, each)):
-            if faults := self._examine(iteration):
+            self._examine(iteration, ranks)
+            if ranks.earliest:
                 break
         self._run.progress.total = self._run.progress.done
-        fault = earliest(faults)
+        fault = ranks.earliest
         notes = list(self._notes(fault))
-        origin = Describer(self._run, self._dump, self._examiner, self._wanted).origin(fault, faults) if fault else None
+        describer = Describer(self._run, self._dump, self._examiner, self._wanted)
+        origin = describer.origin(fault, ranks.others(fault)) if fault else None
         if origin and notes:
             origin.inferred += notes
             origin.explanation = " ".join([origin.explanation, *notes])
         with self._run.committing():
             return Diagnosis(origin=origin, set_aside=self._groups.listed(), notes=notes)
 
-    def _examine(self, iteration: int) -> list[Fault]:
-        """Each rank's first fault."""
+    def _examine(self, iteration: int, ranks: Ranks) -> None:
         run, span = self._run, iteration_span(iteration)
         screening = self._examiner.screen(self._wanted, span)
-        faults = []
         for rank in sorted(screening.flawed_ranks):
             step = self._examiner.step(iteration, rank)
             skip = self._examiner.skip(iteration) if step.roots and step.may_have_overflowed else None
@@ -69,7 +70,7 @@ class _Walk:
             if skip and skipped and not skip.episode.followed:
                 self._unseen_recovery.append(iteration)
             if not skipped and (fault := step.first_fault(self._wanted.nodes)):
-                faults.append(fault)
+                ranks.add(fault)
         with run.catalog.reading() as connection:
             count, statistics_only = tensors.count(connection, self._wanted, span)
         unreadable = sum(tensor.figures is None for tensor in screening.doubtful)
@@ -79,8 +80,7 @@ class _Walk:
         run.coverage.undecided += len(screening.doubtful) - unreadable
         run.progress.done += self._sizes[iteration]
         run.report_progress()
-        self._count_doubts(screening.doubtful, earliest(faults))
-        return faults
+        self._count_doubts(screening.doubtful, ranks.earliest)
 
     def _count_doubts(self, doubtful: list[IndexedTensor], fault: Fault | None) -> None:
         """Those that could hide an earlier origin."""

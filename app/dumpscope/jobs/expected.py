@@ -34,16 +34,16 @@ class Expectations:
         examiner, following = self._examiner, self._run.job.following
         step = examiner.step(tensor.iteration, tensor.rank)
         strand = step.strands.of.get(tensor.id)
-        if strand is None:
+        if strand is None and not (tensor.overflowed and step.roots):
             return None
         growing = following and examiner.iterations[-1:] == [tensor.iteration]
-        if strand.reason:
+        if strand and strand.reason:
             return Excuse(strand.reason, growing)
         skip = examiner.skip(tensor.iteration) if step.may_have_overflowed else None
         if skip and skip.skipped:
             return Excuse("loss_scaling", following and not skip.episode.followed)
         if growing and skip and skip.episode.may_be_first_skip:
             return Excuse("loss_scaling", True)
-        if growing and may_be_mask(strand) and step.awaits_readers(strand):
+        if growing and strand and may_be_mask(strand) and step.awaits_readers(strand):
             return Excuse("mask", True)
         return None

@@ -1,7 +1,7 @@
 """Turns a fault into the origin that a diagnosis reports, fetching what its explanation needs."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -65,7 +65,7 @@ class Describer:
         self._examiner = examiner
         self._wanted = wanted
 
-    def origin(self, fault: Fault, every_rank: Sequence[Fault]) -> Origin:
+    def origin(self, fault: Fault, ranks_reached: list[RankReached]) -> Origin:
         call, tensor, first = fault.call, fault.tensor, fault.call.tensors[0]
         sources = Sources(place_of(self._run.settings, self._dump), self._run.settings.source_map)
         with self._run.catalog.reading() as connection:
@@ -97,11 +97,7 @@ class Describer:
             positions=self._run.call(self._dump, _positions, tensor.storage, nan_only) if located else [],
             run_up=self._run_up(fault),
             path=course.path_of(fault, _weights_reached(fault)),
-            ranks_reached=[
-                RankReached(rank=o.tensor.rank, node=o.call.node, tensor=o.tensor.id, received=_was_sent(o, fault))
-                for o in every_rank
-                if o is not fault
-            ],
+            ranks_reached=ranks_reached,
             trace=trace_of(call.node, call.record.subgraph if call.record else ""),
             inferred=inferred,
         )
@@ -144,11 +140,6 @@ class Describer:
         with self._run.catalog.reading() as connection:
             earlier = tensors.of_nodes(connection, same._replace(last_only=True)) if iterations else []
         return course.run_up_within(fault.call) or course.run_up([*earlier, tensor], "iterations")
-
-
-def _was_sent(other: Fault, origin: Fault) -> bool:
-    """Data parallelism can reduce gradients out of the dump's sight."""
-    return other.received or (other.strand.arrived and other.call.phase > origin.call.phase)
 
 
 def _operands(call: Call) -> list[Operand]:

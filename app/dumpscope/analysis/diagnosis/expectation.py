@@ -59,9 +59,8 @@ def _deliberate(strand: Strand) -> Reason | None:
         given = any(map(_INFINITY.fullmatch, call.arguments.values())) and call.name in operations.CARRIERS
         if given or (call.name in operations.FILLS and call.phase == Phase.FORWARD and _fills_only(call)):
             return reason
-    elif tensor.role == "constant" or (strand.readers and all(_sets_limit(each) for each, _ in strand.readers)):
-        if tensor.role == "constant" or _is_two_valued(tensor):
-            return reason
+    elif tensor.role == "constant" or (_is_two_valued(tensor) and _only_sets_limits(strand)):
+        return reason
     elif reason == "mask" and tensor.role != "gradient" and _looks_like_mask(tensor):
         return None if operations.takes_weights(call.name) else reason
     return "mask" if may_be_mask(strand) and _meets_softmax(strand) else None
@@ -72,13 +71,20 @@ def _fills_only(call: Call) -> bool:
     return call.sees_inputs or call.name not in ("where", "select") or bool(call.inputs)
 
 
-def _sets_limit(call: Call) -> bool:
-    return call.name in operations.LIMITS | operations.FILLS | operations.VIEWS or call.is_module
+def _computing_readers(strand: Strand) -> list[Call]:
+    return [call for call, _ in strand.readers if call.name not in operations.VIEWS and not call.is_module]
+
+
+def _only_sets_limits(strand: Strand) -> bool:
+    """Such as the start of a running maximum, or the value that `where` fills in."""
+    readers = _computing_readers(strand)
+    limiting = all(call.name in operations.LIMITS or call.name in operations.FILLS for call in readers)
+    return bool(readers) and limiting and strand.call.phase == Phase.FORWARD
 
 
 def _replaced(strand: Strand) -> Reason | None:
     """Missing values in the data, which the program looks for and replaces before it computes anything."""
-    readers = [call for call, _ in strand.readers if call.name not in operations.VIEWS and not call.is_module]
+    readers = _computing_readers(strand)
     handled = all(call.name in operations.REPLACEMENTS and not call.flaws for call in readers)
     return "replaced" if strand.arrived and readers and handled and strand.call.phase == Phase.FORWARD else None
 
@@ -114,7 +120,7 @@ def _meets_softmax(strand: Strand) -> bool:
     while current and current not in visited:
         visited.add(current)
         for call, _ in current.readers:
-            if operations.normalises(call.name) or (call.is_module and not call.flaws):
+            if operations.normalises(call.name):
                 return True
             if call.name not in operations.CARRIERS and not call.is_module and call.flaws:
                 return False

@@ -146,8 +146,8 @@ class Flow:
         seen = self._seen.get(_signature(tensor)) if tensor.figures and tensor.io == "input" else None
         if found and not seen and tensor.io == "input":
             seen = self._latest_holding(found, tensor.encoding.size) or self._latest_holding(found, None)
-        stale = not seen and tensor.timestamp is not None and tensor.slot == "0" and _writes_in_place(call)
-        return Input(tensor.slot, tensor, *(seen or (None, None)), stale)
+        stale = tensor.timestamp is not None and tensor.slot == "0" and _writes_in_place(call)
+        return Input(tensor.slot, tensor, *seen) if seen else Input(tensor.slot, tensor, stale=stale)
 
     def _latest_holding(self, wanted: Flaws, size: int | None) -> tuple[Call, IndexedTensor] | None:
         kinds = (frozenset([NAN]), frozenset([POS_INF]), frozenset([NEG_INF]))
@@ -180,10 +180,13 @@ def _calls(tensors: Iterable[IndexedTensor], records: Records) -> list[Call]:
         grouped.setdefault((tensor.node_id, tensor.graph, tensor.occurrence), []).append(tensor)
     calls = [Call(each, records.get((each[0].graph, each[0].node))) for each in grouped.values()]
 
-    def place(call: Call) -> tuple[int, int]:
+    def place(call: Call) -> tuple[int, bool, int]:
+        first = (call.outputs or call.tensors)[0]
         stage = _USUAL_ORDER.index(call.role if call.is_stored else "activation")
-        passed_on = call.tensors[0].op_type == "Parameter" and call.role == "activation"
-        return len(_USUAL_ORDER) if passed_on else stage, (call.outputs or call.tensors)[0].position
+        passed_on = first.op_type == "Parameter" and call.role == "activation"
+        # Among plain files, a single number such as the loss sums the others up.
+        sums_up = not first.op_type and first.encoding.size == 1
+        return len(_USUAL_ORDER) if passed_on else stage, sums_up, first.position
 
     calls.sort(key=place)
     for index, call in enumerate(calls):

@@ -42,8 +42,9 @@ class Groups:
             group = self._groups[key]
             group.tensors += len(tensors)
             group.nodes = [*dict.fromkeys([*group.nodes, *(tensor.node for tensor in tensors)])][:_MOST_NODES]
-            if first.iteration >= INIT_ITERATION and group.iterations[-1:] != [first.iteration]:
-                group.iterations.append(first.iteration)
+            iteration = strand.call.tensors[0].iteration
+            if iteration >= INIT_ITERATION and group.iterations[-1:] != [iteration]:
+                group.iterations.append(iteration)
             if first.rank not in group.ranks:
                 group.ranks = sorted([*group.ranks, first.rank])
 

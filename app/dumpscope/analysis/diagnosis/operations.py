@@ -65,7 +65,7 @@ ARCS = _names("acos asin atanh arccos arcsin arctanh")
 #: They, or their derivatives, have a pole or a limited domain, so small values are enough to break them.
 SINGULAR = LOGARITHMS | ROOTS | DIVISIONS | ARCS | _names("pow norm vectornorm std")
 
-_NORMALISING = re.compile(r"softmax|attention|crossentropy|logsumexp|^exp$")
+_NORMALISING = re.compile(r"softmax|attention|attn|crossentropy|logsumexp|^exp$")
 _COLLECTIVE = re.compile(
     r"(dist|inner)?(comm)?(all(reduce|gather|toall)|reducescatter|broadcast$|i?recv|receive|neighborexchange|batchisend)"
 )

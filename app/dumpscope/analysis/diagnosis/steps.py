@@ -1,6 +1,6 @@
-"""The judgement of one iteration on one rank, and the choice among ranks."""
+"""The judgement of one iteration on one rank."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from typing import NamedTuple
 
 from dumpscope.analysis.diagnosis import operations
@@ -130,14 +130,3 @@ def is_applying(call: Call) -> bool:
     """Whether it moves a weight along its gradient."""
     descends = call.name == "add" and call.arguments.get("alpha", "").startswith("-")
     return operations.is_update(call.name) or (descends and call.phase == Phase.UPDATE)
-
-
-def earliest(faults: Iterable[Fault]) -> Fault | None:
-    """Of one iteration's ranks. Hosts' clocks differ, so each counts how far its own step had come."""
-
-    def progress(fault: Fault) -> tuple[bool, int, int, int, int]:
-        before = fault.step.flow.calls[: fault.call.index]
-        collectives = sum(call.is_collective for call in before)
-        return fault.received, fault.call.phase, collectives, fault.call.index, fault.tensor.rank
-
-    return min(faults, key=progress, default=None)

@@ -8,6 +8,9 @@ from dumpscope.analysis.diagnosis.flow import NAN, NEG_INF, OVERFLOW, POS_INF, C
 from dumpscope.model.diagnosis import Reason
 from dumpscope.tensors.indexed import IndexedTensor
 
+#: PyTorch's collectives whose first argument is what they send. MindSpore's take nothing else.
+_READ_FIRST = ("allreduce", "reduce", "send", "isend", "gather")
+
 
 @dataclass(eq=False)
 class Strand:
@@ -38,11 +41,9 @@ def is_destination(call: Call, each: Input) -> bool:
     """Whether the call overwrites this argument rather than reading it."""
     first = each.slot.partition(".")[0]
     if call.is_collective:
-        return first in ("0", "tensor", "output", "tensor_list", "output_tensor") and call.name not in _READ_FIRST
+        receives = call.node.startswith("Distributed.") and call.name not in _READ_FIRST
+        return receives and first in ("0", "tensor", "output", "tensor_list", "output_tensor")
     return first == "out" or (first == "0" and call.name in operations.WRITES)
-
-
-_READ_FIRST = ("allreduce", "reduce", "send", "isend", "gather")
 
 
 class Strands:
@@ -68,7 +69,7 @@ class Strands:
             incoming = [(e, s) for e, s in incoming if not (is_destination(call, e) and s.arrived and not s.parents)]
         strands = list(dict.fromkeys(strand for _, strand in incoming))
         if strands and not vouched and _hands_on(call, incoming):
-            strand = next((each for each in strands if not each.arrived and not each.reason), strands[0])
+            strand = min(strands, key=_innocence)
             for other in strands:
                 if other is not strand and other.merged_into is None:
                     other.merged_into = strand
@@ -101,6 +102,11 @@ class Strands:
         if tensor.id not in self.of:
             self.of[tensor.id] = strand
             strand.tensors.append(tensor)
+
+
+def _innocence(strand: Strand) -> tuple[bool, bool, bool]:
+    """Where strands meet, the result belongs to the one least likely to be expected."""
+    return bool(strand.reason), strand.call.name in operations.CARRIERS and not strand.parents, strand.arrived
 
 
 def _is_bad(each: Input) -> bool:

@@ -1,0 +1,42 @@
+from rich.console import Console
+
+from dumpscope.cli.diagnosis_report import render
+from dumpscope.model.diagnosis import Diagnosis
+from dumpscope.model.jobs import Coverage
+
+
+def screen(found):
+    console = Console(width=1000)
+    with console.capture() as captured:
+        console.print(render(Diagnosis(**found), Coverage(**found["coverage"])))
+    lines = captured.get().splitlines()
+    assert len(lines) < 24
+    assert max(map(len, lines)) <= 80
+    return lines
+
+
+def test_the_source_line_comes_first(samples, diagnose):
+    lines = screen(diagnose(samples / "hard-cases/probe-scaler"))
+    assert lines[0] == "/srv/demo/hard/amp/train.py:21"
+    assert "> 21 | h = torch.sqrt(h)" in lines
+    assert any("skipped by the loss scaler" in line and "iterations 0-2" in line for line in lines)
+
+
+def test_the_fullest_report_fits_and_stays_text(samples, diagnose):
+    found = diagnose(samples / "hard-cases/ms210-mask-fault")
+    origin, long = found["origin"], "[red]\x1b[2J\n" + "word " * 200
+    origin |= {"node": "n" * 500 + long[:11], "cause": long, "holds": long, "inputs": origin["inputs"] * 9}
+    origin |= {"inferred": [long], "ranks_reached": [{"rank": 1, "node": long, "tensor": 1, "received": True}] * 99}
+    origin["forward"] = [{"node": long, "node_id": None, "source": None, "stack": []}]
+    origin["trace"] = {"label": "", "markers": [], "subject": "", "text": long}
+    text = "\n".join(screen(found | {"set_aside": found["set_aside"] * 9}))
+    assert "\x1b" not in text
+    assert "[red]\\x1b[2J\\n" in text
+    assert "126 tensors" in text
+
+
+def test_no_origin_is_not_clean_while_something_was_unreadable(samples, diagnose):
+    found = diagnose(samples / "ms20-conv-healthy")
+    assert screen(found)[0] == "No origin: no NaN or Inf."
+    found["coverage"]["unreadable"] = 1
+    assert screen(found)[0] == "No origin in what could be checked."
