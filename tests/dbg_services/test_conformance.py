@@ -4,6 +4,7 @@ import hashlib
 import json
 import tarfile
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -44,15 +45,23 @@ def with_tolerance(expected):
     }
 
 
+@cache
+def service_on(samples, is_sync_mode):
+    return DbgServices(str(samples / "conformance/dump")).initialize(CASES["net_name"], is_sync_mode)
+
+
 def hits_of(samples, case):
-    service = DbgServices(str(samples / "conformance/dump"))
-    service.initialize(CASES["net_name"], case.get("is_sync_mode", True))
+    service = service_on(samples, case.get("is_sync_mode", True))
     for watchpoint in case["watchpoints"]:
         parameters = [Parameter(p["name"], p["disabled"], float(p["value"])) for p in watchpoint["parameters"]]
         service.add_watchpoint(watchpoint["id"], watchpoint["condition"], watchpoint["nodes"], parameters)
     for number in case.get("remove", ()):
         service.remove_watchpoint(number)
-    return service.check_watchpoints(case["iteration"], case.get("error_on_no_value", False))
+    try:
+        return service.check_watchpoints(case["iteration"], case.get("error_on_no_value", False))
+    finally:
+        for watchpoint in case["watchpoints"]:
+            service.remove_watchpoint(watchpoint["id"])
 
 
 @pytest.fixture(scope="module")

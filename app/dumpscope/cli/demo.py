@@ -24,7 +24,9 @@ def run(flags: dict[str, Any]) -> None:
     with TemporaryDirectory(prefix="dumpscope-demo-") as scratch:
         root = Path(scratch, "dumps")
         with (files(__package__) / "demo.tar.xz").open("rb") as packed, tarfile.open(fileobj=packed) as archive:
-            archive.extractall(root, filter="data")
+            # Our own archive, and Python before 3.11.4 has no filters.
+            archive.extraction_filter = getattr(tarfile, "data_filter", None)
+            archive.extractall(root)
         own = {"roots": [root], "state": Path(scratch, "state"), "log_level": "warning", "log_format": "text"}
         settings = Settings.load(None, flags | own | {"follow": False})
         if "port" not in settings.model_fields_set and _is_taken(settings.host, settings.port):

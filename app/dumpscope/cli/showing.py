@@ -77,12 +77,12 @@ def _entries(access: Access, filters: Mapping[str, Any]) -> Iterator[_Entry]:
         nodes = {node: place for place, node in enumerate(dict.fromkeys(key[0] for key in present))}
         expected = [key for key in slots if key[0] in nodes and slot is None]
         for key in sorted({*present, *expected}, key=lambda k: (nodes[k[0]], _IOS.index(k[1]), len(k[2]), k[2])):
-            yield from ((_Place(*step, *key), tensor) for tensor in present.get(key) or [None])
+            yield from ((_Place._make(step + key), tensor) for tensor in present.get(key) or [None])
     # A node need not run at every step, so only a step that was asked for by its number can lack it.
     ranks = [rank for rank in access.dump.ranks if within(rank, as_spans(access.select.ranks))]
     for low, high in as_spans(access.select.iterations) or ():
         for step in [(low, rank) for rank in ranks if low == high and (low, rank) not in seen]:
-            yield from ((_Place(*step, *key), None) for key in slots)
+            yield from ((_Place._make(step + key), None) for key in slots)
 
 
 def _document(tensor: Tensor[Sync], view: View) -> dict[str, Any]:

@@ -29,9 +29,9 @@ class OpenNet:
         """The oldest layout does not say which graph wrote a file."""
         return self.dump.format != "mindspore-bin"
 
-    def catch_up(self, iterations: Collection[int]) -> None:
+    def catch_up(self, iterations: Collection[int], earlier: Collection[int] = ()) -> None:
         """The original lists the directory at every call, so scripts use it on a run that is still writing."""
-        self.dump.index(iterations=iterations).wait(progress=False)
+        self.dump.index(iterations=[*iterations, *earlier]).wait(progress=False)
         self.dump.refresh()
         select = self.dump.select or Select()
         if (select.ranks, select.node) != (None, None) or not all(select.covers()(i, None) for i in iterations):

@@ -29,6 +29,8 @@ from dumpscope.model.tensors import INIT_ITERATION
 Answer = TypeVar("Answer")
 
 _IDLE = -1.0
+# Earlier iterations that may have been half written when they were indexed.
+_RECENT = 4
 _LARGEST_ID = 2**31 - 1
 
 
@@ -134,7 +136,9 @@ class DbgServices:
                 net = self._opened()
                 if not (net and watches):
                     return []
-                net.catch_up([iteration])
+                earlier = [each for each in net.dump.iterations if each < iteration][-_RECENT:]
+                looks_back = any(watch.thresholds.condition.needs == "previous" for watch in watches)
+                net.catch_up([iteration], earlier if looks_back else ())
                 return checking.check(net, watches, iteration, error_on_no_value, self._observe)
         finally:
             self._progress = _IDLE

@@ -1,0 +1,121 @@
+"""The commands that keep running, and what only a real process shows."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import numpy as np
+import pytest
+
+from tests.serving import save_tensor
+
+
+def ended(process, number):
+    process.send_signal(number)
+    out, err = process.communicate(timeout=30)
+    assert "Traceback" not in err, err
+    return process.returncode, out, err
+
+
+def test_help_needs_no_heavy_import():
+    command = [sys.executable, "-X", "importtime", "-m", "dumpscope", "check", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in loaded
+    assert not loaded & {"numpy", "numba", "fastapi", "sqlalchemy", "httpx"}
+
+
+def test_config_says_where_each_value_came_from(dumpscope, tmp_path, monkeypatch):
+    (tmp_path / "settings.toml").write_text("port = 9000\nworkers = 3\n")
+    monkeypatch.setenv("DUMPSCOPE_CONFIG", "settings.toml")
+    monkeypatch.setenv("DUMPSCOPE_WORKERS", "5")
+    monkeypatch.setenv("DUMPSCOPE_TOKEN", "top-secret")
+    printed = dumpscope("config").out
+    lines = {" ".join(line.split()) for line in printed.splitlines()}
+    assert {"port = 9000 # file settings.toml", "workers = 5 # environment", 'host = "127.0.0.1" # default'} <= lines
+    assert "top-secret" not in printed + dumpscope("config", "--json").out
+
+
+def test_serve_keeps_a_given_token_out_of_its_output_and_explains_a_wrong_root(launch, samples, monkeypatch):
+    monkeypatch.setenv("DUMPSCOPE_TOKEN", "top-secret")
+    process = launch("serve", samples / "ms20-conv-fault", samples / "ms20-conv-healthy/rank_0", "--port", 0)
+    url = process.stdout.readline().split()[-1]
+    listed = httpx.get(f"{url}/api/v1/dumps", headers={"Authorization": "Bearer top-secret"}, trust_env=False)
+    assert [dump["name"] for dump in listed.json()["items"]] == ["ms20-conv-fault"]
+    status, out, err = ended(process, signal.SIGTERM)
+    assert (status, "top-secret" in out + err, f"dump at {samples / 'ms20-conv-healthy'};" in err) == (0, False, True)
+
+
+def test_the_demos_commands_can_be_pasted(launch, tmp_path, monkeypatch):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    process, lines = launch("demo", "--port", 0), []
+    for line in process.stdout:
+        lines.append(line)
+        if "-o tensor.npy" in line:
+            break
+    assert "/#token=" in lines[2]
+    answers = [subprocess.check_output(f"{line.strip()} -sf", shell=True) for line in lines if "curl" in line]
+    assert json.loads(answers[1])["items"][0]["tensor"]["node"].endswith("/Log-op47")
+    assert np.isinf(np.load("tensor.npy")).any()
+    assert any("Log-op47" in line for line in process.stdout)
+    assert (ended(process, signal.SIGINT)[0], list(scratch.iterdir())) == (0, [])
+
+
+def test_a_closed_pipe_is_no_error_and_no_finding(launch, samples):
+    process = launch("ls", samples / "ms20-conv-fault")
+    process.stdout.close()
+    assert (process.stderr.read(), process.wait()) == ("", 141)
+
+
+def test_watch_reports_each_hit_of_a_growing_run_once(launch, tmp_path, monkeypatch):
+    monkeypatch.setenv("DUMPSCOPE_POLL_SECONDS", "0.05")
+    (dump := tmp_path / "dump").mkdir()
+    process = launch("watch", dump, "-c", "has_nan", "--json")
+    assert "Watching" in process.stderr.readline()
+    for iteration in range(3):
+        save_tensor(dump, "Mul-op2", [1], iteration)
+        save_tensor(dump, "Add-op1", [np.nan], iteration)
+        assert json.loads(process.stdout.readline())["tensor"]["iteration"] == iteration
+    assert ended(process, signal.SIGINT)[:2] == (1, "")
+
+
+def test_watch_exits_on_a_hit_that_is_already_there(dumpscope, samples):
+    ran = dumpscope("watch", samples / "ms20-conv-2rank-fault", "--exit-on-hit")
+    (line,) = ran.out.splitlines()
+    assert (ran.status, line.startswith("iteration 2, rank 1"), "Log-op47" in line) == (1, True, True)
+
+
+@pytest.mark.parametrize("follow", [True, False, None], ids=["followed", "not followed", "not registered"])
+def test_a_remote_watch_sees_new_hits_and_leaves_nothing_changed(dumpscope, api, tmp_path, follow):
+    dump = tmp_path / "dump"
+    save_tensor(dump, "Add-op1", [1])
+    if follow is not None:
+        api.register(dump, follow=follow)
+
+    def registered():
+        return [each for each in api.all("/dumps") if each["path"] == str(dump)]
+
+    def write_once_checked():
+        deadline = time.monotonic() + 30
+        try:
+            while time.monotonic() < deadline and not any(
+                api.all("/jobs", dump=each["id"], kind="check", state="succeeded") for each in registered()
+            ):
+                time.sleep(0.02)
+        finally:
+            save_tensor(dump, "Add-op1", [np.nan], iteration=1)
+
+    with ThreadPoolExecutor(1) as pool:
+        writer = pool.submit(write_once_checked)
+        ran = dumpscope("watch", dump, "--exit-on-hit", "--server", api.url, "--token", api.token)
+    writer.result()
+    (after,) = registered()
+    assert (ran.status, ran.out.startswith("iteration 1"), after["follow"]) == (1, True, bool(follow))
+    assert api.all(f"/dumps/{after['id']}/watchpoints") == []
+    api.ok("DELETE", f"/dumps/{after['id']}")
