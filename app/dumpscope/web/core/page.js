@@ -21,6 +21,8 @@ export class Page {
   /** @type {{element: HTMLElement, parameters: string[], events?: Region<unknown>["events"], outdate: () => void, reload: () => void}[]} */
   #regions = [];
   #closing = new AbortController();
+  /** How often events may have been missed. What was cached under another count is void. */
+  gaps = 0;
 
   /** @param {string} path @param {URLSearchParams} query @param {boolean} writable Whether the token may change things. */
   constructor(path, query, writable) {
@@ -98,6 +100,7 @@ export class Page {
 
   /** @param {Api.Event} [event] Without one, anything may have changed. */
   notice(event) {
+    if (!event) this.gaps++;
     for (const region of this.#shown()) if (!event || region.events?.(event)) region.outdate();
   }
 

@@ -1,4 +1,4 @@
-// The API's records, as `dumpscope.model` defines them. A test keeps the two in step.
+// The API's records, as `dumpscope.model` defines them. A test checks that each field exists there.
 
 declare namespace Api {
   type Float = number | "NaN" | "Infinity" | "-Infinity";

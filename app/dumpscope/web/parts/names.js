@@ -24,6 +24,7 @@ export const tensorLink = (tensor) => h("a", { href: toTensor(tensor.dump, tenso
 /** Finite only when the summary says so. @param {Api.Summary | null | undefined} summary */
 export function health(summary) {
   if (!summary) return badge("unknown", "unread");
+  if (!summary.count) return badge("unknown", "empty");
   /** @type {[string, boolean | null, number | null][]} */
   const kinds = [
     ["NaN", summary.has_nan, summary.nan_count],

@@ -141,7 +141,14 @@ export function evidence(dump, origin) {
     origin.inputs.length > 0 &&
     table(origin.inputs, [
       ["Input", (input) => (input.tensor ? h("a", { href: toTensor(dump, input.tensor.id) }, input.slot) : input.slot)],
-      ["From", (input) => (input.producer ? name(format.splitName(input.producer)[1]) : (input.value ?? "–")), "fill"],
+      [
+        "From",
+        (input) =>
+          input.producer
+            ? name(format.splitName(input.producer)[1])
+            : (input.value ?? (input.tensor ? "–" : muted("not dumped"))),
+        "fill",
+      ],
       ["Min", (input) => input.tensor && format.number(input.tensor.summary?.min), "numeric"],
       ["Max", (input) => input.tensor && format.number(input.tensor.summary?.max), "numeric"],
       ["Zeros", (input) => input.tensor && format.count(input.tensor.summary?.zero_count ?? null), "numeric"],

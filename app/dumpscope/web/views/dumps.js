@@ -17,24 +17,27 @@ import { isCurrent, verdict } from "./diagnosis.js";
 export function dumpsView(page) {
   /** Only a dump that an event names is asked about again. @type {Map<number | null, Promise<Row>>} */
   const known = new Map();
-  let told = false;
+  let gaps = page.gaps;
   const list = page.region({
     parameters: ["cursor"],
     events: (event) => {
       if (event.type !== "job" && event.type !== "dump") return false;
       known.delete(event.dump);
-      told = true;
+
       return true;
     },
     load: async () => {
-      if (!told) known.clear();
-      told = false;
+      if (gaps !== page.gaps) known.clear();
+      gaps = page.gaps;
       /** @type {Api.Page<Api.Dump>} */
       const { items, next } = await get("dumps", { limit: 50, cursor: page.parameter("cursor") });
       for (const dump of items) if (!known.has(dump.id)) known.set(dump.id, describe(dump));
       const rows = await Promise.all(
         items.map(async (dump) => ({ ...(await (known.get(dump.id) ?? describe(dump))), dump })),
-      );
+      ).catch((error) => {
+        known.clear();
+        throw error;
+      });
       return { rows, next };
     },
     draw: ({ rows, next }) => [rows.length ? dumpTable(page, rows) : nothingYet(page), pager(page, "cursor", next)],

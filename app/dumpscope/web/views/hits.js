@@ -108,7 +108,9 @@ function nothing(page, job) {
     return empty("No hits", `The latest check judged ${format.counted(job.coverage.checked, "tensor")}.`);
   return empty(
     "No hits in what could be checked",
-    "That is no clean result: see the latest check's state and coverage above.",
+    job.coverage.undecided
+      ? h("a", page.changing({ outcome: "undecided" }), "See what could not be decided")
+      : "The latest check did not cover everything: see above.",
   );
 }
 

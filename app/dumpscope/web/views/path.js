@@ -22,7 +22,7 @@ function places({ nodes, edges }) {
           other.row === row &&
           (other.column === column || skipping.some((from) => other.column > from.column && other.column < column)),
       );
-    let row = 0;
+    let row = producers.find((each) => each.column === column - 1)?.row ?? 0;
     while (taken(row)) row++;
     placed.push({ column, row });
   }
@@ -55,13 +55,13 @@ export function pathGraph(dump, path) {
       {
         class: `step ${node.state}`,
         href: toTensor(dump, node.tensor),
-        title: [node.node, node.source?.code].join("\n"),
+        title: [node.node, node.holds, node.source?.code].join("\n"),
       },
-      h("strong", "", node.op_type || format.splitName(node.node)[1]),
+      h("strong", "", node.state === "origin" && "Origin: ", node.op_type || format.splitName(node.node)[1]),
       h(
         "span",
         "holds",
-        node.state === "origin" && "origin: ",
+
         node.holds || (node.state === "absorbed" ? "finite again" : "finite"),
       ),
       h("small", "", node.source ? format.place(node.source) : format.splitName(node.node)[1]),

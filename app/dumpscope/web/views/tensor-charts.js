@@ -17,7 +17,7 @@ const KINDS = /** @type {const} */ ([
   { name: "NaN", counts: "nan_counts", style: "nan", symbol: "x" },
 ]);
 // A few bad cells are easy to miss, so they get a sign as well as a colour.
-const MOST_SIGNS = 400;
+const MOST_SIGNS = 40;
 
 /** @param {import("../core/page.js").Page} page @param {Api.Tensor} tensor @param {Api.Preview} preview */
 export function heatMap(page, tensor, preview) {
@@ -64,15 +64,16 @@ export function heatMap(page, tensor, preview) {
         ],
         colorbar: { thickness: 8, outlinewidth: 0, exponentformat: "e" },
       },
-      ...present.flatMap((kind) => overlay(kind, preview[kind.counts], x, y)),
+      ...present.flatMap((kind) => overlay(kind, preview[kind.counts], x, y, text)),
     ],
     layout: {
+      hoverdistance: 6,
       xaxis: { showgrid: false, range: [x[0], x.at(-1)], tickformat: ",d", dtick: width < 12 ? 1 : undefined },
       yaxis: { showgrid: false, range: [y.at(-1), y[0]], tickformat: ",d", dtick: y.length < 12 ? 1 : undefined },
     },
   });
   const plot = chart("Heat map of the values", figure, async (point) => {
-    const [row, column] = /** @type {number[]} */ (/** @type {unknown} */ (point.pointIndex));
+    const [row, column] = /** @type {number[]} */ (/** @type {unknown} */ (point.customdata ?? point.pointIndex));
     const spoilt = reduced && present.some((kind) => preview[kind.counts][row][column]);
     const bad = spoilt && (await firstBad(tensor, axes, preview, row, column).catch(() => null));
     if (plot.isConnected) page.go({ at: (bad || corner(row, column)).join() }, "replace");
@@ -118,8 +119,8 @@ function cellsAt(x, y) {
   return { type: "heatmap", x, y, xgap: gap, ygap: gap };
 }
 
-/** @param {(typeof KINDS)[number]} kind @param {number[][]} counts @param {number[]} x @param {number[]} y @returns {Figure["data"]} */
-function overlay(kind, counts, x, y) {
+/** @param {(typeof KINDS)[number]} kind @param {number[][]} counts @param {number[]} x @param {number[]} y @param {string[][]} text @returns {Figure["data"]} */
+function overlay(kind, counts, x, y, text) {
   const color = colour(kind.style);
   const z = counts.map((line) => line.map((many) => (many ? 1 : null)));
   const cells = counts.flatMap((line, row) => line.flatMap((many, column) => (many ? [[row, column]] : [])));
@@ -147,7 +148,10 @@ function overlay(kind, counts, x, y) {
         color,
         line: { color: colour("surface"), width: 1 },
       },
-      hoverinfo: "skip",
+      // A sign can be larger than its cell, so it answers to the pointer itself.
+      customdata: signed,
+      hovertext: signed.map(([row, column]) => text[row][column]),
+      hoverinfo: "text",
     },
   ];
 }
@@ -182,7 +186,7 @@ export function histogram({ edges, counts }) {
             range: [-0.3, Math.log10(Math.max(...counts)) + 0.1],
             title: { text: "count (log)" },
           }
-        : {},
+        : { dtick: Math.max(...counts) < 6 ? 1 : undefined },
     },
   }));
 }

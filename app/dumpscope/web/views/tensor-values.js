@@ -125,7 +125,11 @@ function grid(page, tensor, { spans, shown, asked, values }) {
 
 /** @param {Value} value @param {Api.Tensor} tensor @returns {string} */
 function printed(value, tensor) {
-  if (Array.isArray(value)) return `${value.map((part) => printed(part, tensor)).join(", ")}j`;
+  if (Array.isArray(value))
+    return `${value
+      .map((part) => printed(part, tensor))
+      .join("+")
+      .replace(/\+([+-])/g, "$1")}j`;
   if (typeof value === "boolean" || tensor.dtype.includes("int")) return String(value);
   return format.number(value in STYLES ? /** @type {Api.Float} */ (value) : Number(value));
 }

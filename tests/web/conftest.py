@@ -1,0 +1,51 @@
+import shutil
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+PATIENCE_MS = 45_000
+
+
+@pytest.fixture(scope="package")
+def browser():
+    chromium = shutil.which("chromium")
+    if not chromium:
+        pytest.skip("there is no chromium on PATH")
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def tolerated():
+    """Parts of console errors that the test brings about. Chromium logs every failed request as one."""
+    return []
+
+
+@pytest.fixture
+def page(browser, tolerated):
+    """Fails the test on a console error, an uncaught exception, or a request to a second host."""
+    errors, hosts = [], set()
+    with browser.new_context(viewport={"width": 1366, "height": 800}) as context:
+        page = context.new_page()
+        page.set_default_timeout(PATIENCE_MS)
+        page.on("console", lambda message: errors.append(message.text) if message.type == "error" else None)
+        page.on("pageerror", lambda error: errors.append(error.stack))
+        page.on("request", lambda request: hosts.add(urlsplit(request.url).netloc))
+        page.on("websocket", lambda socket: hosts.add(urlsplit(socket.url).netloc))
+        yield page
+    assert [error for error in errors if not any(part in error for part in tolerated)] == []
+    assert len(hosts - {""}) == 1
+
+
+@pytest.fixture
+def visit(page, api):
+    """Opens a view in a browser that is signed in, on the shared server unless told otherwise."""
+
+    def visit(view, server=api):
+        page.add_init_script(f"if (origin !== 'null') localStorage['dumpscope-token /'] = {server.token!r}")
+        page.goto(f"{server.url}/#{view}")
+        expect(page.locator("#connection")).to_have_text("Live")
+
+    return visit
