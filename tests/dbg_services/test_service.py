@@ -50,6 +50,14 @@ def test_a_parameter_is_found_without_its_scope(tmp_path):
     assert values(backend.read_tensors([info])[0]).tolist() == [1, 2]
 
 
+def test_naming_most_nodes_still_leaves_out_the_rest(tmp_path):
+    for number in range(130):
+        save_tensor(tmp_path, f"Add-op{number}", [np.nan], timestamp=number + 1)
+    names = [f"Default/Add-op{number}" for number in range(5, 130)]
+    backend = service(tmp_path).add_watchpoint(1, HAS_NAN, dict.fromkeys(names, OUTPUTS), [])
+    assert [hit.name for hit in backend.check_watchpoints(0)] == names
+
+
 def test_a_name_is_no_scope_and_no_pattern(tmp_path):
     for name in "fc", "fc.bias":
         save_tensor(tmp_path, name, [1])

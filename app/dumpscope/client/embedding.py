@@ -28,8 +28,12 @@ _starting = Lock()
 @contextmanager
 def embedded(settings: Settings, state: Path | None = None) -> Iterator[Server]:
     """Its catalog is temporary if there is no `state`, or if that one is in use, unwritable or of a newer release."""
-    roots = [Path(local).expanduser() for local in settings.source_map.values()]
-    own: Mapping[str, Any] = _PRIVATE | {"roots": roots, "token": SecretStr(secrets.token_hex(20))}
+    sources = {recorded: os.path.abspath(os.path.expanduser(local)) for recorded, local in settings.source_map.items()}
+    own: Mapping[str, Any] = _PRIVATE | {
+        "roots": list(map(Path, sources.values())),
+        "source_map": sources,
+        "token": SecretStr(secrets.token_hex(20)),
+    }
     with ExitStack() as parts:
         server = None
         if state is not None:

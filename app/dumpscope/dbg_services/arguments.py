@@ -29,7 +29,7 @@ def real(name: str, value: Any) -> float:
 
 
 def unsigned(name: str, value: Any) -> int:
-    number = integer(name, value)
+    number = value if type(value) is int else integer(name, value)
     if not 0 <= number <= _UINT32_MAX:
         raise ValueError(f"{name} is {number}. It must be from 0 to {_UINT32_MAX}.")
     return number

@@ -2,10 +2,11 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from dumpscope.client.progress import Observer
-from dumpscope.dbg_services.names import TENSOR_FILE, NodeNames, last_part
+from dumpscope.dbg_services.names import TENSOR_FILE, NodeNames, by_spelling, last_part, spellings
 from dumpscope.dbg_services.opened import OpenNet
 from dumpscope.dbg_services.places import EVERY, Places
 from dumpscope.dbg_services.records import WatchpointHit
@@ -13,6 +14,7 @@ from dumpscope.dbg_services.thresholds import PLAIN_CONDITION, Thresholds
 from dumpscope.model.dumps import Problem
 from dumpscope.model.watchpoints import Hit
 
+_MANY_NODES = 100
 _NO_VALUE = 32
 _ERROR_BITS = {"nan": 1, "inf": 2, "no_previous": 4, "no_values": _NO_VALUE}
 
@@ -35,18 +37,26 @@ class _Watched:
 
     def __init__(self, watch: Watch, find: Callable[[str], list[str]]) -> None:
         self.watch = watch
-        self._keys: dict[str, list[str]] = {}
-        for key in watch.nodes:
-            for node in () if key == EVERY else find(key):
-                self._keys.setdefault(node, []).append(key)
+        self._find = find
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, list[str]]:
+        return by_spelling(self.watch.nodes.keys() - {EVERY})
+
+    def _keys(self, node: str) -> list[str]:
+        alike = {key for spelling in spellings(node) for key in self._by_spelling.get(spelling, ())}
+        return sorted(key for key in alike if key == node or node in self._find(key))
 
     def targets(self, net: OpenNet) -> list[dict[str, Any]]:
-        grouped: dict[Places, list[str]] = {}
-        for node, keys in self._keys.items():
-            for key in keys:
-                grouped.setdefault(self.watch.nodes[key], []).append(node)
-        if EVERY in self.watch.nodes:
-            grouped[self.watch.nodes[EVERY]] = [EVERY]
+        keys: dict[Places, list[str]] = {}
+        for key, places in self.watch.nodes.items():
+            keys.setdefault(places, []).append(key)
+        # Checking every node and dropping the others' hits is quicker than looking up most of them.
+        most = max(_MANY_NODES, net.dump.counts.nodes // 2)
+        grouped = {
+            places: EVERY if EVERY in some or len(some) > most else [node for key in some for node in self._find(key)]
+            for places, some in keys.items()
+        }
         return [
             {"node": nodes, "ranks": places.ranks, "graphs": places.graphs if net.has_graphs else None}
             | {"net": net.net, "io": "input" if places.inputs else ["output", "parameter"], "occurrence": "last"}
@@ -54,9 +64,9 @@ class _Watched:
         ]
 
     def key(self, node: str, rank: int, graph: int | None, io: str) -> str | None:
-        """None where the API, which also takes a name as a scope, selected more than the script did."""
+        """None where the check covered more than the script asked for: the API also takes a name as a scope."""
         places = self.watch.nodes
-        keys = (*self._keys.get(node, ()), EVERY)
+        keys = (*self._keys(node), EVERY)
         return next((key for key in keys if key in places and places[key].hold(rank, graph, io)), None)
 
 

@@ -17,17 +17,26 @@ def last_part(name: str) -> str:
     return name.rpartition("/")[2]
 
 
+def spellings(name: str) -> set[str]:
+    """How file names spell a node: up to MindSpore 2.0, and later."""
+    return {last_part(name), flattened(name)} if "/" in name else {name}
+
+
+def by_spelling(names: Iterable[str]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for name in sorted(names):
+        for spelling in spellings(name):
+            found.setdefault(spelling, []).append(name)
+    return found
+
+
 class NodeNames:
     def __init__(self, names: Iterable[str]) -> None:
         self._names = set(names)
 
     @cached_property
     def _by_spelling(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        for name in sorted(self._names):
-            for spelling in {last_part(name), flattened(name) if "/" in name else name}:
-                found.setdefault(spelling, []).append(name)
-        return found
+        return by_spelling(self._names)
 
     def find(self, written: str) -> list[str]:
         """The original ignores the scope. Here it decides, where several scopes hold the same last part."""
