@@ -1,11 +1,9 @@
 """Names the likely cause of a fault, where the operation and its inputs make it plain."""
 
-import ml_dtypes
-
 from dumpscope.analysis.diagnosis import operations
 from dumpscope.analysis.diagnosis.flow import NAN, OVERFLOW, Call, Phase, flaws
 from dumpscope.analysis.diagnosis.steps import Fault
-from dumpscope.tensors.dtypes import DTYPES, is_float
+from dumpscope.tensors.dtypes import is_float, largest_finite
 from dumpscope.tensors.figures import Figures
 
 # A sum of products can pass the range when its factors, multiplied, come this close to it.
@@ -94,12 +92,8 @@ def _of_range(fault: Fault) -> str | None:
     if call.name in operations.EXPONENTIALS:
         return f"the exponential of {f'up to {sizes[-1]:.4g}' if sizes else 'a large number'}, {_beyond(dtype)}"
     reach = sizes[-1] * max(sizes[-2:][0], 1) if sizes else 0
-    return _beyond(dtype) if reach >= _limit(dtype) * _NEAR_LIMIT else None
-
-
-def _limit(dtype: str) -> float:
-    return float(ml_dtypes.finfo(DTYPES[dtype]).max)
+    return _beyond(dtype) if reach >= largest_finite(dtype) * _NEAR_LIMIT else None
 
 
 def _beyond(dtype: str) -> str:
-    return f"a result beyond the range of {dtype}" + (f" ({_limit(dtype):.5g})" if is_float(dtype) else "")
+    return f"a result beyond the range of {dtype}" + (f" ({largest_finite(dtype):.5g})" if is_float(dtype) else "")

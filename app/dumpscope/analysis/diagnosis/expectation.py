@@ -23,7 +23,7 @@ def mark_expected(strands: Strands) -> None:
 def may_be_mask(strand: Strand) -> bool:
     """Whether it would be one if a softmax were seen to take it."""
     call = strand.call
-    if flaws(strand.tensor) != {NEG_INF} or strand.parents or call.phase != Phase.FORWARD:
+    if flaws(strand.tensor) != {NEG_INF} or strand.parents or call.phase == Phase.BACKWARD:
         return False
     if strand.arrived or strand.received or call.is_module:
         return True
@@ -57,7 +57,7 @@ def _deliberate(strand: Strand) -> Reason | None:
     reason: Reason = "mask" if held == {NEG_INF} else "bound"
     if not strand.arrived:
         given = any(map(_INFINITY.fullmatch, call.arguments.values())) and call.name in operations.CARRIERS
-        if given or (call.name in operations.FILLS and call.phase == Phase.FORWARD and _fills_only(call)):
+        if given or (call.name in operations.FILLS and call.phase != Phase.BACKWARD and _fills_only(call)):
             return reason
     elif tensor.role == "constant" or (_is_two_valued(tensor) and _only_sets_limits(strand)):
         return reason

@@ -96,7 +96,11 @@ def _in_backward(root: Strand, scale: float | None) -> bool:
     call = root.call
     factors = [each.tensor.figures.max for each in call.inputs if each.tensor and each.tensor.figures]
     scales_loss = call.name == "mul" and root.tensor.encoding.size == 1 and not root.arrived and scale in factors
-    return call.phase != Phase.FORWARD or root.received or (scale is not None and scales_loss)
+    # After the backward pass, only the gradients' own handling counts: it may be followed by an evaluation.
+    handles_gradients = root.arrived or "norm" in call.name or call.name in operations.CASTS
+    if call.phase == Phase.UPDATE and handles_gradients:
+        return True
+    return call.phase == Phase.BACKWARD or root.received or (scale is not None and scales_loss)
 
 
 def _applied(step: Step) -> bool:
