@@ -9,7 +9,7 @@ import pytest
 from dumpscope.model import comparison, diagnosis, jobs
 from dumpscope.model.base import Record
 
-RECORDS = files("dumpscope") / "web/core/records.d.ts"
+DECLARATIONS = [files("dumpscope") / f"web/core/{name}.d.ts" for name in ("records", "answers")]
 
 
 @pytest.mark.parametrize("path", ["/", "/docs", "/static/main.js", "/static/plotly.min.js"])
@@ -34,7 +34,8 @@ def test_every_field_that_the_scripts_rely_on_is_in_the_api(api):
     # A job's result is an open object in the OpenAPI document.
     for module in diagnosis, comparison, jobs:
         served |= {name: set(record.model_fields) for name, record in vars(module).items() if is_record(record)}
-    declared = re.findall(r"interface (\w+).*?\{\n(.*?)\n  \}", RECORDS.read_text(), re.DOTALL)
+    text = "".join(file.read_text() for file in DECLARATIONS)
+    declared = re.findall(r"interface (\w+).*?\{\n(.*?)\n  \}", text, re.DOTALL)
     assert len(declared) > 30
     missing = {name: set(re.findall(r"^    (\w+):", body, re.MULTILINE)) - served[name] for name, body in declared}
     assert {name: fields for name, fields in missing.items() if fields} == {}

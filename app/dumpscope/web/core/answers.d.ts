@@ -1,0 +1,224 @@
+// The API's records of nodes, diagnoses and comparisons.
+
+declare namespace Api {
+  interface Frame {
+    file: string;
+    line: number;
+    code: string;
+    function: string;
+  }
+  interface SourceLine {
+    number: number;
+    text: string;
+  }
+  interface Source {
+    file: string;
+    line: number;
+    code: string;
+    function: string;
+    lines: SourceLine[];
+  }
+  interface Forward {
+    node: string | null;
+    node_id: number | null;
+    source: Source | null;
+    stack: Frame[];
+  }
+  interface Marker {
+    marker: string;
+    meaning: string;
+  }
+  interface Trace {
+    label: string;
+    markers: Marker[];
+    subject: string;
+    text: string;
+  }
+  interface Link {
+    node: string;
+    node_id: number;
+    op_type: string;
+    output_slot: string;
+    input_slot: string;
+  }
+  interface NodeEntry {
+    id: number | null;
+    net: string;
+    name: string;
+    label: string;
+    op_type: string;
+    source: Frame | null;
+    scope: string | null;
+    descendants: number;
+  }
+  interface Node {
+    id: number;
+    dump: number;
+    net: string;
+    name: string;
+    op_type: string;
+    role: "weight" | "optimizer_state" | "input" | "constant" | "gradient" | "activation" | null;
+    rank: number | null;
+    graph: number | null;
+    iteration: number | null;
+    ranks: number[];
+    graphs: number[];
+    parent: string | null;
+    source: Source | null;
+    stack: Frame[];
+    forward: Forward[];
+    trace: Trace | null;
+    arguments: Record<string, string>;
+    producers: Link[];
+    consumers: Link[];
+    edges_inferred: boolean;
+  }
+  interface Operand {
+    slot: string;
+    producer: string | null;
+    tensor: Tensor | null;
+    value: string | null;
+  }
+  interface Magnitude {
+    node: string;
+    node_id: number;
+    iteration: number | null;
+    tensor: number;
+    abs_max: Float;
+  }
+  interface RunUp {
+    over: "operations" | "iterations";
+    points: Magnitude[];
+    ratio: Float;
+  }
+  interface PathNode {
+    node: string;
+    node_id: number;
+    op_type: string;
+    tensor: number;
+    state: "before" | "origin" | "infected" | "absorbed";
+    holds: string;
+    source: Frame | null;
+  }
+  interface PathEdge {
+    producer: number;
+    consumer: number;
+  }
+  interface Path {
+    nodes: PathNode[];
+    edges: PathEdge[];
+    inferred: boolean;
+    infected: number;
+    reaches_weights: boolean | null;
+  }
+  interface RankReached {
+    rank: number;
+    node: string;
+    tensor: number;
+    received: boolean;
+  }
+  interface Origin {
+    kind: "operation" | "input" | "parameter";
+    node: string;
+    node_id: number;
+    op_type: string;
+    iteration: number | null;
+    rank: number;
+    tensor: Tensor;
+    source: Source | null;
+    forward: Forward[];
+    explanation: string;
+    holds: string;
+    cause: string | null;
+    inputs: Operand[];
+    positions: Element[];
+    run_up: RunUp | null;
+    path: Path;
+    ranks_reached: RankReached[];
+    trace: Trace | null;
+    inferred: string[];
+  }
+  interface SetAside {
+    reason: "mask" | "buffer" | "loss_scaling" | "bound" | "replaced" | "pattern";
+    explanation: string;
+    node: string;
+    source: Frame | null;
+    nodes: string[];
+    iterations: number[];
+    ranks: number[];
+    tensors: number;
+    tensor: Tensor;
+  }
+  interface Diagnosis {
+    origin: Origin | null;
+    set_aside: SetAside[];
+    notes: string[];
+  }
+  interface Side {
+    dump: number;
+    rank: number | null;
+    iteration: number | null;
+  }
+  interface Metrics {
+    basis: "values" | "statistics";
+    max_abs_error: Float | null;
+    max_abs_error_at: number[] | null;
+    max_rel_error: Float | null;
+    max_rel_error_at: number[] | null;
+    l2_error: Float | null;
+    rel_l2_error: Float | null;
+    cosine: Float | null;
+    within_tolerance: Float | null;
+    bitwise_equal: boolean | null;
+    non_finite_mismatches: number | null;
+    differences: Record<string, Float>;
+  }
+  interface Pair {
+    id: number;
+    status:
+      | "identical"
+      | "close"
+      | "inherited"
+      | "diverged"
+      | "shape_mismatch"
+      | "undecided"
+      | "unreadable"
+      | "left_only"
+      | "right_only";
+    node: string;
+    io: "input" | "output" | "parameter";
+    slot: string;
+    iteration: number | null;
+    rank: number;
+    left: Tensor | null;
+    right: Tensor | null;
+    paired_by: "mapping" | "name" | "order" | null;
+    metrics: Metrics | null;
+    carried_error: Float | null;
+    tolerance: Float | null;
+    note: string | null;
+  }
+  interface Divergence {
+    kind: "operation" | "input" | "parameter";
+    node: string;
+    iteration: number | null;
+    rank: number;
+    left: Tensor;
+    right: Tensor;
+    metrics: Metrics;
+    source: Source | null;
+    carried_error: Float;
+    tolerance: Float;
+    passing_tolerance: Float | null;
+    explanation: string;
+  }
+  interface Comparison {
+    first_divergence: Divergence | null;
+    matched: number;
+    unmatched: number;
+    statuses: Record<string, number>;
+    paired_by: Record<string, number>;
+    passing_tolerance: Float | null;
+    notes: string[];
+  }
+}
