@@ -58,7 +58,7 @@ class Bench:
 
     @contextmanager
     def server(self, *dumps: Path, launcher: Sequence[str] = ()) -> Iterator[Served]:
-        """A running server with its kernels loaded, which has not seen the dumps."""
+        """A running server with its kernels loaded, which has not seen the dumps. They are in the page cache."""
         hidden = [dump.with_name(f".{dump.name}") for dump in dumps]
         with TemporaryDirectory(dir=self.folder) as own:
             # A server registers what it finds at its start, so the dumps are away until then.
@@ -68,6 +68,7 @@ class Bench:
                 dump.mkdir()
             for dtype in "float32", "float16", "bfloat16":
                 workloads.write_large(roots[0] / dtype, dtype, 1 << 20, 1)
+            workloads.write_small(roots[0] / "small", workloads.NODES)
             with served(roots, Path(own, "state"), launcher) as server:
                 for dump, away in zip(dumps, hidden, strict=True):
                     shutil.rmtree(dump)
@@ -75,6 +76,8 @@ class Bench:
                 for warm in server.api.all("/dumps"):
                     server.api.check(warm["id"], "has_nan")
                 server.api.run("/comparisons", {"left": {"dump": 1}, "right": {"dump": 1}})
+                for dump in dumps:
+                    workloads.load(dump)
                 yield server
                 peak = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())
                 self.peak_megabytes = max(self.peak_megabytes, int(peak[0]) * 1024 / 1e6)

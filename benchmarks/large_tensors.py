@@ -28,7 +28,7 @@ def _checks(bench: Bench, dump: Path, cold: bool = False) -> tuple[list[float], 
     ours, reads = [], []
     for _ in range(bench.repeats):
         with bench.server(dump) as server:
-            prepare = workloads.evict if cold else lambda path: peers.plain_read(path, 1)
+            prepare = workloads.evict if cold else workloads.load
             prepare(dump)
             reads.append(timed(peers.plain_read, dump, usable_cores())[0])
             prepare(dump)
@@ -45,6 +45,7 @@ def summaries(bench: Bench) -> None:
             ours, reads = _checks(bench, dump)
             bench.faster(work, ours, "plain read", reads, share)
             if bench.engine and dtype != "bfloat16":
+                workloads.load(dump)
                 runs = [peers.engine(bench.engine, dump) for _ in range(min(bench.repeats, 3))]
                 assert all(found == _PLANTED for _, found in runs)
                 bench.faster("the same", ours, "MindSpore 2.0.0", [seconds for seconds, _ in runs], 25)

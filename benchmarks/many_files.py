@@ -1,10 +1,10 @@
 """Many files of 1 KB: indexing, the catalog, hits and lists."""
 
 import asyncio
+import subprocess
 import sys
 import time
 from collections import defaultdict
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from statistics import median, quantiles
@@ -13,7 +13,7 @@ from typing import Any
 
 from websockets.asyncio.client import connect
 
-from benchmarks import peers, slow_opens, workloads
+from benchmarks import peers, workloads
 from benchmarks.bench import Bench, first_check, found_by, timed
 from benchmarks.served import Served, served
 from benchmarks.workloads import GIB, THRESHOLD
@@ -24,6 +24,11 @@ from dumpscope.jobs.summarising import BATCH_TENSORS
 from dumpscope.tensors.figures import Figures
 
 _PAGE_REPEATS = 30
+_TIMED_LOOP = """
+import pathlib, sys
+from benchmarks import bench, peers
+print(bench.timed(peers.nan_loop, pathlib.Path(sys.argv[1]))[0])
+"""
 
 
 def _pages(server: Served, job: Any) -> dict[str, float]:
@@ -102,18 +107,16 @@ def small_files(bench: Bench) -> None:
         bench.slower(work, [larger[worst]], "at a tenth of the files", [pages[worst]], 2)
 
 
-def _slow_loop(dump: Path) -> tuple[float, peers.Found]:
-    slow_opens.slow_down()
-    return timed(peers.nan_loop, dump)
-
-
 def slow_filesystem(bench: Bench) -> None:
+    library = bench.folder / "slow_opens.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("slow_opens.c")], check=True)
+    slowly = ["env", f"LD_PRELOAD={library}"]
     count, ours = int(10_000 * bench.scale), []
     with bench.workload(workloads.write_small, count) as dump:
-        with ProcessPoolExecutor(1) as process:
-            loop, expected = process.submit(_slow_loop, dump).result()
+        expected = peers.nan_loop(dump)
+        loop = float(subprocess.check_output([*slowly, sys.executable, "-c", _TIMED_LOOP, dump]))
         for _ in range(bench.repeats):
-            with bench.server(dump, launcher=[sys.executable, "-m", slow_opens.__name__]) as server:
+            with bench.server(dump, launcher=slowly) as server:
                 seconds, job = timed(first_check, server, dump, "has_nan")
                 assert found_by(server, job) == expected
                 ours.append(seconds)

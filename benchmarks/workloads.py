@@ -58,6 +58,16 @@ def write_small(dump: Path, files: int) -> None:
         file.write_bytes(header + values.tobytes())
 
 
+def load(dump: Path) -> None:
+    """Puts the files in the page cache, with no writing left pending."""
+    os.sync()
+    for folder, _, names in os.walk(dump):
+        for name in names:
+            with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                while file.read(1 << 20):
+                    pass
+
+
 def evict(dump: Path) -> None:
     """Drops the files' contents from the page cache."""
     os.sync()

@@ -3,11 +3,12 @@
 import ast
 import math
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 
 from dumpscope.errors import Incomplete, Unreadable
 from dumpscope.tensors.dtypes import DTYPES, EXTENDED
-from dumpscope.tensors.files import Files
+from dumpscope.tensors.files import Entry, Files
 from dumpscope.tensors.storage import Encoding, fortran_axes
 
 #: The longest header that is read, as in NumPy. This many bytes of a file are always enough for `parse_header`.
@@ -23,6 +24,11 @@ _TYPES |= {"E2": "bfloat16", "f1": "float8_e5m2", "?": "bool"}
 _NOT_NUMBERS = {"O": "Python objects", "U": "text", "S": "text", "M": "dates", "m": "durations"}
 _CUT_HEADER = "it ends inside its header; its writer was probably stopped"
 _DAMAGED = "its npy header is damaged; save it again"
+
+
+def expect_headers(files: Files, folder: str, entries: Sequence[Entry]) -> None:
+    """Before `read_header` is called for each npy file among a folder's entries."""
+    files.fetch_heads(folder, [entry.name for entry in entries if entry.name.endswith(".npy")], _FIRST_READ)
 
 
 def read_header(files: Files, path: str, size: int, opaque_dtype: str | None = None) -> tuple[Encoding, int]:
@@ -117,7 +123,7 @@ def _element_type(descr: object, opaque_dtype: str | None) -> tuple[str, bool]:
     if code in _TYPES:
         return _TYPES[code], big_endian
     if code in ("V1", "V2"):
-        if opaque_dtype in DTYPES and DTYPES[opaque_dtype].itemsize == int(code[1]):
+        if opaque_dtype and opaque_dtype in DTYPES and DTYPES[opaque_dtype].itemsize == int(code[1]):
             return opaque_dtype, big_endian
         example = "bfloat16" if code == "V2" else "float8_e4m3fn"
         raise Unreadable(

@@ -4,21 +4,27 @@ import errno
 import os
 import re
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import PurePath
 from typing import NamedTuple, Self
 
 from dumpscope.errors import Gone, Unreadable
+from dumpscope.tensors import crowds
 
 # Without O_NONBLOCK, opening a named pipe would wait for a writer.
 _FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 # O_PATH passes through a folder that may be entered but not listed, as home directories often are.
 _FOLDER_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
-_MOST_OPEN_FOLDERS = 16
+_MOST_OPEN_FOLDERS = 32
 _HEADER_BYTES = 4096
+_LISTED_AT_ONCE = 8192
+_FEW = 16
 _METADATA_BITS = 24
+_METADATA_MASK = (1 << _METADATA_BITS) - 1
+_WRITTEN_MASK = (1 << 63) - 1 - _METADATA_MASK
 _IRREGULAR = "it is not a regular file; only those are read"
 # NUL, and the surrogates that stand for no byte.
 _IMPOSSIBLE = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
@@ -46,8 +52,11 @@ class Listing:
 
 def stamp_of(status: os.stat_result) -> int:
     """A file's identity in 63 bits. Any write or replacement changes it, even one that restores the time."""
-    written = hash((status.st_size, status.st_mtime_ns)) % (1 << 63 - _METADATA_BITS)
-    return written << _METADATA_BITS | hash((status.st_ino, status.st_ctime_ns)) % (1 << _METADATA_BITS)
+    return _stamp((status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns))
+
+
+def _stamp(identity: crowds.Identity) -> int:
+    return hash(identity[:2]) & _WRITTEN_MASK | hash(identity) & _METADATA_MASK
 
 
 def written_part(stamp: int) -> int:
@@ -85,6 +94,7 @@ class Files:
         self.listed: set[str] = set()
         """The folders whose names were asked for: the ones to watch for news."""
         self._folders: dict[str, int] = {}
+        self._heads: dict[tuple[str, int], bytes | None] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -107,6 +117,8 @@ class Files:
 
     def read_at(self, path: str, offset: int, length: int) -> bytes:
         """Up to `length` bytes: fewer where the file ends."""
+        if not offset and (head := self._heads.pop((path, length), None)) is not None:
+            return head
         try:
             descriptor = self._open(path)
             try:
@@ -118,6 +130,33 @@ class Files:
                 os.close(descriptor)
         except OSError as error:
             raise refusal(error) from None
+
+    def fetch_heads(self, folder: str, names: Sequence[str], length: int) -> None:
+        """Makes the coming `read_at(path, 0, length)` of each of these files cheap, if they are many."""
+        with suppress(OSError, ValueError, Unreadable):  # each read will then meet the fault itself
+            if crowds.is_crowd(len(names)) and (parent := self._parent(folder)) is not None:
+                heads, _ = crowds.contents(parent, names, [0] * len(names), [length] * len(names), identify=False)
+                prefix = join(folder, "")
+                self._heads.update(zip([(prefix + name, length) for name in names], heads, strict=True))
+
+    def fetch_unchanged(self, wanted: Sequence[tuple[str, int, int, int]]) -> list[bytes | None]:
+        """Takes paths, each with an offset, a length and a stamp. Gives what can be had cheaply, if they are many:
+        whatever is None, because it changed or for any other reason, is for the caller to read by itself.
+        """
+        found: list[bytes | None] = []
+        for folder, group in groupby(wanted, lambda each: each[0].rpartition("/")[0]):
+            paths, offsets, lengths, stamps = zip(*group, strict=True)
+            fetched: list[bytes | None] = [None] * len(paths)
+            with suppress(OSError, ValueError, Unreadable):
+                if crowds.is_crowd(len(wanted)) and len(paths) > _FEW and (parent := self._parent(folder)) is not None:
+                    start = len(join(folder, ""))
+                    read = crowds.contents(parent, [path[start:] for path in paths], offsets, lengths, identify=True)
+                    fetched = [
+                        content if identity and _stamp(identity) == stamp and len(content or b"") == length else None
+                        for content, identity, length, stamp in zip(*read, lengths, stamps, strict=True)
+                    ]
+            found += fetched
+        return found
 
     def read(self, path: str, limit: int) -> bytes:
         """A whole file, unless it has more than `limit` bytes."""
@@ -146,7 +185,7 @@ class Files:
         self.listed.add(folder)
         folders: list[str] = []
         others: list[str] = []
-        with self._scan(folder) as entries:
+        with self._scan(folder) as (_, entries):
             for entry in entries:
                 (folders if _is_folder(entry) else others).append(entry.name)
         return sorted(folders), sorted(others)
@@ -154,45 +193,61 @@ class Files:
     def listing(self, folder: str) -> Listing:
         """Everything in a folder but its subfolders, with sizes and stamps."""
         found = Listing()
-        with self._scan(folder) as entries:
-            for entry in entries:
-                name = entry.name
-                try:
-                    if not name.isascii() and printable(name) != name:
-                        raise Unreadable("its name is not UTF-8; rename it")
-                    if entry.is_file(follow_symlinks=False):
-                        status = entry.stat(follow_symlinks=False)
-                        found.files.append(Entry(name, status.st_size, stamp_of(status)))
-                    elif not _is_folder(entry):
-                        found.files.append(self.entry(join(folder, name)))
-                except FileNotFoundError:
-                    continue
-                except Gone:
-                    found.refused[name] = "it is a link to nothing; restore its target or remove it"
-                except (OSError, Unreadable) as error:
-                    found.refused[printable(name)] = str(refusal(error) if isinstance(error, OSError) else error)
+        with self._scan(folder) as (descriptor, scanned):
+            entries = list(scanned)
+            for start in range(0, len(entries), _LISTED_AT_ONCE):
+                some = entries[start : start + _LISTED_AT_ONCE]
+                names = [entry.name for entry in some]
+                known = crowds.identities(descriptor, names) if crowds.is_crowd(len(names)) else [None] * len(names)
+                for entry, name, identity in zip(some, names, known, strict=True):
+                    if identity and name.isascii():
+                        found.files.append(Entry(name, identity[0], _stamp(identity)))
+                    else:
+                        self._list(folder, entry, found)
         return found
 
+    def _list(self, folder: str, entry: os.DirEntry[str], found: Listing) -> None:
+        name = entry.name
+        try:
+            if printable(name) != name:
+                raise Unreadable("its name is not UTF-8; rename it")
+            if entry.is_file(follow_symlinks=False):
+                status = entry.stat(follow_symlinks=False)
+                found.files.append(Entry(name, status.st_size, stamp_of(status)))
+            elif not _is_folder(entry):
+                found.files.append(self.entry(join(folder, name)))
+        except FileNotFoundError:
+            pass
+        except Gone:
+            found.refused[name] = "it is a link to nothing; restore its target or remove it"
+        except (OSError, Unreadable) as error:
+            found.refused[printable(name)] = str(refusal(error) if isinstance(error, OSError) else error)
+
     @contextmanager
-    def _scan(self, folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
+    def _scan(self, folder: str) -> Iterator[tuple[int, Iterator[os.DirEntry[str]]]]:
         try:
             descriptor = self._descend(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
             try:
                 with os.scandir(descriptor) as entries:
-                    yield entries
+                    yield descriptor, entries
             finally:
                 os.close(descriptor)
         except OSError as error:
             raise refusal(error) from None
 
-    def _open(self, path: str) -> int:
-        folder, _, name = path.rpartition("/")
+    def _parent(self, folder: str) -> int | None:
+        """An open folder, unless too many are."""
         parent = self._folders.get(folder)
         if parent is None and len(self._folders) < _MOST_OPEN_FOLDERS:
             opened = self._descend(folder, _FOLDER_FLAGS)
             parent = self._folders.setdefault(folder, opened)
             if parent != opened:
                 os.close(opened)
+        return parent
+
+    def _open(self, path: str) -> int:
+        folder, _, name = path.rpartition("/")
+        parent = self._parent(folder)
         if parent is not None and not path.startswith("/"):
             try:
                 return os.open(name, _FILE_FLAGS, dir_fd=parent)

@@ -9,22 +9,23 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _SAMPLE = 4
-_SLOW_SECONDS = 0.0003
+SLOW_SECONDS = 0.0001
 _THREADS = 48
 
 
 def overlapped(call: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`[call(item) for item in items]`, on many threads if the first calls all spend their time waiting.
+    """`[call(item) for item in items]`, on many threads if a few sampled calls all spend their time waiting.
 
     On a local disk threads would only fight over the interpreter lock, so there it stays a plain loop.
     """
-    results = []
-    for item in items[:_SAMPLE]:
+    sampled: list[Result] = []
+    # From the end, because a compiled loop that gave up on these files has left the first few in the cache.
+    for index in reversed(range(len(items))[-_SAMPLE:]):
         started = time.perf_counter() - time.thread_time()
-        results.append(call(item))
-        if time.perf_counter() - time.thread_time() - started < _SLOW_SECONDS:
-            return results + [call(item) for item in items[len(results) :]]
-    return results + _on_threads(call, items[_SAMPLE:])
+        sampled.insert(0, call(items[index]))
+        if time.perf_counter() - time.thread_time() - started < SLOW_SECONDS:
+            return [call(item) for item in items[:index]] + sampled
+    return _on_threads(call, items[:-_SAMPLE]) + sampled
 
 
 def _on_threads(call: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

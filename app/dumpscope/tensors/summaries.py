@@ -80,7 +80,11 @@ def _joined(files: Files, storages: Sequence[Storage]) -> list[Figures | Unreada
     """Small tensors of one type, in one call of the kernel."""
     encoding = storages[0].encoding
     dtype = DTYPES[encoding.dtype]
-    contents = overlapped(partial(_read_small, files, dtype.itemsize), storages)
+    itemsize = dtype.itemsize
+    fetched = files.fetch_unchanged([(s.file, s.offset, s.encoding.size * itemsize, s.stamp) for s in storages])
+    left = [storage for storage, content in zip(storages, fetched, strict=True) if content is None]
+    rest = iter(overlapped(partial(_read_small, files, itemsize), left))
+    contents = [next(rest) if content is None else content for content in fetched]
     readable = [content for content in contents if isinstance(content, bytes)]
     raw = np.frombuffer(bytearray().join(readable), np.uint8)
     decode_in_place(raw, dtype, encoding.big_endian)

@@ -19,7 +19,7 @@ from dumpscope.formats.mindspore.overflow import DEBUG_FILES, RECORD_PREFIX, Ope
 from dumpscope.formats.mindspore.roles import role_by_name
 from dumpscope.formats.mindspore.statistics import STATISTICS, Row, read_statistics
 from dumpscope.formats.mindspore.tables import MAPPING, read_mapping
-from dumpscope.formats.npy import read_header
+from dumpscope.formats.npy import expect_headers, read_header
 from dumpscope.formats.records import CONSTANT_ITERATION, Findings, Folder, Problem, TensorRecord
 from dumpscope.model.tensors import HOST_LAYOUT
 from dumpscope.tensors.files import Entry, Files, join
@@ -41,6 +41,7 @@ class StepFiles:
 
     def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> Findings:
         findings = Findings()
+        expect_headers(files, folder.path, entries)
         for found in overlapped(_Step(files, folder, opaque_dtype).read, entries):
             for item in found:
                 if isinstance(item, Problem):

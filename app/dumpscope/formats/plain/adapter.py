@@ -5,6 +5,7 @@ from contextlib import suppress
 from itertools import islice
 
 from dumpscope.errors import Unreadable
+from dumpscope.formats.npy import expect_headers
 from dumpscope.formats.plain.names import Reading, names_iteration, read_folder
 from dumpscope.formats.plain.tensors import FolderReader, is_container, is_tensor_file, series_of
 from dumpscope.formats.records import Findings, Folder, Layout, Problem, Wiring
@@ -61,6 +62,7 @@ class Plain:
     def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> Findings:
         found = Findings()
         wanted = [entry for entry in entries if is_tensor_file(entry.name)]
+        expect_headers(files, folder.path, wanted)
         for tensors, problem in overlapped(FolderReader(files, folder, opaque_dtype).read, wanted):
             found.tensors += tensors
             if problem:

@@ -1,0 +1,59 @@
+"""A folder of many files is read by compiled loops, and must give what a small one would."""
+
+import os
+
+import numpy as np
+import pytest
+
+from dumpscope.errors import Changed, Gone, Unreadable
+from dumpscope.tensors.files import Files, Place, stamp_of
+from dumpscope.tensors.storage import Encoding, Storage
+from dumpscope.tensors.summaries import summarise
+
+COUNT = 300
+
+
+@pytest.fixture
+def files(tmp_path):
+    (tmp_path / "root/step").mkdir(parents=True)
+    for number in range(COUNT):
+        (tmp_path / f"root/step/é{number}" if number == 9 else tmp_path / f"root/step/{number}").write_bytes(
+            b"head" + np.full(number % 5 + 1, number, np.float32).tobytes()
+        )
+    (tmp_path / "secret").write_bytes(b"head" + bytes(20))
+    with Files(Place((str(tmp_path / "root"),), str(tmp_path / "root"))) as opened:
+        yield opened
+
+
+def test_a_listing_agrees_with_stat_and_refuses_the_same(files, tmp_path):
+    folder = tmp_path / "root/step"
+    (folder / "inside").symlink_to(folder / "1")
+    (folder / "outside").symlink_to(tmp_path / "secret")
+    (folder / "folder").mkdir()
+    os.mkfifo(folder / "pipe")
+    listing = files.listing("step")
+    assert listing.refused.keys() == {"outside", "pipe"}
+    assert len(listing.files) == COUNT + 1
+    for name, size, stamp in listing.files:
+        assert (size, stamp) == ((folder / name).stat().st_size, stamp_of((folder / name).stat()))
+
+
+def test_reading_falls_back_for_each_file_that_is_not_as_indexed(files, tmp_path):
+    folder = tmp_path / "root/step"
+    entries = sorted(files.listing("step").files, key=lambda entry: int(entry.name.lstrip("é")))
+    storages = [
+        Storage(f"step/{name}", 4, stamp, Encoding("float32", (size // 4 - 1,))) for name, size, stamp in entries
+    ]
+    (folder / "0").write_bytes(b"head" + bytes(8))
+    for name in "123":
+        (folder / name).unlink()
+    (folder / "2").symlink_to(tmp_path / "secret")
+    os.mkfifo(folder / "3")
+    found = summarise(files, storages)
+    assert [type(each) for each in found[:4]] == [Changed, Gone, Unreadable, Unreadable]
+    assert [(each.size, each.max) for each in found[4:]] == [(number % 5 + 1, number) for number in range(4, COUNT)]
+
+    files.fetch_heads("step", [entry.name for entry in entries], 10)
+    assert all(files.read_at(f"step/{name}", 0, 10) == (folder / name).read_bytes()[:10] for name, _, _ in entries[4:])
+    with pytest.raises(Unreadable, match="outside the roots"):
+        files.read_at("step/2", 0, 10)
