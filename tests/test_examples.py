@@ -1,11 +1,12 @@
 """Runs the examples of README.md and docs/**.
 
-What runs, page by page (first the Python, then the commands):
+What runs, page by page (first the commands, then the Python):
 
 - every ```python block. A page's blocks share one namespace, and `await` works at the top level, as in a notebook;
 - every line of a ```console block that starts with `$ `, in bash, with `\\` continuing it. The other lines show
   output, and are not compared. A page's lines share one shell, so variables carry over.
-- A ```toml, ```json or ```csv block whose info string goes on with a name (```toml checks.toml) is saved as that file.
+- A block whose info string goes on with a name (```toml checks.toml, ```python train.py) is saved as that file, and
+  not run: use it for a script that needs a framework.
 
 ```sh blocks are not run: use them for installing, serving, and whatever does not end by itself.
 
@@ -88,7 +89,7 @@ def test_the_examples_run(page, samples, tmp_path, monkeypatch):
         for name in REGISTERED:
             api.register(scratch / name)
         monkeypatch.setenv("DUMPSCOPE_TOKEN", api.token)
-        namespace, commands = {"URL": api.url, "TOKEN": api.token}, []
+        namespace, commands, programs = {"URL": api.url, "TOKEN": api.token}, [], []
         environment = os.environ | namespace
         environment |= {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
         environment |= {name: str(tmp_path / name) for name in ("XDG_CACHE_HOME", "XDG_STATE_HOME", "FAILED")}
@@ -96,10 +97,12 @@ def test_the_examples_run(page, samples, tmp_path, monkeypatch):
             if name:
                 (scratch / name).write_text(text)
             elif language == "python":
-                run_python(text, page, namespace)
+                programs.append(text)
             elif language == "console":
                 commands += COMMAND.findall(text)
         run_commands(commands, environment)
+        for program in programs:
+            run_python(program, page, namespace)
 
 
 @pytest.mark.parametrize("command", ["dumpscope nothing", "false", "curl -s $URL/api/v1/dumps | cat"])
