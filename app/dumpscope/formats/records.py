@@ -67,6 +67,8 @@ class Problem(NamedTuple):
     """The name of the entry whose reading found it."""
     incomplete: bool = False
     """The file ends early or is not there yet, so in a live dump it waits."""
+    step: tuple[int, int] | None = None
+    """The iteration and rank that the file's name gives, where its folder does not."""
 
     @classmethod
     def from_error(cls, file: str, error: Unreadable, source: str = "") -> "Problem":
