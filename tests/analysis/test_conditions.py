@@ -101,3 +101,7 @@ def test_rank_outlier(outcomes):
 def test_spike_flags_the_jump_and_not_the_return(outcomes):
     found = outcomes(over_iterations([1], [1.2], [90], [1.1], [0.9], [0.001]), "spike")
     assert found == {(0, 0): ["no_previous"], (1, 0): ["no_previous"], (2, 0): True, (5, 0): True}
+
+
+def test_of_two_ranks_that_are_far_apart_neither_is_singled_out(outcomes):
+    assert outcomes(over_ranks([1], [0]), "rank_outlier") == {(0, 0): True, (0, 1): True}

@@ -146,3 +146,38 @@ def test_a_device_overflow_hits_although_the_values_are_finite(api, samples):
         == names(api.check(dump, "saturated")[1])
         == ["Default/network-Net/Exp-op3"]
     )
+
+
+def test_a_file_replaced_after_it_was_read_is_read_again(api, tmp_path):
+    save_tensor(tmp_path, "Add-op1", [1])
+    dump = api.register(tmp_path)
+    assert api.check(dump, "has_nan")[1] == []
+    save_tensor(tmp_path, "Add-op1", [np.nan])
+    assert names(api.check(dump, "has_nan")[1]) == ["Add-op1"]
+
+
+def test_files_that_indexing_takes_away_during_a_check_count_as_unreadable(api, tmp_path):
+    large = np.zeros(9 << 20, np.float32)  # two do not fit in a batch
+    first, _, removed, cut = (save_tensor(tmp_path, f"Add-op{n}", large, timestamp=n) for n in range(4))
+    dump = api.register(tmp_path)
+    np.save(first, [1.0])
+    removed.unlink()
+    cut.write_bytes(b"")
+    coverage = api.check(dump, "has_nan")[0]["coverage"]
+    assert (coverage["checked"], coverage["unreadable"]) == (2, 2)
+
+
+@pytest.mark.parametrize("name", ["step_{}/weight.npy", "weight_step{}.npy"])
+@pytest.mark.parametrize("select", [None, {"iterations": [0, 2]}])
+def test_a_checkpoint_that_is_cut_or_left_out_is_not_skipped_over(api, tmp_path, name, select):
+    for iteration, value in enumerate([1.0, 5.0, 1.0]):
+        (tmp_path / name.format(iteration)).parent.mkdir(exist_ok=True)
+        np.save(tmp_path / name.format(iteration), [value])
+    if not select:
+        (tmp_path / name.format(1)).write_bytes(b"")
+    _, hits = api.check(api.register(tmp_path, select=select), "not_changed", outcome="all")
+    assert [hit["errors"] for hit in hits] == [["no_previous"]] * 2
+
+
+def test_a_watchpoint_with_no_threshold_is_reported(api, samples):
+    assert len(api.check(api.register(samples / "ms20-conv-healthy"), "all_zero")[0]["result"]["inert"]) == 1

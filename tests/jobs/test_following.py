@@ -1,5 +1,6 @@
 import shutil
 import time
+from itertools import product
 
 import numpy as np
 import pytest
@@ -106,6 +107,40 @@ def test_a_condition_waits_for_the_previous_iteration(live):
         eventually(lambda: api.all("/jobs", kind="check", state="succeeded"))
         save_tensor(path, "fc.weight", [1], 0)
         assert next_hit(socket) == ("fc.weight", 1, 0)
+
+
+def test_a_dead_rank_is_not_waited_for_without_end(live):
+    api, dump, path = live
+    save_tensor(path, "fc.weight", [1], 0, 3)
+    indexed(api, dump, 1)
+    api.watch(dump, "rank_mismatch")
+    with api.socket() as socket:
+        for iteration, rank in product(range(1, 4), range(3)):
+            save_tensor(path, "fc.weight", [rank == iteration == 1], iteration, rank)
+        assert next_hit(socket) == ("fc.weight", 1, 1)
+
+
+def test_replacing_a_tensor_has_its_successor_judged_again(live):
+    api, dump, path = live
+    api.watch(dump, "change_too_large", abs_mean_update_ratio_gt=0.5)
+    for iteration in range(3):
+        save_tensor(path, "fc.weight", [1], iteration)
+    eventually(
+        lambda: any(
+            job["request"]["select"]["iterations"][-1] == "2"
+            for job in api.all("/jobs", kind="check", state="succeeded")
+        )
+    )
+    with api.socket() as socket:
+        save_tensor(path, "fc.weight", [100], 1)
+        assert [next_hit(socket)[1] for _ in range(2)] == [1, 2]
+
+
+def test_a_dump_that_appears_a_level_down_is_followed_there(live, copy_of):
+    api, dump, path = live
+    copy_of("probe-stats-l1-fault").rename(path / "out")
+    indexed(api, dump, 176)
+    assert api.ok("GET", f"/dumps/{dump}")["path"] == str(path / "out")
 
 
 def test_an_msprobe_run_is_followed_step_by_step(live, samples):

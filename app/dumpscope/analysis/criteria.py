@@ -28,6 +28,7 @@ class Answer(NamedTuple):
     """For parameters that the test used: name, what was found, and whether that hit."""
 
 
+Copy = tuple[IndexedTensor, Figures]
 #: Its parameters include the condition's default settings.
 Criterion = Callable[[Evidence, Parameters], Answer]
 
@@ -121,24 +122,22 @@ def not_changed(evidence: Evidence, parameters: Parameters) -> Answer:
     return Answer(evidence.measure(Measure("count_apart", pair, (rtol, atol))) == [0])
 
 
-def _read_peers(evidence: Evidence) -> list[tuple[IndexedTensor, Figures]]:
+def _read_peers(evidence: Evidence) -> list[Copy]:
     peers = [(peer, peer.figures) for peer in evidence.peers if peer.figures]
     if len(peers) < 2:
         raise Undecidable("no_peers")
     return peers
 
 
-def _ranks(group: Sequence[tuple[IndexedTensor, Figures]]) -> str:
+def _ranks(group: Sequence[Copy]) -> str:
     named = ", ".join(str(tensor.rank) for tensor, _ in group[:_MOST_RANKS_NAMED])
     more = f" and {len(group) - _MOST_RANKS_NAMED} more" if len(group) > _MOST_RANKS_NAMED else ""
     return f"rank{'s' * (len(group) > 1)} {named}{more}"
 
 
-def rank_mismatch(evidence: Evidence, parameters: Parameters) -> Answer:
-    """The largest group of equal copies is right; among groups of one size, a finite one, then the lowest rank's."""
-    tolerance = parameters["rtol"], parameters["atol"]
-    rest = _read_peers(evidence)
-    groups: list[list[tuple[IndexedTensor, Figures]]] = []
+def _largest_groups(evidence: Evidence, rest: list[Copy], tolerance: tuple[float, float]) -> list[list[Copy]]:
+    """Groups of equal copies, until the rest are too few to form a larger one."""
+    groups: list[list[Copy]] = []
     while len(rest) >= max(map(len, groups), default=1):
         (first, figures), *others = rest
         alike = [peer for peer, theirs in others if not _figures_differ(theirs, figures, *tolerance)]
@@ -148,7 +147,19 @@ def rank_mismatch(evidence: Evidence, parameters: Parameters) -> Answer:
         members = {first.id, *(peer.id for peer in alike)} - apart
         groups.append([pair for pair in rest if pair[0].id in members])
         rest = [pair for pair in rest if pair[0].id not in members]
-    right = max(groups, key=lambda group: (len(group), not group[0][1].non_finite))
+    return groups
+
+
+def rank_mismatch(evidence: Evidence, parameters: Parameters) -> Answer:
+    """The largest group of equal copies is right; among groups of one size, a finite one, then the lowest rank's."""
+    tolerance = parameters["rtol"], parameters["atol"]
+    peers = _read_peers(evidence)
+    # Exact copies have the same extremes, which sorts shards of a weight apart without comparing each pair.
+    lots: dict[object, list[Copy]] = {}
+    for peer, figures in peers:
+        lots.setdefault(None if any(tolerance) else (figures.min, figures.max), []).append((peer, figures))
+    groups = [group for lot in lots.values() for group in _largest_groups(evidence, lot, tolerance)]
+    right = max(groups, key=lambda group: (len(group), not group[0][1].non_finite, -group[0][0].rank))
     if all(tensor.id != evidence.tensor.id for tensor, _ in right):
         return Answer(True, f"Rank {evidence.tensor.rank} differs from {_ranks(right)}.")
     if len(right) > 1 and not (evidence.tensor.has_values and right[0][0].has_values):
@@ -185,6 +196,9 @@ def rank_outlier(evidence: Evidence, parameters: Parameters) -> Answer:
     finite = [figures for _, figures in _read_peers(evidence) if not figures.non_finite]
     if len(finite) < 2:
         raise Undecidable("no_peers", "The other ranks hold NaN or Inf.")
+    if len(finite) == 2:  # neither can be singled out, so each is held against the other
+        other = [figures for figures in finite if figures != evidence.figures] or finite[:1]
+        return _far(evidence, parameters, other * 2, median_low, "on the only other rank")
     return _far(evidence, parameters, finite, median_low, "as the ranks' median")
 
 

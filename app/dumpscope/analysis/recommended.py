@@ -27,7 +27,7 @@ def _saturation(name: str, low: float, high: float) -> NewWatchpoint:
 
 RECOMMENDED = (
     NewWatchpoint(name="NaN or Inf", condition="general_overflow", excuse_expected=True),
-    NewWatchpoint(name="device overflow", condition="is_overflow"),
+    NewWatchpoint(name="device overflow", condition="is_overflow", excuse_expected=True),
     NewWatchpoint(
         name="weights start at zero", condition="init", parameters={"zero_percentage_ge": 100}, targets=_MATRICES
     ),

@@ -33,6 +33,10 @@ class Rule:
         self.reads_values = self.condition.criterion is not criteria.device_overflow or bool(self._tests)
 
     @property
+    def inert(self) -> bool:
+        return not (self._tests or self.condition.criterion)
+
+    @property
     def first_iteration(self) -> int | None:
         """Constants and `init` have no earlier self to compare with."""
         return INIT_ITERATION if self.condition.only_at_init else 0 if self.lookback else None

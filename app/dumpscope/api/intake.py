@@ -1,6 +1,7 @@
 """Brings a request into the one shape that routes expect, whatever proxy or client it came through."""
 
 from starlette.datastructures import MutableHeaders
+from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dumpscope.api.problems import problem
@@ -16,10 +17,13 @@ class PathPrefix:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan":
+            if scope["type"] == "http" and scope["path"] == self._prefix:
+                # The dashboard's addresses are relative, so its own must end in a slash.
+                return await RedirectResponse(self._prefix + "/")(scope, receive, send)
             scope["root_path"] = self._prefix
             if not scope["path"].startswith(self._prefix + "/"):
                 scope["path"] = self._prefix + scope["path"]
-        await self._app(scope, receive, send)
+        return await self._app(scope, receive, send)
 
 
 class JsonBodies:

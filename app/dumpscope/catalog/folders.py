@@ -10,6 +10,7 @@ from dumpscope.catalog.bulk import among, as_json_rows, insert_rows, last_id
 from dumpscope.catalog.schema import GONE, IOS, ROLES, STATISTICS_ONLY, WITH_VALUES
 from dumpscope.formats.records import Folder, TensorRecord
 from dumpscope.model.tensors import Role
+from dumpscope.tensors.files import join
 from dumpscope.tensors.storage import Encoding
 
 _f, _t = schema.folders.c, schema.tensors.c
@@ -127,13 +128,16 @@ def mark_gone(connection: Connection, ids: Iterable[int]) -> int:
     return connection.execute(update(schema.tensors).where(among(_t.id, ids)).values(state=GONE)).rowcount
 
 
-def empty(connection: Connection, folder: int, limit: int) -> int:
+def empty(connection: Connection, dump: int, folder: int, limit: int) -> int:
     """Marks up to `limit` tensors of a folder that is no longer part of the dump."""
     describe(connection, [{"folder": folder, "digest": None, "context": None}])
     problems.clear_folders(connection, [folder])
-    connection.execute(delete(schema.steps).where(schema.steps.c.folder == folder))
     live = select(_t.id).where(_t.folder == folder, _t.state != GONE).limit(limit)
-    return mark_gone(connection, connection.scalars(live).all())
+    gone = mark_gone(connection, connection.scalars(live).all())
+    if gone < limit:
+        number_occurrences(connection, dump, [folder])
+        connection.execute(delete(schema.steps).where(schema.steps.c.folder == folder))
+    return gone
 
 
 def in_use(connection: Connection, dump: int) -> set[int]:
@@ -165,3 +169,15 @@ def number_occurrences(connection: Connection, dump: int, folders: Collection[in
     for iteration, rank in connection.execute(select(touched).where(repeats)).all():
         if changes := _misnumbered(connection, dump, iteration, rank):
             connection.execute(update(schema.tensors).where(_t.id == bindparam("tensor")), changes)
+
+
+def summarised_stamps(connection: Connection, ids: Iterable[int]) -> dict[int, dict[str, int]]:
+    """By folder: the path and stamp of each file that a summary was read from."""
+    query = select(_t.folder, _f.path, _t.file, _t.source, _t.stamp).select_from(
+        tensors.described(tensors.WITH_SUMMARIES)
+    )
+    query = query.where(among(_t.folder, ids), _t.state == WITH_VALUES, schema.summaries.c.tensor.is_not(None))
+    found: dict[int, dict[str, int]] = {}
+    for folder, path, file, source, stamp in as_json_rows(connection, query):
+        found.setdefault(folder, {})[join(path, file or source)] = stamp
+    return found

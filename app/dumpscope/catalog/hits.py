@@ -51,8 +51,9 @@ def record(connection: Connection, dump: int, job: int, findings: Sequence[Findi
     rows, listed = [], {}
     for finding in findings:
         tensor, revision, _, verdict = finding
-        # The verdict is part of the version: it can change while the file does not, as when a previous tensor arrives.
-        version = written_part(tensor.stamp) << 24 ^ zlib.crc32(to_json(verdict))
+        # The outcome is part of the version: it can change while the file does not, as when a previous tensor arrives.
+        stamp = written_part(tensor.stamp) if tensor.has_values else tensor.stamp
+        version = stamp ^ (0 if verdict.met else zlib.crc32(to_json(verdict.errors)))
         hit = ids.get((tensor.id, revision, version))
         if hit is None:
             hit = newest = newest + 1

@@ -1,12 +1,12 @@
 """Totals by iteration and rank, kept up as tensors and summaries arrive."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, literal, select, update
 
 from dumpscope.catalog import schema, tensors
-from dumpscope.catalog.bulk import among, in_spans
+from dumpscope.catalog.bulk import among, as_json_rows, in_spans
 from dumpscope.catalog.cursors import Paging, page
 from dumpscope.model.base import Page
 from dumpscope.model.dumps import Health
@@ -15,6 +15,7 @@ from dumpscope.tensors.indexed import public_iteration
 
 _c, _t, _s, _folders = schema.steps.c, schema.tensors.c, schema.summaries.c, schema.folders.c
 
+_ANY_RANK = -1
 _NO_NEWS, _NEWS, _BEING_CHECKED = range(3)
 ABS_MAX = func.max(_s.max, -_s.min)
 _INF = (_s.has_pos_inf == 1) | (_s.has_neg_inf == 1)
@@ -41,15 +42,17 @@ class Step(NamedTuple):
     """When following last checked it, some answer needed another rank or iteration."""
 
 
-def recount(connection: Connection, folders: Collection[int], news: bool) -> None:
+def recount(connection: Connection, folders: Collection[int]) -> None:
     """After folders were indexed. One that holds no tensor still counts as a dumped iteration."""
+    flagged = select(_c.dump, _c.iteration, _c.rank, _c.news, _c.waiting)
+    kept = connection.execute(flagged.where(among(_c.folder, folders), _c.news + _c.waiting > 0)).all()
     connection.execute(delete(schema.steps).where(among(_c.folder, folders)))
     totals = {
         "tensors": func.count(),
         "statistics_only": func.sum(_t.state),
         "bytes": func.total(schema.encodings.c.bytes).filter(_t.state == schema.WITH_VALUES),
         **_COUNTS,
-        "news": literal(_NEWS if news else _NO_NEWS),
+        "news": literal(_NO_NEWS),
         "waiting": literal(False),
     }
     source = tensors.WITH_SUMMARIES.outerjoin(schema.encodings, schema.encodings.c.id == _t.encoding)
@@ -57,9 +60,17 @@ def recount(connection: Connection, folders: Collection[int], news: bool) -> Non
     filled = filled.where(among(_t.folder, folders), _t.state != schema.GONE).group_by(*_STEP)
     columns = ["dump", "iteration", "rank", "folder", *totals]
     connection.execute(insert(schema.steps).from_select([*columns, "abs_max"], filled))
-    bare = select(_folders.dump, _folders.iteration, _folders.rank, _folders.id, *(literal(0) for _ in totals))
-    bare = bare.where(among(_folders.id, folders), _folders.iteration.is_not(None), _folders.rank.is_not(None))
-    connection.execute(insert(schema.steps).prefix_with("OR IGNORE").from_select(columns, bare))
+    bare = select(_folders.dump, _folders.iteration, func.coalesce(_folders.rank, _ANY_RANK), _folders.id)
+    add_empty(connection, connection.execute(bare.where(among(_folders.id, folders), _folders.iteration.is_not(None))))
+    for dump, iteration, rank, news, waiting in kept:
+        _set(connection, dump, [(iteration, rank)], news=func.max(_c.news, news), waiting=func.max(_c.waiting, waiting))
+
+
+def add_empty(connection: Connection, dumped: Iterable[Sequence[int]]) -> None:
+    """Takes dump, iteration, rank and folder of steps that are on disk, though their tensors may not be indexed."""
+    zeros = dict.fromkeys(("tensors", "statistics_only", "bytes", *_COUNTS, "news", "waiting"), 0)
+    if rows := [dict(zip(("dump", "iteration", "rank", "folder"), step, strict=True)) | zeros for step in dumped]:
+        connection.execute(insert(schema.steps).prefix_with("OR IGNORE"), rows)
 
 
 def count_in(connection: Connection, summarised: Iterable[int]) -> None:
@@ -88,7 +99,7 @@ def of_dump(
 def preceding(connection: Connection, dump: int, net: str, rank: int, graph: int, before: int, most: int) -> list[int]:
     """The iterations at which a graph was dumped, latest first. `init` is not one."""
     query = select(_c.iteration).outerjoin(schema.folders, _folders.id == _c.folder).distinct()
-    query = query.where(_c.dump == dump, _c.rank == rank, _c.iteration.between(0, before - 1))
+    query = query.where(_c.dump == dump, (_c.rank + 0).in_([rank, _ANY_RANK]), _c.iteration.between(0, before - 1))
     query = query.where(_folders.net == net, _folders.graph == graph).order_by(_c.iteration.desc()).limit(most)
     return list(connection.scalars(query))
 
@@ -97,9 +108,20 @@ def have_news(connection: Connection, dump: int) -> bool:
     return connection.scalar(select(_c.dump).where(_c.dump == dump, _c.news != _NO_NEWS).limit(1)) is not None
 
 
-def take_news(connection: Connection, dump: int) -> None:
-    """When following starts a check. What changes from now on is news again."""
-    connection.execute(update(schema.steps).where(_c.dump == dump, _c.news != _NO_NEWS).values(news=_BEING_CHECKED))
+def _set(connection: Connection, dump: int, which: Collection[tuple[int, int]], **flags: Any) -> None:
+    if which:
+        here = _c.dump == dump, _c.iteration == bindparam("at"), _c.rank == bindparam("on")
+        change = update(schema.steps).where(*here, _c.tensors > 0).values(flags)
+        connection.execute(change, [{"at": iteration, "on": rank} for iteration, rank in which])
+
+
+def mark_news(connection: Connection, dump: int, which: Collection[tuple[int, int]]) -> None:
+    _set(connection, dump, which, news=_NEWS)
+
+
+def take_news(connection: Connection, dump: int, which: Collection[tuple[int, int]]) -> None:
+    """When following starts a check of these steps. What changes from now on is news again."""
+    _set(connection, dump, which, news=_BEING_CHECKED, waiting=False)
 
 
 def settle_news(connection: Connection, dump: int) -> None:
@@ -108,11 +130,13 @@ def settle_news(connection: Connection, dump: int) -> None:
 
 
 def mark_waiting(connection: Connection, dump: int, which: Collection[tuple[int, int]]) -> None:
-    if which:
-        change = update(schema.steps).where(
-            _c.dump == dump, _c.iteration == bindparam("at"), _c.rank == bindparam("on")
-        )
-        connection.execute(change.values(waiting=True), [{"at": iteration, "on": rank} for iteration, rank in which])
+    _set(connection, dump, which, waiting=True)
+
+
+def summarised_folders(connection: Connection, dump: int) -> dict[int, int]:
+    """The folders that have summaries read from files, each with its number of tensors."""
+    query = select(_c.folder, func.sum(_c.tensors)).where(_c.dump == dump, _c.summarised > _c.statistics_only)
+    return dict(as_json_rows(connection, query.group_by(_c.folder)))
 
 
 def overview(

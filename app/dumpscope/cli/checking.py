@@ -32,7 +32,9 @@ def check(common: Common, dump: str, wanted: Sequence[NewWatchpoint], limit: int
         for watchpoint, definition in zip(names, wanted, strict=True):
             if watchpoint in result.unmatched and not _is_recommended(definition):
                 warn(f"Warning: the targets of {definition.name!r} match no node.{_near_miss(access, definition)}")
-        decided = bool(result.hits) or _decided_something(access, job, wanted)
+            if watchpoint in result.inert:
+                warn(f"Warning: {definition.name!r} has no threshold, so nothing can meet it. Give it a parameter.")
+        decided = bool(result.hits) or (len(result.inert) < len(wanted) and _decided_something(access, job, wanted))
         status = verdict(bool(result.hits), decided, job.coverage.unreadable)
         if status == Status.ERROR:
             warn(f"Not a clean result: {check_report.shortfall(access, job.coverage)}")

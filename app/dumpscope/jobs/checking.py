@@ -10,6 +10,7 @@ from dumpscope.catalog.steps import Step
 from dumpscope.catalog.summaries import Unread
 from dumpscope.catalog.tensors import EVERYTHING, Span, TensorFilter, step_span
 from dumpscope.jobs import judging, selection
+from dumpscope.jobs.freshness import current_dump
 from dumpscope.jobs.judging import Judge, Judgement, Watch
 from dumpscope.jobs.run import Run
 from dumpscope.jobs.summarising import BATCH_TENSORS, by_size
@@ -28,6 +29,8 @@ class CheckPlan(Record):
     steps: list[tuple[int, int]] | None = None
     """When following: the iterations and ranks to check."""
     after: Key | None = None
+    unindexed: int = 0
+    """How many files were unusable when the check began."""
     result: CheckResult = CheckResult()
 
 
@@ -70,10 +73,11 @@ class _Check:
         self._run = run
         self._catalog = run.catalog
         self._plan = CheckPlan.model_validate_json(cast(str, run.checkpoint))
-        dump = run.indexed_dump(run.job.dump)
+        dump = current_dump(run, run.job.dump)
         with self._catalog.reading() as connection:
             selected = selection.selected(connection, dump.id, CheckRequest.model_validate(run.job.request).select)
             watches = judging.resolve(connection, dump.id, self._plan.revision_ids)
+            self._selected = selected
             self._wanted = _watched(selected, watches)
             every = steps.of_dump(connection, dump.id)
             chosen = {
@@ -81,9 +85,10 @@ class _Check:
             }
             self._windows = list(_windows(every, chosen if self._plan.steps is None else set(self._plan.steps)))
             if self._plan.after is None:
-                run.coverage.unreadable = selection.unindexed(run, connection, selected)
+                run.coverage.unreadable = self._plan.unindexed = selection.unindexed(run, connection, selected)
                 run.progress.total = sum(tensors.count(connection, self._wanted, span)[0] for span, _ in self._windows)
                 self._plan.result.unmatched = [watch.watchpoint.id for watch in watches if watch.scope.nodes == set()]
+                self._plan.result.inert = [watch.watchpoint.id for watch in watches if watch.rule.inert]
         self._judge = Judge(run, dump, watches)
         self._screen = self._judge.screen
 
@@ -91,10 +96,21 @@ class _Check:
         for span, _ in self._judge.summariser.read_ahead(self._stretches()):
             while span:
                 span = self._check_start_of(span)
-        if self._run.job.following:
-            with self._run.committing() as connection:
-                steps.settle_news(connection, self._run.job.dump)
+        run = self._run
+        if run.job.following:
+            with run.committing() as connection:
+                steps.settle_news(connection, run.job.dump)
+        else:
+            # Indexing may have found files cut or gone meanwhile, and taken their tensors out of the way ahead.
+            with self._catalog.reading() as connection:
+                spoilt = selection.unindexed(run, connection, self._selected) - self._plan.unindexed
+            run.coverage.unreadable += max(run.progress.total - run.progress.done, spoilt - self._unread, 0)
+        run.progress.done = run.progress.total
         return self._plan.result
+
+    @property
+    def _unread(self) -> int:
+        return self._run.coverage.unreadable - self._plan.unindexed
 
     def _stretches(self) -> Iterator[tuple[Any, Sequence[Unread]]]:
         """Consecutive spans, each with the batch of its tensors that must be read first."""

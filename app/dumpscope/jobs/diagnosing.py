@@ -10,6 +10,7 @@ from dumpscope.catalog import problems, tensors
 from dumpscope.formats.records import CONSTANT_ITERATION
 from dumpscope.jobs import selection
 from dumpscope.jobs.examining import Examiner, iteration_span
+from dumpscope.jobs.freshness import current_dump
 from dumpscope.jobs.origins import Describer
 from dumpscope.jobs.run import Run
 from dumpscope.model.diagnosis import DiagnoseRequest, Diagnosis
@@ -25,7 +26,7 @@ def diagnose(run: Run) -> Diagnosis:
 class _Walk:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._dump = run.indexed_dump(run.job.dump)
+        self._dump = current_dump(run, run.job.dump)
         request = DiagnoseRequest.model_validate(run.job.request)
         with run.catalog.reading() as connection:
             self._wanted = selection.selected(connection, self._dump.id, request.select)

@@ -5,11 +5,13 @@ import time
 from collections.abc import Sequence
 from threading import Condition, Event, Lock, Thread
 
+from dumpscope.analysis.rules import Rule
 from dumpscope.catalog import dumps, jobs, steps, watchpoints
 from dumpscope.catalog.database import Catalog
 from dumpscope.catalog.dumps import Registration
 from dumpscope.catalog.steps import Step
-from dumpscope.errors import Forbidden, NotFound
+from dumpscope.errors import Forbidden, Invalid, NotFound
+from dumpscope.formats import detection
 from dumpscope.jobs.checking import CheckPlan
 from dumpscope.jobs.polling import Poller
 from dumpscope.jobs.run import place_of
@@ -17,7 +19,7 @@ from dumpscope.jobs.runner import Runner
 from dumpscope.model.jobs import UNFINISHED, CheckRequest, IndexRequest, Job
 from dumpscope.model.select import Select
 from dumpscope.settings import Settings
-from dumpscope.tensors.files import Files
+from dumpscope.tensors.files import Files, printable
 
 _log = logging.getLogger("dumpscope")
 _POLLS_AFTER_FAILURE = 30
@@ -95,6 +97,8 @@ class Follower:
     def _index(self, dump: Registration, poller: Poller) -> bool:
         if self._job(dump.job).state in UNFINISHED:
             return self._await(dump.job).result is not None
+        if dump.format is None:
+            dump = self._moved_to_what_appeared(dump)
         with Files(place_of(self._settings, dump)) as files:
             changed = poller.poll(files, dump)
         if changed is None and dump.indexed:
@@ -105,6 +109,17 @@ class Follower:
             job = self._runner.submit(connection, "index", dump.id, request, following=True)
         return self._await(job.id).result is not None
 
+    def _moved_to_what_appeared(self, dump: Registration) -> Registration:
+        """A directory that was empty may get its dump a level further down."""
+        try:
+            path, _ = detection.locate(place_of(self._settings, dump))
+        except Invalid:
+            return dump
+        with self._catalog.writing() as connection:
+            if printable(path) == path and dumps.at(connection, path) is None:
+                dumps.change(connection, dump.id, path=path)
+            return dumps.get(connection, dump.id)
+
     def _check(self, dump: Registration, last: int | None) -> tuple[int | None, bool]:
         """Returns the check that is under way, and whether the one before it went well."""
         if last is not None and (state := self._job(last).state) != "succeeded":
@@ -114,25 +129,29 @@ class Follower:
             if resumed or not steps.have_news(connection, dump.id):
                 return None, True
         with self._catalog.writing() as connection:
-            due = _due(steps.of_dump(connection, dump.id))
-            steps.take_news(connection, dump.id)
-            enabled = [
-                key for key, watchpoint in watchpoints.current(connection, dump.id).items() if watchpoint.enabled
-            ]
+            enabled = {key: each for key, each in watchpoints.current(connection, dump.id).items() if each.enabled}
+            rules = [Rule(each.condition, each.parameters) for each in enabled.values()]
+            due = _due(steps.of_dump(connection, dump.id), rules)
+            steps.take_news(connection, dump.id, due)
             if not enabled:
                 steps.settle_news(connection, dump.id)
                 return None, True
             request = CheckRequest(select=_hull(due))
-            plan = CheckPlan(revision_ids=enabled, steps=due)
+            plan = CheckPlan(revision_ids=list(enabled), steps=due)
             return self._runner.submit(connection, "check", dump.id, request, following=True, checkpoint=plan).id, True
 
 
-def _due(every: Sequence[Step]) -> list[tuple[int, int]]:
-    """Those with news, and those that were waiting for their own or a neighbouring iteration."""
+def _due(every: Sequence[Step], rules: Sequence[Rule]) -> list[tuple[int, int]]:
+    """The steps with news, those whose answers rest on such a step, and those that were waiting."""
     places = {iteration: place for place, iteration in enumerate(sorted({step.iteration for step in every}))}
-    near = {places[step.iteration] + offset for step in every if step.news for offset in (-1, 0, 1)}
+    news = {(places[step.iteration], step.rank) for step in every if step.news}
+    lookback = max((rule.lookback for rule in rules), default=0)
+    touched = {(place + later, rank) for place, rank in news for later in range(lookback + 1)}
+    shared = {place for place, _ in news} if any(rule.needs_peers for rule in rules) else set()
     return [
-        (step.iteration, step.rank) for step in every if step.news or (step.waiting and places[step.iteration] in near)
+        (step.iteration, step.rank)
+        for step in every
+        if step.waiting or places[step.iteration] in shared or (places[step.iteration], step.rank) in touched
     ]
 
 

@@ -47,7 +47,9 @@ class _Work:
     context: str
     unconfirmed: dict[tuple[str, str], KnownTensor]
     """Known tensors, by source and part, whose source is read again or has gone."""
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[Problem]
+    steps: set[tuple[int, int]] = field(default_factory=set)
+    """The iterations and ranks of the files that were read, selected or not."""
 
 
 #: Some of a folder's entries, and whether they are its last.
@@ -130,7 +132,7 @@ class Indexer:
         if left_out := {known[folder.path].id for folder in layout.folders} - kept:
             # These still count as dumped, so that no tensor is compared with a wrong "previous" one.
             with self._writing() as connection:
-                steps.recount(connection, left_out, news=False)
+                steps.recount(connection, left_out)
         found = []
         for folder in sorted(chosen, key=lambda folder: (folder.wiring, folder.iteration or 0, folder.path)):
             state = known[folder.path]
@@ -144,7 +146,7 @@ class Indexer:
     def _empty(self, folder: int) -> None:
         while True:
             with self._writing() as connection:
-                gone = folders.empty(connection, folder, _ROWS_PER_WRITE)
+                gone = folders.empty(connection, self._dump.id, folder, _ROWS_PER_WRITE)
             self._result.removed += gone
             if gone < _ROWS_PER_WRITE:
                 return
@@ -211,6 +213,7 @@ class Indexer:
         with self._writing() as connection:
             for (work, _, _), findings in zip(parts, found, strict=True):
                 work.problems += findings.problems
+                work.steps |= {(record.iteration, record.rank) for record in findings.tensors}
                 self._store_tensors(connection, work, findings.tensors)
             folders.describe(connection, [{"folder": work.id, "digest": None, "context": None} for work, _, _ in parts])
             if finished:
@@ -267,7 +270,13 @@ class Indexer:
                 for work in finished
             ],
         )
-        steps.recount(connection, ids, news=self._dump.follow)
+        steps.recount(connection, ids)
+        named = [
+            (*step, work.id) for work in finished for step in (*work.steps, *(p.step for p in work.problems)) if step
+        ]
+        steps.add_empty(connection, ((dump, *each) for each in named))
+        if self._dump.follow:
+            steps.mark_news(connection, dump, set().union(*(work.steps for work in finished)))
         folders.number_occurrences(connection, dump, ids)
         self._progress.done += len(finished)
 

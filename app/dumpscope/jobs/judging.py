@@ -24,6 +24,9 @@ from dumpscope.model.watchpoints import Verdict, Watchpoint
 from dumpscope.tensors.figures import Figures
 from dumpscope.tensors.indexed import IndexedTensor
 
+# A rank that is this many dumped iterations behind is no longer waited for.
+_PATIENCE = 2
+
 
 class Watch(NamedTuple):
     """One revision of a watchpoint, resolved against the dump."""
@@ -135,16 +138,21 @@ class Judge:
         return found
 
     @cached_property
-    def _latest_iterations(self) -> dict[int, int]:
+    def _progress(self) -> tuple[dict[int, int], list[int]]:
+        """Each rank's latest iteration, and the last few of all."""
         with self._run.catalog.reading() as connection:
-            return {step.rank: step.iteration for step in steps.of_dump(connection, self._dump.id)}
+            every = steps.of_dump(connection, self._dump.id)
+        return {step.rank: step.iteration for step in every}, sorted({step.iteration for step in every})[-_PATIENCE:]
 
     def _awaits_ranks(self, evidence: Evidence, watch: Watch, judgement: Judgement) -> bool:
-        """Following holds a comparison across ranks until every rank has the tensor or has moved on without it."""
+        """Following holds a comparison across ranks until every rank has the tensor, has moved on, or seems dead."""
         if not (self._run.job.following and watch.rule.needs_peers):
             return False
         tensor, present = evidence.tensor, {peer.rank for peer in evidence.peers}
-        if all(rank in present or latest > tensor.iteration for rank, latest in self._latest_iterations.items()):
+        latest, recent = self._progress
+        if tensor.iteration not in recent or all(
+            rank in present or at > tensor.iteration for rank, at in latest.items()
+        ):
             return False
         judgement.undecided.add(tensor.id)
         judgement.waiting.add((tensor.iteration, tensor.rank))
@@ -154,7 +162,7 @@ class Judge:
         excusable = {
             t.id: t
             for t, watch, _ in results
-            if watch.watchpoint.excuse_expected and t.figures and t.figures.non_finite
+            if watch.watchpoint.excuse_expected and (t.overflowed or (t.figures and t.figures.non_finite))
         }
         excuses = self._expectations.excuses(list(excusable.values())) if excusable else {}
         judgement.set_aside.update(excuse.reason for excuse in excuses.values())
@@ -163,7 +171,8 @@ class Judge:
             excuse = excuses.get(tensor.id) if watch.watchpoint.excuse_expected else None
             if not verdict.met and not excuse:
                 judgement.undecided.add(tensor.id)
-            if following and (excuse.provisional if excuse else {"no_previous", "no_peers"} & set(verdict.errors)):
+            if following and excuse and excuse.provisional:
                 judgement.waiting.add((tensor.iteration, tensor.rank))
-            elif not excuse:
+            # Following comes back by itself when the other iteration or rank arrives.
+            if not excuse and not (following and {"no_previous", "no_peers"}.intersection(verdict.errors)):
                 judgement.findings.append(Finding(tensor, watch.revision_id, watch.watchpoint, verdict))

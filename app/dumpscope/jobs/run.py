@@ -12,10 +12,10 @@ from uuid import uuid4
 
 from sqlalchemy import Connection
 
-from dumpscope.catalog import dumps, jobs, problems
+from dumpscope.catalog import jobs, problems
 from dumpscope.catalog.database import Catalog
 from dumpscope.catalog.dumps import Registration
-from dumpscope.errors import Conflict, Forbidden, Unavailable
+from dumpscope.errors import Forbidden, Unavailable
 from dumpscope.jobs.threads import Workers
 from dumpscope.model.base import Record
 from dumpscope.model.jobs import Job
@@ -131,16 +131,6 @@ class Run(Reading):
         self.partial_result: Record | None = None
         """What the job has to show if it fails."""
         self._announced = time.monotonic()
-
-    def indexed_dump(self, dump: int) -> Registration:
-        """Refuses a dump that is only partly known, since an answer about it could be falsely clean."""
-        with self.catalog.reading() as connection:
-            found = dumps.get(connection, dump)
-            if not found.indexed:
-                cause = jobs.get(connection, found.job).error or "It was cancelled."
-                raise Conflict(f"Indexing {found.name} did not finish, so index it again. {cause}")
-        place_of(self.settings, found)
-        return found
 
     @contextmanager
     def committing(self, checkpoint: Record | None = None) -> Iterator[Connection]:

@@ -3,10 +3,11 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from hashlib import blake2b
 from typing import NamedTuple
 
-from dumpscope.errors import Gone, Incomplete, Unreadable
+from dumpscope.errors import Gone, Incomplete, Invalid, Unreadable
 from dumpscope.formats import detection
 from dumpscope.formats.records import Findings, Folder, Layout, Problem, Wiring
 from dumpscope.tensors.files import Entry, Files, join
@@ -37,8 +38,33 @@ def find_layout(files: Files, name: str | None) -> tuple[str | None, Layout]:
             problems=[Problem("", "the dump's directory no longer exists; restore it, or delete the dump")]
         )
     if name is None:
-        name = next((each.name for each in detection.FORMATS.values() if each.recognises(files, "")), None)
-    return name, detection.FORMATS[name].layout(files) if name else Layout()
+        try:
+            path, found = detection.locate(files.place)
+        except detection.NoFormat:
+            return None, Layout()
+        except Invalid as error:
+            return None, Layout(problems=[Problem("", error.detail)])
+        if path != files.place.path:
+            return None, Layout(problems=[Problem("", f"the dump is at {path}; register that directory")])
+        name = found.name
+    return name, detection.FORMATS[name].layout(files)
+
+
+def replaced_folders(files: Files, known: Sequence[tuple[int, dict[str, int]]]) -> list[int]:
+    """Takes folders' ids, each with stamps by path. Gives those in which a file is now another."""
+
+    @cache
+    def stamps_in(folder: str) -> dict[str, int]:
+        with suppress(Unreadable):
+            return {entry.name: entry.stamp for entry in files.listing(folder).files}
+        return {}
+
+    def differs(path: str, stamp: int) -> bool:
+        folder, _, name = path.rpartition("/")
+        return stamps_in(folder).get(name, stamp) != stamp
+
+    found = overlapped(lambda pair: any(differs(*each) for each in pair[1].items()), known)
+    return [folder for (folder, _), replaced in zip(known, found, strict=True) if replaced]
 
 
 def _stamps(files: Files, path: str) -> object:

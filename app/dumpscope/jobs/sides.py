@@ -8,6 +8,7 @@ from dumpscope.catalog import nodes, steps, tensors, wirings
 from dumpscope.catalog.tensors import TensorFilter, step_span
 from dumpscope.formats.records import CONSTANT_ITERATION, NodeRecord
 from dumpscope.jobs import selection
+from dumpscope.jobs.freshness import current_dump
 from dumpscope.jobs.run import Run
 from dumpscope.model.comparison import ComparisonRequest
 from dumpscope.model.select import listed
@@ -17,7 +18,7 @@ from dumpscope.tensors.indexed import IndexedTensor
 
 class ComparedSide:
     def __init__(self, run: Run, dump: int, request: ComparisonRequest) -> None:
-        self.dump = run.indexed_dump(dump)
+        self.dump = current_dump(run, dump)
         self._catalog = run.catalog
         self._roles = request.roles
         self._wiring = lru_cache(maxsize=2)(self._load_wiring)

@@ -63,6 +63,8 @@ class CheckResult(Record):
     """How many tensors with expected NaN or Inf were left out, by reason."""
     unmatched: list[int] = []
     """Watchpoints whose targets name no node of the dump."""
+    inert: list[int] = []
+    """Watchpoints that nothing can meet, because they were given no threshold."""
 
 
 class Job(Record):

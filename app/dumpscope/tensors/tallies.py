@@ -106,7 +106,8 @@ def as_float(values: Array) -> Array:
     """Types of one and two bytes fit float32 exactly; other integers and complex magnitudes become float64."""
     if values.itemsize > 2:
         return values if values.dtype.kind == "f" else as_float64(values)
-    if values.dtype.type.__name__ in ("float16", "bfloat16") and len(values) >= CHUNK // 2:  # fewer are not worth a compilation
+    # A few values are not worth a compilation.
+    if values.dtype.type.__name__ in ("float16", "bfloat16") and len(values) >= CHUNK // 2:
         kernels = _kernels()
         widen = kernels.widen_float16 if values.dtype == np.float16 else kernels.widen_bfloat16
         singles = aligned_empty(len(values), DTYPES["float32"])
