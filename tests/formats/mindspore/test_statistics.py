@@ -11,6 +11,7 @@ OLDER = (
 )
 NEWER = f"{START}Max Value,Min Value,L2Norm Value\n"
 ROW = 'Log,Default/Log-op1,4,7,1700000000000400,output,0,24,float32,"(2,3)",'
+NONE_BELOW = {"zero_count": 0, "negative_count": 0}
 CLEAN = f"{NEWER}{ROW}2.5,-1,3,\n"
 
 
@@ -46,15 +47,35 @@ def test_older_columns(read):
         ("2.5,-1,3", Figures(6, False, False, False, min=-1, max=2.5, l2_norm=3)),
         ("nan,-nan,nan", Figures(6, True)),
         ("2,-inf,inf", Figures(6, False, False, True, max=2)),
-        ("inf,1,nan", Figures(6, None, True, False, min=1)),
-        ("2,1,nan", Figures(6, True, False, False, min=1, max=2)),
-        ("3e38,1,inf", Figures(6, False, False, False, min=1, max=3e38)),
-        ("2,1,null", Figures(6, None, False, False, min=1, max=2)),
+        ("inf,1,nan", Figures(6, None, True, False, **NONE_BELOW, min=1)),
+        ("2,1,nan", Figures(6, True, False, False, **NONE_BELOW, min=1, max=2)),
+        ("3e38,1,inf", Figures(6, False, False, False, **NONE_BELOW, positive_count=6, min=1, max=3e38)),
+        ("2,1,null", Figures(6, None, False, False, **NONE_BELOW, min=1, max=2)),
         ("null,null,null", Figures(6)),
     ],
 )
 def test_newer_columns_give_only_what_they_prove(read, cells, figures):
     assert [tensor.figures for tensor in read(f"{NEWER}{ROW}{cells},\n").tensors] == [figures]
+
+
+@pytest.mark.parametrize(
+    ("cells", "counts"),
+    [
+        ("0,0,0", (6, 0, 0)),
+        ("0.0,-0.0,0.0", (6, 0, 0)),
+        ("0.00000e+00,0.00000e+00,0", (6, 0, 0)),
+        ("0.000000,0.000000,0.000000", (None, None, None)),
+        ("0,0,null", (None, 0, 0)),
+        ("0,0,nan", (None, 0, 0)),
+        ("2,1e-30,3", (0, 0, 6)),
+        ("-1,-2,3", (0, 6, 0)),
+        ("2,0,3", (None, 0, None)),
+        ("2,-0.000000,3", (None, None, None)),
+    ],
+)
+def test_counts_that_the_extremes_prove(read, cells, counts):
+    [figures] = [tensor.figures for tensor in read(f"{NEWER}{ROW}{cells},\n").tensors]
+    assert (figures.zero_count, figures.negative_count, figures.positive_count) == counts
 
 
 def test_acl_columns(read):

@@ -9,6 +9,7 @@ from dumpscope.errors import Incomplete, Unreadable
 from dumpscope.formats.mindspore.names import IO, FileName, dtype_named, is_number, layout_named, storable
 from dumpscope.formats.mindspore.tables import read_text, rows_of
 from dumpscope.formats.npy import checked_shape
+from dumpscope.formats.signs import proven_signs
 from dumpscope.tensors.figures import Figures
 from dumpscope.tensors.files import Files
 from dumpscope.tensors.storage import Encoding
@@ -19,6 +20,8 @@ _REQUIRED = ("op type", "op name", "timestamp", "io", "slot", "data type", "shap
 _UNKNOWN = ("", "null", "none", "n/a")
 _SHAPE = re.compile(r"[(\[]([0-9, ]*)[)\]]")
 _EXACT_TYPES = ("bool", "int", "uint")
+# A fixed number of decimals prints 1e-9 so too.
+_ROUNDED_ZERO = re.compile(r"[-+]?0\.00+")
 
 Cells = dict[str, str]
 
@@ -89,7 +92,7 @@ def _row(header: list[str], values: list[str]) -> Row:
     encoding = Encoding(dtype_named(cells["data type"]), lengths, layout_named(cells.get("format") or "ND"))
     task, stream = _count(cells, "task id") or 0, _count(cells, "stream id") or 0
     name = FileName(cells["op type"], cells["op name"], task, stream, timestamp, io, str(slot))
-    figures = _figures(cells, encoding)
+    figures = _with_proven_signs(_figures(cells, encoding), cells, encoding.dtype)
     return Row(name, encoding, figures, zlib.crc32(repr((encoding, figures)).encode()))
 
 
@@ -126,6 +129,25 @@ def _figures(cells: Cells, encoding: Encoding) -> Figures:
         mean=mean,
         l2_norm=norm,
     )
+
+
+def _with_proven_signs(figures: Figures, cells: Cells, dtype: str) -> Figures:
+    if dtype.startswith("complex"):
+        return figures
+    nan_count = 0 if figures.has_nan is False else figures.nan_count
+    count = figures.size - nan_count if figures.has_inf is False and nan_count is not None else None
+    rounded = any(_ROUNDED_ZERO.fullmatch(cells.get(column, "")) for column in ("min value", "max value"))
+    proven = proven_signs(
+        count,
+        None if figures.has_neg_inf else figures.min,
+        None if figures.has_pos_inf else figures.max,
+        zero_is_exact=dtype.startswith(_EXACT_TYPES) or not rounded,
+    )
+    recorded = figures.zero_count, figures.negative_count, figures.positive_count
+    zeros, negatives, positives = (
+        derived if given is None else given for given, derived in zip(recorded, proven, strict=True)
+    )
+    return figures._replace(zero_count=zeros, negative_count=negatives, positive_count=positives)
 
 
 def _proven(

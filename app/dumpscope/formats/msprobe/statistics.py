@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from dumpscope.formats.signs import proven_signs
 from dumpscope.tensors.dtypes import DTYPES
 from dumpscope.tensors.figures import Figures
 
@@ -52,15 +53,8 @@ def _all_non_finite(size: int, nan: int = 0, positive: int = 0, negative: int = 
 
 
 def _all_finite(size: int, low: float, high: float, mean: float | None, norm: float | None, narrowed: bool) -> Figures:
-    zeros = negatives = positives = deviation = None
-    if low > 0:
-        zeros, negatives, positives = 0, 0, size
-    elif high < 0:
-        zeros, negatives, positives = 0, size, 0
-    elif not narrowed:
-        zeros = size if low == high else None
-        negatives = 0 if low == 0 else None
-        positives = 0 if high == 0 else None
+    zeros, negatives, positives = proven_signs(size, low, high, zero_is_exact=not narrowed)
+    deviation = None
     if low == high and not narrowed:
         mean, norm, deviation = low, _finite(abs(low) * math.sqrt(size)), 0.0
     if norm is not None and norm < _LEAST_NORM_SHARE * max(high, -low):
