@@ -4,6 +4,7 @@
 """
 
 import argparse
+import collections
 import json
 import tarfile
 import tempfile
@@ -95,6 +96,16 @@ def write(folder):
 
     torch.save(torch.ones(2), folder / "legacy.pt", _use_new_zipfile_serialization=False)
     torch.save({"weight": torch.ones(2), "args": argparse.Namespace(lr=0.1)}, folder / "namespace.pt")
+    objects = {
+        "before": torch.tensor([1.0, 2.0]),
+        "args": argparse.Namespace(lr=0.1, hidden=torch.ones(1)),
+        "rng": np.random.get_state(),
+        "queue": collections.deque([torch.ones(1)]),
+        "sparse": torch.eye(2).to_sparse(),
+        "model": {"after": torch.tensor([3.0])},
+    }
+    torch.save(objects, folder / "objects.pt")
+    torch.save(objects, folder / "objects4.pt", pickle_protocol=4)
     torch.save(torch.nn.Linear(1, 1), folder / "module.pt")
     torch.save(torch.eye(2).to_sparse(), folder / "sparse.pt")
     torch.save({"plain": torch.ones(2), "conjugated": sample("complex64").conj()}, folder / "conj.pt")

@@ -27,6 +27,7 @@ def test_each_sample_is_one_dump_of_its_format(samples):
     for folder in (samples, samples / "hard-cases"):
         for name in json.loads((folder / "truth.json").read_text()):
             expected[folder / name] = "msprobe" if name.startswith("probe") else MindSpore.name
+    expected |= {run: "msprobe" for run in (samples / "planted").iterdir() if run.is_dir()}
     assert discover(place_of(samples)) == sorted(map(str, expected))
     for path, name in expected.items():
         assert locate(place_of(path, samples)) == (str(path), FORMATS[name])
@@ -57,8 +58,10 @@ def test_a_path_too_deep_names_the_one_that_was_meant(samples, inner, within_roo
 
 def test_a_path_too_shallow(copy_of):
     dump = copy_of("probe-stats-l1-fault")
-    touch(dump.parent, "stray.npy")
     assert locate(place_of(dump.parent)) == (str(dump), FORMATS["msprobe"])
+    touch(dump.parent, "stray.npy")
+    with pytest.raises(Invalid, match=r"a dump.*probe-stats-l1-fault.*stray\.npy"):
+        locate(place_of(dump.parent))
     shutil.copytree(dump, dump.parent / "more/second")
     with pytest.raises(Invalid, match=r"2 dumps.*more/second.*probe-stats-l1-fault"):
         locate(place_of(dump.parent))
@@ -93,6 +96,12 @@ def test_paths_that_are_no_directory_of_ours(tmp_path):
         (["iteration_1/x.npy", "iteration_2/pytorch_model.bin"], [""]),
         (["model.safetensors", "checkpoint-5/model.safetensors", "checkpoint-5/global_step5/x.pt"], [""]),
         (["run_a/step_1/x.npy", "run_b/step_1/x.npy", "stray.npy"], ["run_a", "run_b"]),
+        (["checkpoints/step_1/model.pt", "checkpoints/step_2/model.pt", "final.pt"], [""]),
+        (["a/saved/step_1/x.pt", "a/final.pt", "b/saved/step_1/x.pt", "b/final.pt", "stray.npy"], ["a", "b"]),
+        (["1/saved/step_1/x.pt", "1/final.pt", "2/saved/step_1/x.pt", "2/final.pt"], ["1", "2"]),
+        (["a/last.ckpt", "b/model.pth.tar", "c/model.bin", "d/001.bin", "e/training_args.bin"], ["a", "b", "c"]),
+        (["model.fc_output_0_shape_1_Float32_DefaultFormat.bin"], []),
+        (["tmp-checkpoint-10/model.safetensors"], []),
         (["1/step_1/x.npy", "2/step_1/x.npy"], ["1", "2"]),
         (["good/x.npy", "deep/down/bad/x.npy", ".cache/x.npy"], ["deep/down/bad", "good"]),
         (["a/" * 9 + "x.npy"], []),

@@ -48,6 +48,26 @@ def placed(folder, **options):
         ("timestep_3_lora_rank_8_layer_2.npy", (0, 0, "timestep_3_lora_rank_8_layer_2")),
         ("step_4.npy", (4, 0, "tensor")),
         ("model_step10.safetensors", (10, 0, "fc.weight")),
+        ("model_100.safetensors", (100, 0, "fc.weight")),
+        ("ckpt-100.safetensors", (100, 0, "fc.weight")),
+        ("100.safetensors", (100, 0, "fc.weight")),
+        ("model_1_000-00001-of-00002.safetensors", (1000, 0, "fc.weight")),
+        ("model_100_rank1.safetensors", (100, 1, "fc.weight")),
+        ("optimizer_100.safetensors", (100, 0, "optimizer/fc.weight")),
+        ("step_3/model_1.safetensors", (3, 0, "fc.weight")),
+        ("model-00001-of-00002.safetensors", (0, 0, "fc.weight")),
+        ("model_layer_3.safetensors", (0, 0, "fc.weight")),
+        ("resnet_50.safetensors", (0, 0, "fc.weight")),
+        ("layer_3.npy", (0, 0, "layer_3")),
+        ("step_1_000/a.npy", (1000, 0, "a")),
+        ("a_step_12_345_678_rank1.npy", (12345678, 1, "a")),
+        ("step_1_000_conv.npy", (1, 0, "000_conv")),
+        ("mp_rank_01_001/a.npy", (0, 1, "mp_001/a")),
+        ("zero_pp_rank_0_mp_rank_00_states.npy", (0, 0, "zero_pp_mp_rank_00_states")),
+        ("zero_pp_rank_1_mp_rank_00_states.npy", (0, 1, "zero_pp_mp_rank_00_states")),
+        ("rank0/tp_rank_0.npy", (0, 0, "tp_rank_0")),
+        ("rank1/x_rank1.npy", (0, 1, "x")),
+        ("tmp/x.npy", (0, 0, "tmp/x")),
         ("step_1/anything.npz", (1, 0, "fc.weight")),
     ],
 )
@@ -75,6 +95,52 @@ def test_files_of_equal_standing_are_both_qualified(tmp_path):
 def test_a_final_model_beside_checkpoints_is_not_iteration_0(tmp_path):
     save(tmp_path, "checkpoint-5/model.safetensors", "model.safetensors")
     assert placed(tmp_path) == [(CONSTANT_ITERATION, 0, "fc.weight"), (5, 0, "fc.weight")]
+
+
+def test_numbered_models_are_one_series(tmp_path):
+    save(tmp_path, "model_100.safetensors", "model_200.safetensors", "model.safetensors")
+    assert placed(tmp_path) == [(iteration, 0, "fc.weight") for iteration in (CONSTANT_ITERATION, 100, 200)]
+
+
+@pytest.mark.parametrize("companion", ["optimizer", "lr_scheduler", "scaler", "grads", "opt_state", "net_ema"])
+def test_a_companion_file_renames_nothing(tmp_path, companion):
+    save(tmp_path, f"step_0/{companion}.safetensors")
+    assert placed(tmp_path) == [(0, 0, f"{companion}/fc.weight")]
+    save(tmp_path, "step_0/net.safetensors")
+    assert placed(tmp_path) == [(0, 0, "fc.weight"), (0, 0, f"{companion}/fc.weight")]
+
+
+@pytest.mark.parametrize("folder", ["tmp-checkpoint-10", "checkpoint-10.tmp", "step_10.orbax-checkpoint-tmp-17"])
+def test_a_checkpoint_counts_once_it_is_renamed(tmp_path, folder):
+    save(tmp_path, "checkpoint-5/model.safetensors", f"{folder}/model.safetensors")
+    assert placed(tmp_path) == [(5, 0, "fc.weight")]
+    (tmp_path / folder).rename(tmp_path / "checkpoint-10")
+    assert placed(tmp_path) == [(5, 0, "fc.weight"), (10, 0, "fc.weight")]
+
+
+@pytest.mark.parametrize(
+    ("path", "step"),
+    [
+        ("w_step7_rank1.npy", (7, 1)),
+        ("step_7/w.npy", (7, 0)),
+        ("rank2/model_7.safetensors", (7, 2)),
+        ("final.safetensors", None),
+    ],
+)
+def test_an_unreadable_file_gives_its_step(tmp_path, path, step):
+    save(tmp_path, "w_step6.npy", path)
+    (tmp_path / path).write_bytes(b"")
+    assert [problem.step for problem in index(tmp_path, "plain").problems] == [step]
+
+
+@pytest.mark.parametrize("pattern", ["epoch{}_step{}_w.npy", "epoch_{}/w_step{}.npy", "epoch={}-step={}.safetensors"])
+def test_file_names_whose_steps_restart_are_reported(tmp_path, pattern):
+    save(tmp_path, pattern.format(0, 1), pattern.format(1, 2))
+    assert [iteration for iteration, _, _ in placed(tmp_path)] == [1, 2]
+    save(tmp_path, pattern.format(1, 1))
+    [problem] = index(tmp_path, "plain").problems
+    assert problem.file == pattern.format(1, 1)
+    assert pattern.format(0, 1) in problem.reason
 
 
 def test_steps_that_restart_each_epoch_are_reported(tmp_path):

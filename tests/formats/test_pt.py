@@ -87,7 +87,7 @@ def test_roles_in_a_checkpoint(read):
     ("name", "cause", "kept"),
     [
         ("legacy.pt", "legacy format", []),
-        ("namespace.pt", "argparse.Namespace", []),
+        ("namespace.pt", "argparse.Namespace", ["weight"]),
         ("module.pt", "torch.nn.modules.linear.Linear", []),
         ("sparse.pt", "_rebuild_sparse_tensor", []),
         ("conj.pt", "resolve_conj", ["plain"]),
@@ -101,6 +101,49 @@ def test_a_refusal_names_its_cause(read, name, cause, kept):
     assert cause in problem.reason
     assert not problem.incomplete
     assert [tensor.label for tensor in found.tensors] == kept
+
+
+@pytest.mark.parametrize("name", ["objects.pt", "objects4.pt"])
+def test_the_tensors_beside_foreign_objects_are_read(read, name):
+    found = read(name)
+    assert {t.label: found.values(t).tolist() for t in found.tensors} == {"before": [1, 2], "model.after": [3]}
+    [problem] = found.problems
+    assert "argparse.Namespace" in problem.reason
+    assert "_reconstruct" in problem.reason
+
+
+def test_a_model_saved_with_its_optimizer_keeps_its_weights(samples, tmp_path):
+    shutil.copy(samples / "torch-files/checkpoint.pt", tmp_path / "model_optim_rng.pt")
+    roles = {tensor.part: tensor.role for tensor in index(tmp_path, "plain").tensors}
+    assert (roles["model.0.bias"], roles["optimizer.state.0.exp_avg"]) == ("weight", "optimizer_state")
+
+
+@pytest.mark.parametrize(
+    ("name", "iteration", "label"),
+    [
+        ("epoch=0-step=1.ckpt", 1, "0.bias"),
+        ("model.pth.tar", 0, "0.bias"),
+        ("model_7.pth.tar", 7, "0.bias"),
+        ("model.bin", 0, "0.bias"),
+        ("resnet50.bin", 0, "resnet50/0.bias"),
+    ],
+)
+def test_other_names_for_a_torch_file(samples, tmp_path, name, iteration, label):
+    shutil.copy(samples / "torch-files/state_dict.pt", tmp_path / name)
+    shutil.copy(samples / "torch-files/module.pt", tmp_path / "training_args.bin")
+    for stranger in ("tokenizer_model.bin", "train.bin", "model.fc_output_0_shape_1_Float32_DefaultFormat.bin"):
+        (tmp_path / stranger).write_bytes(bytes(4))
+    found = index(tmp_path, "plain")
+    assert found.problems == []
+    assert (iteration, label) in {(tensor.iteration, tensor.label) for tensor in found.tensors}
+
+
+@pytest.mark.parametrize("name", ["lenet-1_1875.ckpt", "model.bin", "model.pth.tar"])
+def test_another_format_under_such_a_name_says_so(tmp_path, name):
+    (tmp_path / name).write_bytes(b"\n\x20\n\x09fc.weight" + bytes(30))
+    [problem] = index(tmp_path, "plain").problems
+    assert "MindSpore" in problem.reason
+    assert not problem.incomplete
 
 
 def test_a_pickle_is_never_run(rewritten, tmp_path):

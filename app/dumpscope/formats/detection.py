@@ -7,10 +7,11 @@ from dumpscope.errors import Forbidden, Invalid, Unreadable
 from dumpscope.formats.mindspore import Ascend, MindSpore, MindSporeBin
 from dumpscope.formats.msprobe import Msprobe
 from dumpscope.formats.plain import Plain
+from dumpscope.formats.plain.adapter import walk_finished
+from dumpscope.formats.plain.kinds import is_tensor_file
 from dumpscope.formats.plain.names import is_bare_number, names_iteration, names_iteration_or_rank
-from dumpscope.formats.plain.tensors import is_tensor_file
 from dumpscope.formats.records import Format
-from dumpscope.formats.walking import Visit, walk
+from dumpscope.formats.walking import Visit
 from dumpscope.tensors.files import Files, Listing, Place, join, printable, root_of
 
 #: How many folders below a root the search for dumps goes.
@@ -41,19 +42,27 @@ def locate(place: Place) -> tuple[str, Format]:
         raise Invalid(f"{shown} does not exist on the server, or cannot be reached; check the path.")
     with Files(place) as files:
         try:
-            files.names("")
+            names = files.names("")[1]
         except Unreadable as error:
             raise Invalid(f"{shown} cannot be listed: {error}.") from None
         if found := _structured_format(files, ""):
             return place.path, found
         _refuse_part_of_dump(place)
         dumps = _dumps_below(files)
-    if len(dumps) == 1:
+    loose = [] if place.path in dumps else _one_tensor_file(names)
+    if len(dumps) == 1 and not loose:
         return dumps.popitem()
     if dumps:
         more = f" and {len(dumps) - _MOST_NAMED_DUMPS:,} more" if len(dumps) > _MOST_NAMED_DUMPS else ""
         named = ", ".join(map(printable, sorted(dumps)[:_MOST_NAMED_DUMPS]))
-        raise Invalid(f"{shown} holds {len(dumps):,} dumps; give one of them: {named}{more}.")
+        held = "a dump; give its path" if len(dumps) == 1 else f"{len(dumps):,} dumps; give one of them"
+        message = f"{shown} holds {held}: {named}{more}."
+        if loose:
+            message += (
+                f" Its own tensor files, such as {printable(loose[0])}, are in no dump; "
+                "to read them, move them to a folder of their own."
+            )
+        raise Invalid(message)
     wanted = "; ".join(f"{format.name}: {format.looks_for}" for format in FORMATS.values())
     raise NoFormat(f"{shown} holds no dump of a known format, down to {DISCOVERY_DEPTH} folders. Looked for {wanted}.")
 
@@ -119,7 +128,7 @@ def _refuse_part_of_dump(place: Place) -> None:
 def _dumps_below(files: Files) -> dict[str, Format]:
     found: dict[str, Format] = {}
     visits: dict[str, Visit] = {}
-    for visit in walk(files, "", []):
+    for visit in walk_finished(files, "", []):
         if format := _structured_format(files, visit.path):
             found[visit.path] = format
         else:
@@ -164,5 +173,12 @@ class _PlainSearch:
         ):
             self._series.add(path)
             return [path]
-        # Beside whole runs, a loose file is a stray.
-        return [path] if visit.names and self._series.isdisjoint(below) else below
+        runs_below = not self._series.isdisjoint(below)
+        # Beside one run a loose file is a part of it, as a final model is. Beside several it is a stray.
+        if not visit.names or (runs_below and len(below) > 1):
+            return below
+        if runs_below:
+            self._series.add(path)
+        if not self._stepped.isdisjoint(below):
+            self._stepped.add(path)
+        return [path]

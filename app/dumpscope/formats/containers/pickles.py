@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dumpscope.errors import Unreadable
-from dumpscope.formats.containers.contents import quoted
+from dumpscope.formats.containers.contents import checked_name, quoted
 
 MOST_OPCODES = 4_000_000
+_MOST_NAMED_GLOBALS = 5
+#: Stands for an unknown global, and for whatever is made from one.
+_FOREIGN = object()
 
 _LITERALS = frozenset(
     {"INT", "LONG", "LONG1", "LONG4", "BININT", "BININT1", "BININT2", "FLOAT", "BINFLOAT", "NONE", "UNICODE"}
@@ -36,21 +39,31 @@ class Global:
 Builders = Mapping[str, Callable[..., object] | None]
 
 
-def read_pickle(data: bytes, builders: Builders, persistent: Callable[..., object]) -> object:
+def read_pickle(data: bytes, builders: Builders, persistent: Callable[..., object]) -> tuple[object, list[str]]:
+    """The data, and the first few unknown globals. An object that needs one is left out with all that it holds."""
     machine = _Machine(builders, persistent)
     try:
         for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
             if count > MOST_OPCODES:
                 raise Unreadable(f"its pickle has more than {MOST_OPCODES:,} instructions; save only tensors in it")
             machine.run(opcode.name, argument)
-        return machine.stack.pop()
+        return machine.stack.pop(), machine.foreign
     except (ValueError, TypeError, LookupError, OverflowError):
-        raise Unreadable("its pickle is damaged; save it again") from None
+        reason = foreign_refusal(machine.foreign) if machine.foreign else "its pickle is damaged; save it again"
+        raise Unreadable(reason) from None
+
+
+def foreign_refusal(names: list[str]) -> str:
+    return (
+        f"its pickle needs {', '.join(map(quoted, names))}, and code that a dump names is never run; "
+        "save only tensors, numbers and strings in dicts and lists, such as a state_dict()"
+    )
 
 
 class _Machine:
     def __init__(self, builders: Builders, persistent: Callable[..., object]) -> None:
         self.stack: list[Any] = []
+        self.foreign: list[str] = []
         self._outer: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
         self._builders = builders
@@ -91,19 +104,22 @@ class _Machine:
             case "GLOBAL":
                 stack.append(self._known(argument.replace(" ", ".")))
             case "STACK_GLOBAL":
-                stack.append(self._known(".".join(self._pop(2))))
+                stack.append(self._known(".".join(map(_name, self._pop(2)))))
             case "REDUCE":
                 function, arguments = self._pop(2)
-                builder = self._builders[function.name] if isinstance(function, Global) else None
-                if builder is None:
+                stack.append(_FOREIGN if function is _FOREIGN else _built(self._builder(function), arguments))
+            case "NEWOBJ" | "NEWOBJ_EX":
+                if self._pop(2 if opcode == "NEWOBJ" else 3)[0] is not _FOREIGN:
                     raise TypeError
-                stack.append(builder(*_few(arguments)))
+                stack.append(_FOREIGN)
             case "BINPERSID":
-                stack.append(self._persistent(*_few(stack.pop())))
+                stack.append(_built(self._persistent, stack.pop()))
             case "BUILD":  # attributes, such as the `_metadata` of a state dict
                 stack.pop()
             case "PROTO" | "FRAME" | "STOP":
                 pass
+            case _ if self.foreign:
+                raise Unreadable(foreign_refusal(self.foreign))
             case _:
                 raise Unreadable(f"its pickle uses the instruction {opcode}, which is not read; save only tensors")
 
@@ -114,22 +130,35 @@ class _Machine:
         self.stack = self._outer.pop()
         return self.stack
 
-    def _known(self, name: str) -> Global:
-        if name not in self._builders:
-            raise Unreadable(
-                f"its pickle needs {quoted(name)}, and code that a dump names is never run; "
-                "save only tensors, numbers and strings in dicts and lists, such as a state_dict()"
-            )
-        return Global(name)
+    def _known(self, name: str) -> object:
+        if name in self._builders:
+            return Global(name)
+        if len(self.foreign) < _MOST_NAMED_GLOBALS and name not in self.foreign:
+            self.foreign.append(name)
+        return _FOREIGN
+
+    def _builder(self, function: object) -> Callable[..., object]:
+        builder = self._builders[function.name] if isinstance(function, Global) else None
+        if builder is None:
+            raise TypeError
+        return builder
 
 
-def _few(arguments: object) -> tuple[Any, ...]:
+def _name(part: object) -> str:
+    if not isinstance(part, str):
+        raise TypeError
+    return checked_name(part)
+
+
+def _built(builder: Callable[..., object], arguments: object) -> object:
     if not isinstance(arguments, tuple) or len(arguments) > 8:
         raise TypeError
-    return arguments
+    return _FOREIGN if any(argument is _FOREIGN for argument in arguments) else builder(*arguments)
 
 
 def _extend(container: object, added: list[Any], *, pairs: bool) -> None:
+    if container is _FOREIGN:
+        return
     if pairs and isinstance(container, Pairs) and len(added) % 2 == 0:
         container.flat += added
     elif not pairs and isinstance(container, list):

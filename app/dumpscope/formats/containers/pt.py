@@ -13,8 +13,8 @@ from dumpscope.formats.containers.contents import (
     is_count,
     quoted,
 )
-from dumpscope.formats.containers.pickles import Builders, Global, Pairs, read_pickle
-from dumpscope.formats.containers.zips import Archive
+from dumpscope.formats.containers.pickles import Builders, Global, Pairs, foreign_refusal, read_pickle
+from dumpscope.formats.containers.zips import SIGNATURE, Archive
 from dumpscope.tensors.dtypes import DTYPES
 from dumpscope.tensors.files import Files
 from dumpscope.tensors.storage import Axis, Encoding, c_axes
@@ -131,15 +131,25 @@ _BUILDERS: Builders = {
 }
 
 
+def starts_as_zip(files: Files, path: str) -> bool:
+    return files.read_at(path, 0, len(SIGNATURE)) == SIGNATURE
+
+
 def read_pt(files: Files, path: str) -> Contents:
     """Each tensor under its keys and indices, joined with dots."""
     try:
         archive = Archive(files, path)
     except Unreadable:
-        if files.read_at(path, 0, 1) == _PICKLE_START:
+        start = files.read_at(path, 0, len(SIGNATURE))
+        if start.startswith(_PICKLE_START):
             raise Unreadable(
                 "it is a bare pickle, the legacy format of torch.save before PyTorch 1.6; "
                 "load it and save it again with a current torch.save"
+            ) from None
+        if not SIGNATURE.startswith(start):
+            raise Unreadable(
+                "it is not the zip archive that torch.save writes, and other formats, such as a MindSpore "
+                "checkpoint, are not read; save its tensors as .safetensors or .npz"
             ) from None
         raise
     with archive:
@@ -149,12 +159,17 @@ def read_pt(files: Files, path: str) -> Contents:
         pickle = archive.span(f"{top}data.pkl")
         if pickle.size > LARGEST_PICKLE_BYTES:
             raise Unreadable(f"its pickle has more than {LARGEST_PICKLE_BYTES:,} bytes; save only tensors in it")
-        saved = read_pickle(archive.head(pickle, pickle.size), _BUILDERS, _storage)
+        saved, foreign = read_pickle(archive.head(pickle, pickle.size), _BUILDERS, _storage)
         order = archive.head(archive.span(f"{top}byteorder"), 8) if f"{top}byteorder" in archive.members else b"little"
         if order not in (b"little", b"big"):
             raise Unreadable("its byte order is neither little nor big; save it again")
         contents = Contents()
-        for key, tensor in _Search(pickle.size).run(saved):
+        tensors = _Search(pickle.size).run(saved)
+        if foreign:
+            if not tensors:
+                raise Unreadable(foreign_refusal(foreign))
+            contents.refused.append(("", f"only the tensors outside its objects were read: {foreign_refusal(foreign)}"))
+        for key, tensor in tensors:
             try:
                 encoding, offset = _placed(archive, top, tensor)
             except Unreadable as error:

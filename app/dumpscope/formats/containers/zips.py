@@ -14,7 +14,7 @@ from dumpscope.tensors.files import Files, refusal
 LARGEST_DIRECTORY_BYTES = 64 << 20
 LARGEST_INFLATED_BYTES = 64 << 30
 _BEST_DEFLATE_RATIO = 1032
-_SIGNATURE = b"PK\x03\x04"
+SIGNATURE = b"PK\x03\x04"
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ENCRYPTED = 1
 
@@ -68,7 +68,7 @@ class Archive:
         offset = member.header_offset + _LOCAL_HEADER.size + name_length + extra_length
         stored, size = member.compress_size, member.file_size
         possible = size <= stored * _BEST_DEFLATE_RATIO if deflated else size == stored
-        if signature != _SIGNATURE or offset + stored > self._size or not possible:
+        if signature != SIGNATURE or offset + stored > self._size or not possible:
             raise damaged
         return Span(offset, stored, size, deflated)
 
@@ -90,12 +90,12 @@ class Archive:
             raise refusal(error) from None
 
     def _directory(self) -> dict[str, zipfile.ZipInfo]:
-        start = self._read(0, len(_SIGNATURE))
+        start = self._read(0, len(SIGNATURE))
         try:
             with zipfile.ZipFile(self._file) as archive:
                 members = archive.infolist()
         except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError, OSError, struct.error):
-            if _SIGNATURE.startswith(start):
+            if SIGNATURE.startswith(start):
                 raise Incomplete(
                     "its list of members is missing or damaged; its writer was probably stopped, so save it again"
                 ) from None

@@ -1,15 +1,17 @@
 """The folders of a plain dump, and what must be decided for the whole of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
 from dumpscope.errors import Unreadable
 from dumpscope.formats.npy import expect_headers
-from dumpscope.formats.plain.names import Reading, names_iteration, read_folder
-from dumpscope.formats.plain.tensors import FolderReader, is_container, is_tensor_file, series_of
+from dumpscope.formats.plain.epochs import files_with_epochs, repeated_steps, without_repeated_steps
+from dumpscope.formats.plain.kinds import is_container, is_tensor_file, may_be_tensor_file
+from dumpscope.formats.plain.names import Reading, is_temporary, names_companion, names_iteration, read_folder
+from dumpscope.formats.plain.tensors import FolderReader, read_file_name, series_of
 from dumpscope.formats.records import Findings, Folder, Layout, Problem, Wiring
-from dumpscope.formats.walking import walk
+from dumpscope.formats.walking import Visit, walk
 from dumpscope.tensors.files import Entry, Files
 from dumpscope.tensors.overlap import overlapped
 
@@ -19,21 +21,31 @@ _SAMPLED_FOLDERS = 1000
 _MODEL_STEMS = ("model", "pytorch_model", "", "checkpoint", "ckpt", "weights", "state_dict", "adapter_model")
 
 
+def walk_finished(files: Files, top: str, problems: list[Problem]) -> Iterator[Visit]:
+    """Keeps out of the checkpoints that are still under a temporary name."""
+    for visit in walk(files, top, problems):
+        visit.subfolders[:] = [name for name in visit.subfolders if not is_temporary(name)]
+        yield visit
+
+
 class Plain:
     name = "plain"
-    looks_for = ".npy, .npz, .safetensors, .pt or .pth files, directly or in folders such as step_10/rank0"
+    looks_for = (
+        ".npy, .npz, .safetensors, .pt, .pth, .ckpt or model.bin files, directly or in folders such as step_10/rank0"
+    )
     how_to_record_values = "save the tensor itself, as .npy, .npz, .safetensors or .pt"
 
     def recognises(self, files: Files, path: str) -> bool:
-        visits = islice(walk(files, path, []), _SAMPLED_FOLDERS)
+        visits = islice(walk_finished(files, path, []), _SAMPLED_FOLDERS)
         return any(any(map(is_tensor_file, visit.names)) for visit in visits)
 
     def layout(self, files: Files) -> Layout:
         layout = Layout()
         readings: dict[str, Reading] = {}
+        epoch_files: dict[str, dict[str, Reading]] = {}
         series: set[str] = set()
         numbered = False
-        for path, depth, subfolders, names in walk(files, "", layout.problems):
+        for path, depth, subfolders, names in walk_finished(files, "", layout.problems):
             try:
                 if depth > DEEPEST_FOLDER:
                     raise Unreadable(f"it lies more than {DEEPEST_FOLDER} folders deep; register a folder nearer to it")
@@ -42,17 +54,23 @@ class Plain:
                 layout.problems.append(Problem.from_error(path, error))
                 subfolders.clear()
                 continue
-            tensor_files = list(filter(is_tensor_file, names))
+            tensor_files = list(filter(may_be_tensor_file, names))
             if tensor_files:
                 readings[path] = reading
                 numbered = numbered or reading.iteration is not None or any(map(names_iteration, tensor_files))
+                epoch_files[path] = dict(files_with_epochs(path, reading, tensor_files))
             for name in filter(is_container, tensor_files):
                 with suppress(Unreadable):  # reading the file reports it
-                    series.add(series_of(reading, name))
+                    of_file = read_file_name(reading, name)
+                    numbered = numbered or of_file.iteration is not None
+                    if not names_companion(of_file.name):
+                        series.add(series_of(of_file, name))
         # `read` sees a batch, not the dump, so it learns here which series keeps its bare keys. As a side file,
         # that name also has everything read again when a second series changes the choice.
         main = _main_series(series)
-        for path, reading in _without_repeated_steps(readings, layout.problems).items():
+        kept = without_repeated_steps(readings, layout.problems)
+        layout.problems += repeated_steps({file: read for path in kept for file, read in epoch_files[path].items()})
+        for path, reading in kept.items():
             layout.folders.append(Folder(path, reading.iteration if numbered else 0, reading.rank, side_files=main))
         return layout
 
@@ -61,7 +79,7 @@ class Plain:
 
     def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> Findings:
         found = Findings()
-        wanted = [entry for entry in entries if is_tensor_file(entry.name)]
+        wanted = [entry for entry in entries if may_be_tensor_file(entry.name)]
         expect_headers(files, folder.path, wanted)
         for tensors, problem in overlapped(FolderReader(files, folder, opaque_dtype).read, wanted):
             found.tensors += tensors
@@ -79,16 +97,3 @@ def _main_series(series: set[str]) -> tuple[str, ...]:
         return tuple(series)
     models = [(_MODEL_STEMS.index(stem), name) for name in series if (stem := name.rpartition(".")[0]) in _MODEL_STEMS]
     return (min(models)[1],) if models else ()
-
-
-def _without_repeated_steps(readings: dict[str, Reading], problems: list[Problem]) -> dict[str, Reading]:
-    """Steps that start again in each epoch give no order across epochs, so only the first of each is kept."""
-    first_epochs: dict[Reading, int | None] = {}
-    kept = {}
-    for path, reading in sorted(readings.items(), key=lambda pair: pair[1].epoch or 0):
-        if first_epochs.setdefault(reading._replace(epoch=None), reading.epoch) == reading.epoch:
-            kept[path] = reading
-        else:
-            reason = "an earlier epoch has this step too; register one epoch's folder, or number the steps globally"
-            problems.append(Problem(path, reason))
-    return kept

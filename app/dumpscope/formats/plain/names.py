@@ -9,12 +9,19 @@ from dumpscope.model.tensors import Role
 
 _SEPARATORS = "-_.= "
 _NUMBER = r"[-_.= ]?([0-9]+)(?=$|[^a-z0-9]|rank|step|iter|epoch)"
+# As f"{step:_}" writes it. In `step_1_000_conv` the digits are as likely an index, so they are left alone.
+_GROUPED = r"[1-9][0-9]{0,2}(?:[_,][0-9]{3})+"
+_GROUPED_TO_END = re.compile(rf"{_GROUPED}(?=$|[-. ]|_(?:global_)?rank)", re.IGNORECASE)
+_WHOLE_NUMBER = re.compile(rf"{_GROUPED}|[0-9]+")
 _COUNTERS = r"global[-_]?step|steps?|iter(?:ation|s)?|checkpoint|ckpt|chkpt|epoch"
 _RANKS = r"(?:global[-_])?(?<!lora[-_])(?<!low[-_])rank"
 _TOKEN = re.compile(rf"(?<![a-z])({_COUNTERS}|{_RANKS}){_NUMBER}", re.IGNORECASE | re.ASCII)
 _ITERATION = re.compile(rf"(?<![a-z])(?:{_COUNTERS}){_NUMBER}", re.IGNORECASE | re.ASCII)
 # Far cheaper than the exact patterns, and true of every name that they match.
 _MAY_HOLD_TOKEN = re.compile("step|iter|ckpt|chkpt|checkpoint|epoch|rank")
+_PARALLEL_AXIS = re.compile(r"(?<![a-z])[cdemt]p[-_]?\Z", re.IGNORECASE)
+_TEMPORARY = re.compile(rf"^[._]*tmp[-_.](?:{_COUNTERS})|[-_.]tmp(?:-[0-9]+)?$", re.IGNORECASE)
+_NUMBERED_STEM = re.compile(rf"(|.*[a-z])[-_.= ]?({_WHOLE_NUMBER.pattern})", re.IGNORECASE | re.DOTALL)
 _SHARD = re.compile(r"[-_.]?[0-9]+-of-[0-9]+")
 _WORD = re.compile("[a-z]+")
 _DTYPE = re.compile(r"bf16|bfloat16|e4m3b11fnuz|e4m3fnuz|e4m3fn|e5m2fnuz|e5m2|e3m4|e8m0")
@@ -30,6 +37,10 @@ _WEIGHT = {"weight", "weights", "bias", "biases", "kernel", "gamma", "beta", "pa
 _INPUT = {"input", "inputs", "batch", "label", "labels", "target", "targets"}
 _ACTIVATION = {"act", "acts", "activation", "activations", "out", "output", "outputs", "logits", "loss", "hidden"}
 _CHECKPOINTS = {"model", "checkpoint", "checkpoints", "ckpt", "weights", "params", "parameters"}
+_COMPANIONS = (
+    _OPTIMIZER | _GRADIENT | {"scheduler", "sched", "scaler", "ema", "rng", "sampler", "dataloader", "trainer"}
+)
+_TRAINING_STATE = _CHECKPOINTS | _COMPANIONS | {"net", "network", "snapshot", "state", "states", "dict"}
 _ATTENTION = {"attn", "attention"}
 
 
@@ -47,14 +58,17 @@ class Reading(NamedTuple):
         """Goes on to a subfolder's name or a file's stem."""
         name, iteration, rank, epoch, fineness = self
         if _MAY_HOLD_TOKEN.search(part.lower()):
-            kept, end = [], 0
+            kept, end, ranked = [], 0, False
             for token in _TOKEN.finditer(part):
-                word, number = token[1].lower(), _checked(token[2])
+                word, number, token_end = token[1].lower(), _checked(token[2]), token.end()
                 if word.endswith("rank"):
-                    if rank not in (None, number):
+                    # A rank along another axis stays in the name, even where it happens to equal the first.
+                    if rank is not None and (rank != number or ranked or _PARALLEL_AXIS.search(part, 0, token.start())):
                         continue
-                    rank = number
+                    rank, ranked = number, True
                 else:
+                    if grouped := _GROUPED_TO_END.match(part, token.start(2)):
+                        number, token_end = _checked(grouped[0]), grouped.end()
                     its_fineness = _FINENESS.get(word[0], _STEP)
                     if its_fineness == _EPOCH:
                         epoch = number
@@ -65,7 +79,7 @@ class Reading(NamedTuple):
                     elif number != iteration and its_fineness != _EPOCH:
                         continue
                 kept.append(part[end : token.start()].rstrip(_SEPARATORS))
-                end = token.end()
+                end = token_end
             if end:
                 part = ("".join(kept) + part[end:]).strip(_SEPARATORS)
         return Reading(_below(name, part), iteration, rank, epoch, fineness)
@@ -74,6 +88,17 @@ class Reading(NamedTuple):
         if self.iteration is None and is_bare_number(part):
             return self._replace(iteration=_checked(part), fineness=_BARE)
         return self.then(part)
+
+    def then_container(self, stem: str) -> "Reading":
+        """Where nothing else gives the iteration, the number that ends `model_100` or `100` does."""
+        stem = _SHARD.sub("", stem)
+        reading = self.then(stem)
+        if reading.iteration is None and (numbered := _NUMBERED_STEM.fullmatch(self._replace(name="").then(stem).name)):
+            words = _WORD.findall(numbered[1].lower())
+            if not words or words[-1] in _TRAINING_STATE:
+                name = _below(self.name, numbered[1])
+                return reading._replace(name=name, iteration=_checked(numbered[2]), fineness=_BARE)
+        return reading
 
 
 def read_folder(path: str) -> Reading:
@@ -84,7 +109,7 @@ def read_folder(path: str) -> Reading:
 
 
 def is_bare_number(name: str) -> bool:
-    return name.isascii() and name.isdigit()
+    return _WHOLE_NUMBER.fullmatch(name) is not None
 
 
 def names_iteration(name: str) -> bool:
@@ -95,8 +120,19 @@ def names_iteration_or_rank(name: str) -> bool:
     return _TOKEN.search(name) is not None
 
 
-def without_shard(stem: str) -> str:
-    return _SHARD.sub("", stem)
+def is_temporary(folder: str) -> bool:
+    """A checkpoint that its writer renames when it is whole, such as `tmp-checkpoint-10`."""
+    return _TEMPORARY.search(folder) is not None and names_iteration(folder)
+
+
+def names_training_state(stem: str) -> bool:
+    return not _TRAINING_STATE.isdisjoint(_WORD.findall(stem.lower()))
+
+
+def names_companion(path: str) -> bool:
+    """Whether it is saved beside a model, as an optimizer's state is."""
+    words = _WORD.findall(path.lower())
+    return not _COMPANIONS.isdisjoint(words) or role_named(path) == "optimizer_state" or words[-1:] == ["opt"]
 
 
 def dtype_named(name: str) -> str | None:
@@ -126,6 +162,8 @@ def role_named(name: str) -> Role | None:
 def role_of_key(file: str, key: str, *, checkpoint: bool) -> Role:
     """In a checkpoint, `output.scale` and `batch_norm.mean` are still weights: there only the last word tells."""
     of_file, of_key = role_named(file), role_named(key)
+    if of_file == "optimizer_state" and key.startswith("model."):  # Megatron's model_optim_rng.pt holds both
+        of_file = None
     for role in ("optimizer_state", "gradient"):
         if role in (of_file, of_key):
             return role
@@ -145,6 +183,6 @@ def _below(folder: str, name: str) -> str:
 
 
 def _checked(digits: str) -> int:
-    if not is_count(number := int(digits)):
+    if not is_count(number := int(digits.replace(",", ""))):
         raise Unreadable("the number in its name does not fit 63 bits; rename it")
     return number

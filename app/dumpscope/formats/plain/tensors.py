@@ -1,14 +1,13 @@
 """The tensors of a plain folder's files, and their names."""
 
-import re
-
 from dumpscope.errors import Unreadable
 from dumpscope.formats.containers.contents import Contents, refusals_in_brief
 from dumpscope.formats.containers.npz import read_npz
-from dumpscope.formats.containers.pt import read_pt
+from dumpscope.formats.containers.pt import read_pt, starts_as_zip
 from dumpscope.formats.containers.safetensors import read_safetensors
 from dumpscope.formats.npy import read_header
 from dumpscope.formats.plain import names
+from dumpscope.formats.plain.kinds import NPY, is_container, stem_and_extension
 from dumpscope.formats.plain.names import Reading
 from dumpscope.formats.records import CONSTANT_ITERATION, Folder, Problem, TensorRecord
 from dumpscope.model.tensors import Role
@@ -16,25 +15,18 @@ from dumpscope.tensors.dtypes import is_float
 from dumpscope.tensors.files import Entry, Files, join
 from dumpscope.tensors.storage import Encoding
 
-# A trainer's random state is no tensor of the model, and its other .bin files are pickled settings.
-_CONTAINER = re.compile(r"(?!rng_state).*\.(npz|safetensors|pt|pth)|.*(pytorch|adapter)_model.*\.bin", re.I | re.S)
-_NPY = (".npy", ".NPY")
 _UNNAMED = "tensor"
 
 
-def is_container(name: str) -> bool:
-    return not name.endswith(_NPY) and name[0] != "." and _CONTAINER.fullmatch(name) is not None
+def read_file_name(folder: Reading, name: str) -> Reading:
+    if name.endswith(NPY):
+        return folder.then(name[:-4])
+    return folder.then_container(stem_and_extension(name)[0])
 
 
-def is_tensor_file(name: str) -> bool:
-    """Hidden files are a copy in progress, or the metadata that macOS leaves beside each file."""
-    return name[0] != "." and (name.endswith(_NPY) or is_container(name))
-
-
-def series_of(folder: Reading, name: str) -> str:
+def series_of(reading: Reading, name: str) -> str:
     """What a container's path shares with its shards, and with its like in other iterations and ranks."""
-    stem, _, extension = name.rpartition(".")
-    return f"{folder.then(names.without_shard(stem)).name}.{extension.lower()}"
+    return f"{reading.name}.{stem_and_extension(name)[1].removesuffix('.tar')}"
 
 
 class FolderReader:
@@ -47,26 +39,32 @@ class FolderReader:
 
     def read(self, entry: Entry) -> tuple[list[TensorRecord], Problem | None]:
         path = join(self._folder.path, entry.name)
+        reading = None
         try:
-            if entry.name.endswith(_NPY):
-                return [self._array(entry, path)], None
-            return self._container(entry, path)
+            reading = read_file_name(self._reading, entry.name)
+            if entry.name.endswith(NPY):
+                return [self._array(entry, path, reading)], None
+            if not is_container(entry.name) and not starts_as_zip(self._files, path):
+                return [], None
+            return self._container(entry, path, reading)
         except Unreadable as error:
-            return [], Problem.from_error(path, error, entry.name)
+            return [], Problem.from_error(path, error, entry.name)._replace(step=reading and self._step(reading))
 
-    def _array(self, entry: Entry, path: str) -> TensorRecord:
+    def _step(self, reading: Reading) -> tuple[int, int] | None:
+        iteration = self._folder.iteration if reading.iteration is None else reading.iteration
+        return None if iteration is None else (iteration, reading.rank or 0)
+
+    def _array(self, entry: Entry, path: str, reading: Reading) -> TensorRecord:
         stem = entry.name[:-4]
-        reading = self._reading.then(stem)
         encoding, offset = read_header(self._files, path, entry.size, names.dtype_named(stem) or self._opaque_dtype)
         role = names.role_named(reading.name) or "activation"
         return self._record(entry, "", reading.name or _UNNAMED, role, reading, encoding, offset)
 
-    def _container(self, entry: Entry, path: str) -> tuple[list[TensorRecord], Problem | None]:
-        stem, _, extension = entry.name.rpartition(".")
-        reading = self._reading.then(names.without_shard(stem))
-        contents = self._contents(entry, path, extension.lower())
-        scope = "" if series_of(self._reading, entry.name) in self._folder.side_files else reading.name or extension
-        checkpoint = extension.lower() != "npz" or names.names_checkpoint(path)
+    def _container(self, entry: Entry, path: str, reading: Reading) -> tuple[list[TensorRecord], Problem | None]:
+        extension = stem_and_extension(entry.name)[1]
+        contents = self._contents(entry, path, extension)
+        scope = "" if series_of(reading, entry.name) in self._folder.side_files else reading.name or extension
+        checkpoint = extension != "npz" or names.names_checkpoint(path)
         records = []
         for key, encoding, offset in contents.members:
             if key:
@@ -76,7 +74,9 @@ class FolderReader:
             else:
                 label, role = reading.name or _UNNAMED, names.role_named(reading.name) or "activation"
             records.append(self._record(entry, key, label, role, reading, encoding, offset))
-        return records, Problem(path, refusals_in_brief(contents.refused), entry.name) if contents.refused else None
+        if not contents.refused:
+            return records, None
+        return records, Problem(path, refusals_in_brief(contents.refused), entry.name, step=self._step(reading))
 
     def _contents(self, entry: Entry, path: str, extension: str) -> Contents:
         if extension == "safetensors":
