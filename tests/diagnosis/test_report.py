@@ -22,6 +22,14 @@ def test_the_source_line_comes_first(samples, diagnose):
     assert any("skipped by the loss scaler" in line and "iterations 0-2" in line for line in lines)
 
 
+def test_the_outcome_is_not_cut_off_by_long_names(samples, diagnose):
+    found = diagnose(samples / "ms20-conv-fault")
+    assert not any(line.endswith("...") for line in screen(found))
+    for node in found["origin"]["path"]["nodes"]:
+        node["op_type"] *= 20
+    assert any("it reached the weights" in line for line in screen(found))
+
+
 def test_the_fullest_report_fits_and_stays_text(samples, diagnose):
     found = diagnose(samples / "hard-cases/ms210-mask-fault")
     origin, long = found["origin"], "[red]\x1b[2J\n" + "word " * 200

@@ -17,7 +17,7 @@ _HEIGHT = 23
 _LABEL = 11
 _MOST_INPUTS = 3
 _MOST_GROUPS = 3
-_MOST_STEPS = 5
+_MOST_STEPS = 3
 _LONGEST_NAME = 240
 _REASONS = {"loss_scaling": "skipped by the loss scaler", "buffer": "uninitialised buffer", "replaced": "replaced data"}
 
@@ -111,16 +111,18 @@ def _operand(operand: Operand) -> str:
 
 
 def _course(origin: Origin) -> str:
+    """The outcome comes first, since a full screen cuts a row's end."""
     path = origin.path
     parts = []
-    if path.infected > 1:
-        types = [each.op_type or _short(each.node) for each in path.nodes if each.state == "infected"][:_MOST_STEPS]
-        parts.append(f"{path.infected - 1:,} more node(s) went bad" + (f" ({', '.join(types)})" if types else ""))
+    if path.reaches_weights is not None and origin.kind != "parameter":
+        parts.append("it reached the weights" if path.reaches_weights else "the weights stayed finite")
     absorbed = [each.op_type for each in path.nodes if each.state == "absorbed"]
     if absorbed and not path.reaches_weights:
         parts.append(f"it vanished in {absorbed[0]}")
-    if path.reaches_weights is not None and origin.kind != "parameter":
-        parts.append("it reached the weights" if path.reaches_weights else "the weights stayed finite")
+    if path.infected > 1:
+        types = [*dict.fromkeys(each.op_type or _short(each.node) for each in path.nodes if each.state == "infected")]
+        named = f" ({', '.join(types[:_MOST_STEPS])})" if types else ""
+        parts.append(f"{path.infected - 1:,} more node(s) went bad{named}")
     return "; ".join(parts)
 
 
