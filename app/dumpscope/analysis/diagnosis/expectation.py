@@ -4,7 +4,7 @@ import math
 import re
 
 from dumpscope.analysis.diagnosis import operations
-from dumpscope.analysis.diagnosis.flow import NEG_INF, POS_INF, Call, Phase, flaws
+from dumpscope.analysis.diagnosis.flow import NEG_INF, POS_INF, Call, Phase, flaws, holds_mask
 from dumpscope.analysis.diagnosis.strands import Strand, Strands, is_destination
 from dumpscope.model.diagnosis import Reason
 from dumpscope.tensors.indexed import IndexedTensor
@@ -16,7 +16,8 @@ _INFINITY = re.compile(r"[-+]?inf(inity)?", re.I)
 
 def mark_expected(strands: Strands) -> None:
     for strand in strands.all:
-        if not strand.reason and not strand.parents and strand.tensor.role != "weight":
+        is_trained = strand.tensor.role == "weight" and not holds_mask(strand.tensor)
+        if not strand.reason and not strand.parents and not is_trained:
             strand.reason = _unwritten(strand) or _deliberate(strand) or _replaced(strand)
 
 
@@ -59,7 +60,7 @@ def _deliberate(strand: Strand) -> Reason | None:
         given = any(map(_INFINITY.fullmatch, call.arguments.values())) and call.name in operations.CARRIERS
         if given or (call.name in operations.FILLS and call.phase != Phase.BACKWARD and _fills_only(call)):
             return reason
-    elif tensor.role == "constant" or (_is_two_valued(tensor) and _only_sets_limits(strand)):
+    elif tensor.role == "constant" or (_is_two_valued(tensor) and (_is_filler(strand) or _only_sets_limits(strand))):
         return reason
     elif reason == "mask" and tensor.role != "gradient" and _looks_like_mask(tensor):
         return None if operations.takes_weights(call.name) else reason
@@ -75,8 +76,16 @@ def _computing_readers(strand: Strand) -> list[Call]:
     return [call for call, _ in strand.readers if call.name not in operations.VIEWS and not call.is_module]
 
 
+def _is_filler(strand: Strand) -> bool:
+    """The value that a fill is given. What becomes of the filled tensor is for its readers to answer for."""
+    call, each = strand.readers[0] if strand.readers else (None, None)
+    if call is None or each is None or call.phase != Phase.FORWARD:
+        return False
+    return call.name in operations.FILLS and each.slot != "0" and strand.tensor.encoding.size == 1
+
+
 def _only_sets_limits(strand: Strand) -> bool:
-    """Such as the start of a running maximum, or the value that `where` fills in."""
+    """Such as the start of a running maximum, or the tensor that `where` chooses from."""
     readers = _computing_readers(strand)
     limiting = all(call.name in operations.LIMITS or call.name in operations.FILLS for call in readers)
     return bool(readers) and limiting and strand.call.phase == Phase.FORWARD
@@ -99,9 +108,7 @@ def _looks_like_mask(tensor: IndexedTensor) -> bool:
     if not tensor.figures or tensor.figures.max is None:
         return False
     # A plain file has no readers to judge it by.
-    return (_is_two_valued(tensor) and len(tensor.encoding.shape) > 1) or (
-        not tensor.op_type and bool(_MASK_NAME.search(tensor.node))
-    )
+    return holds_mask(tensor) or (not tensor.op_type and bool(_MASK_NAME.search(tensor.node)))
 
 
 def _is_indicator(call: Call) -> bool:

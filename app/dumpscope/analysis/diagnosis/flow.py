@@ -29,6 +29,13 @@ def flaws(tensor: IndexedTensor | None) -> Flaws:
     return frozenset([OVERFLOW]) if tensor.overflowed and tensor.io == "output" else _SOUND
 
 
+def holds_mask(tensor: IndexedTensor) -> bool:
+    """A table of 0 and -Inf, which no training makes of a weight."""
+    figures = tensor.figures
+    is_table = len(tensor.encoding.shape) > 1 and flaws(tensor) == {NEG_INF}
+    return is_table and figures is not None and figures.max == 0 and not figures.min
+
+
 class Phase(IntEnum):
     FORWARD = 0
     BACKWARD = 1
@@ -137,7 +144,8 @@ class Flow:
         made = next((tensor for tensor in maker.outputs if tensor.slot == producer_slot), None) if maker else None
         if made is None or (stored and stored.role == "activation"):  # it came from another graph, or has no file
             return self._inferred(call, own)._replace(slot=slot) if own else Input(slot, None)
-        stale = bool(stored and stored.role in ("weight", "optimizer_state")) and (not own or _writes_in_place(call))
+        updated = stored is not None and stored.role in ("weight", "optimizer_state") and not holds_mask(made)
+        stale = updated and (not own or _writes_in_place(call))
         return Input(slot, own or made, maker, made, stale)
 
     def _inferred(self, call: Call, tensor: IndexedTensor) -> Input:
@@ -156,10 +164,11 @@ class Flow:
         return max(found, key=lambda pair: pair[0].index, default=None)
 
     def _guess_input(self, call: Call) -> None:
-        """Follows a mask where neither edges nor inputs do: from result to result of the same size."""
+        """Follows a mask where neither edges nor inputs do: from result to result, of the same size unless reduced."""
         passes_on = call.name in operations.CARRIERS and call.flaws
         if call.outputs and (passes_on or operations.normalises(call.name)):
-            seen = self._flawed.get((frozenset([NEG_INF]), call.outputs[0].encoding.size))
+            size = None if call.name in operations.LIMITS else call.outputs[0].encoding.size
+            seen = self._flawed.get((frozenset([NEG_INF]), size))
             if seen and not any(operations.normalises(reader.name) for reader in seen[0].consumers):
                 call.inputs.append(Input("?", seen[1], *seen))
 

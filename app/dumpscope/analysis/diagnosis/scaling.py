@@ -77,7 +77,7 @@ class Episode(NamedTuple):
 def overflow_of(step: Step) -> Overflow | None:
     """For a step that holds unexpected values."""
     scale = _scale(step)
-    if reaches_weights(step) or _applied(step) or not all(_in_backward(root, scale) for root in step.roots):
+    if reaches_weights(step) or _applied(step) or not all(_in_backward(root, scale) for root in _beginnings(step)):
         return None
     half_precision = any(tensor.encoding.dtype == "float16" for call in step.flow.calls for tensor in call.tensors)
     return Overflow(scale, half_precision, any(_at_pole(step, root.call) for root in step.roots))
@@ -90,6 +90,14 @@ def reaches_weights(step: Step) -> bool:
         for tensor in call.tensors
         if tensor.role == "weight" or (tensor.io == "output" and is_applying(call))
     )
+
+
+def _beginnings(step: Step) -> list[Strand]:
+    """With neither edges nor inputs every bad result is a root, though up to a scaler's test the first explains it."""
+    if step.flow.has_edges or step.flow.has_inputs:
+        return step.roots
+    tested = max((call.index for call in step.flow.calls if call.name in operations.FINITE_TESTS), default=-1)
+    return [*step.roots[:1], *(root for root in step.roots[1:] if root.call.index > tested)]
 
 
 def _in_backward(root: Strand, scale: float | None) -> bool:
@@ -106,7 +114,8 @@ def _in_backward(root: Strand, scale: float | None) -> bool:
 def _applied(step: Step) -> bool:
     """Whether the bad values vanished before any scaler could notice them, so that the step went ahead."""
     calls = step.flow.calls
-    if any(call.name in operations.FINITE_TESTS and any(flaws(e.tensor) for e in call.inputs) for call in calls):
+    tests = [call for call in calls[step.roots[0].call.index :] if call.name in operations.FINITE_TESTS]
+    if any(not call.inputs or any(flaws(each.tensor) for each in call.inputs) for call in tests):
         return False
     if updates := [call for call in calls if is_applying(call)]:
         return not any(flaws(each.tensor) for call in updates for each in call.inputs)

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
+from dumpscope.analysis.diagnosis import operations
 from dumpscope.analysis.diagnosis.flow import NAN, NEG_INF, OVERFLOW, POS_INF, Phase, flaws
+from dumpscope.analysis.diagnosis.scaling import reaches_weights
 from dumpscope.analysis.diagnosis.steps import Fault
 from dumpscope.model.diagnosis import Operand, Origin, Reason
 from dumpscope.tensors.indexed import IndexedTensor
@@ -52,12 +54,30 @@ def inferences(fault: Fault) -> Iterator[str]:
         yield "No recorded operation made this value. It is data, or one that the dump leaves out made it."
     elif fault.kind == "parameter" and fault.tensor.io == "output":
         yield "Weights are saved after the step; that this one was bad before it is inferred from its reader's result."
+    elif fault.kind == "operation" and _may_read_bad_weight(fault):
+        yield "A weight may have been bad already: the dump has neither this operation's inputs nor the step before."
     elif fault.kind == "operation" and not call.sees_inputs:
         yield "The dump lacks some of this operation's inputs; that they were sound is inferred from earlier results."
     elif fault.kind == "operation" and not flow.has_inputs:
         yield "The dump holds outputs only, so the inputs shown are their producers' outputs."
     if fault.kind == "operation" and call.is_module:
         yield "The dump does not show the operation inside this module. Dump at level L1 or mix to see it."
+    if _may_be_scaled_gradient(fault):
+        yield "A loss scaler may have skipped this step: without graph files, gradients look like activations."
+
+
+def _may_read_bad_weight(fault: Fault) -> bool:
+    call = fault.call
+    weighted = operations.takes_weights(call.name) or call.name.endswith(("matmul", "biasadd", "gather"))
+    return weighted and not call.inputs and not fault.step.continues and reaches_weights(fault.step)
+
+
+def _may_be_scaled_gradient(fault: Fault) -> bool:
+    """MindSpore 2.0 leaves the scope, which tells the phase, out of its file names."""
+    call, flow = fault.call, fault.step.flow
+    unscoped = not flow.has_edges and fault.tensor.timestamp is not None and call.phase == Phase.FORWARD
+    tested = any(each.name in operations.FINITE_TESTS for each in flow.calls[call.index :])
+    return fault.kind == "operation" and unscoped and tested and not reaches_weights(fault.step)
 
 
 def explanation(origin: Origin) -> str:
