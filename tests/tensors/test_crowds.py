@@ -1,11 +1,12 @@
-"""A folder of many files is read by compiled loops, and must give what a small one would."""
+"""Many files, and long ones, are read by compiled loops, which must give what the plain way would."""
 
 import os
 
 import numpy as np
 import pytest
 
-from dumpscope.errors import Changed, Gone, Unreadable
+from dumpscope.errors import Changed, Gone, Incomplete, Unreadable
+from dumpscope.tensors.dtypes import DTYPES
 from dumpscope.tensors.files import Files, Place, stamp_of
 from dumpscope.tensors.storage import Encoding, Storage
 from dumpscope.tensors.summaries import summarise
@@ -57,3 +58,18 @@ def test_reading_falls_back_for_each_file_that_is_not_as_indexed(files, tmp_path
     assert all(files.read_at(f"step/{name}", 0, 10) == (folder / name).read_bytes()[:10] for name, _, _ in entries[4:])
     with pytest.raises(Unreadable, match="outside the roots"):
         files.read_at("step/2", 0, 10)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_a_long_tensor_is_read_by_the_kernel_and_a_short_file_is_refused(files, tmp_path, dtype):
+    values = np.random.default_rng(0).normal(3, 1, 300_001).astype(DTYPES[dtype])
+    values[[5, 200_000, -1]] = np.nan, np.inf, -7
+    file = tmp_path / "root/long"
+    file.write_bytes(b"odd" + values.tobytes())
+    whole, cut = summarise(
+        files, [Storage("long", 3, stamp_of(file.stat()), Encoding(dtype, (size,))) for size in (300_001, 300_002)]
+    )
+    finite = np.delete(values, [5, 200_000]).astype(float)
+    assert (whole.size, whole.nan_count, whole.pos_inf_count, whole.min) == (300_001, 1, 1, -7)
+    assert (whole.mean, whole.sd) == pytest.approx((finite.mean(), finite.std(ddof=1)), rel=1e-12)
+    assert isinstance(cut, Incomplete)

@@ -10,6 +10,18 @@ _MATRICES = [
     Target(role="weight", node="*weight", min_elements=_ENOUGH),
     Target(role="weight", slots=["weight"], min_elements=_ENOUGH),
 ]
+# Other backward results, such as the untaken side of a `Select`, are often zero by construction.
+_LAYERS = [
+    "MatMul",
+    "BatchMatMul",
+    "Dense",
+    "Conv2DBackpropFilter",
+    "Conv2DBackpropInput",
+    "linear",
+    "matmul",
+    "conv2d",
+    "",
+]
 
 
 def _activations(*op_types: str) -> list[Target]:
@@ -42,7 +54,10 @@ RECOMMENDED = (
         name="gradients vanish",
         condition="too_small",
         parameters={"abs_max_lt": 1e-9},
-        targets=[Target(role="gradient", min_elements=_ENOUGH)],
+        targets=[
+            Target(role="gradient", op_type=_LAYERS, min_elements=_ENOUGH),
+            Target(role="gradient", slots=["weight"], min_elements=_ENOUGH),
+        ],
     ),
     NewWatchpoint(
         name="dead ReLU",

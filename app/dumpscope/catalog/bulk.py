@@ -14,7 +14,8 @@ from sqlalchemy import ColumnElement, Connection, Table, exists, func, literal_c
 
 from dumpscope.model.select import Spans
 
-_ROWS_PER_STATEMENT = (256, 16, 1)
+# Few sizes, so that SQLite keeps each statement prepared.
+_ROWS_PER_STATEMENT = (512, 256, 128, 32, 8, 1)
 _MOST_INLINE_SPANS = 16
 
 

@@ -68,6 +68,13 @@ def _windows(every: Sequence[Step], chosen: set[tuple[int, int]]) -> Iterator[tu
             size += step.tensors
 
 
+def _joined(spans: Sequence[Span]) -> list[Span]:
+    joined = [spans[0]]
+    for span in spans[1:]:
+        joined[-1:] = [Span(joined[-1].after, span.until)] if joined[-1].until == span.after else [joined[-1], span]
+    return joined
+
+
 class _Check:
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -93,9 +100,11 @@ class _Check:
         self._screen = self._judge.screen
 
     def walk(self) -> CheckResult:
-        for span, _ in self._judge.summariser.read_ahead(self._stretches()):
-            while span:
-                span = self._check_start_of(span)
+        for spans, _ in self._judge.summariser.read_ahead(self._stretches()):
+            for span in _joined(spans):
+                rest: Span | None = span
+                while rest:
+                    rest = self._check_start_of(rest)
         run = self._run
         if run.job.following:
             with run.committing() as connection:
@@ -112,7 +121,7 @@ class _Check:
     def _unread(self) -> int:
         return self._run.coverage.unreadable - self._plan.unindexed
 
-    def _stretches(self) -> Iterator[tuple[Any, Sequence[Unread]]]:
+    def _stretches(self) -> Iterator[tuple[Span, Sequence[Unread]]]:
         """Consecutive spans, each with the batch of its tensors that must be read first."""
         resumed = self._plan.after or EVERYTHING.after
         for window, has_unread in self._windows:

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
+from itertools import islice
 from threading import Event
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -25,6 +26,7 @@ from dumpscope.tensors.files import Files, Place, root_of
 
 Tag = TypeVar("Tag")
 Result = TypeVar("Result")
+Task = tuple[Tag, Callable[..., Result] | None, tuple[Any, ...]]
 
 _ANNOUNCE_SECONDS = 0.25
 _WAKE_SECONDS = 0.1
@@ -73,29 +75,41 @@ class Reading:
         self.stop = Event()
         self._workers = workers
 
-    def map(
-        self, dump: Registration, tasks: Iterable[tuple[Tag, Callable[..., Result] | None, tuple[Any, ...]]]
-    ) -> Iterator[tuple[Tag, Result]]:
-        """Results in order, each with its task's tag. Few tasks are in flight, so jobs take turns.
+    def rounds(
+        self, dump: Registration, tasks: Iterable[Task[Tag, Result]], linger_seconds: float
+    ) -> Iterator[list[tuple[Tag, Result]]]:
+        """Results in order, each with its task's tag, gathered for a moment so that one commit can take several.
 
-        A task of None only keeps its tag's place in line, and gives None.
+        Few tasks are in flight, so jobs take turns. A task of None only keeps its tag's place in line, and gives None.
         """
         place = place_of(self.settings, dump)
         sender = None if dump.follow and dump.format is None else _THIS_PROCESS
+        waiting = iter(tasks)
         flying: deque[tuple[Tag, Future[Result]]] = deque()
+        gathered: list[tuple[Tag, Result]] = []
+        deadline = 0.0
         try:
-            for tag, task, arguments in tasks:
-                future = self._workers.submit(_with_files, place, sender, task, arguments) if task else _NOTHING
-                flying.append((tag, future))
-                while flying and (len(flying) > 2 * self._workers.size or flying[0][1].done()):
-                    result = self._result(flying[0][1], dump)
-                    yield flying.popleft()[0], result
-            while flying:
+            while True:
+                for tag, task, arguments in islice(waiting, max(2 * self._workers.size + 1 - len(flying), 0)):
+                    future = self._workers.submit(_with_files, place, sender, task, arguments) if task else _NOTHING
+                    flying.append((tag, future))
+                left = deadline - time.monotonic()
+                if gathered and not (flying and left > 0 and wait([flying[0][1]], left).done):
+                    yield gathered
+                    gathered = []
+                if not flying:
+                    return
                 result = self._result(flying[0][1], dump)
-                yield flying.popleft()[0], result
+                deadline = deadline if gathered else time.monotonic() + linger_seconds
+                gathered.append((flying.popleft()[0], result))
         finally:
             for _, future in flying:
                 self._workers.abandon(future)
+
+    def map(self, dump: Registration, tasks: Iterable[Task[Tag, Result]]) -> Iterator[tuple[Tag, Result]]:
+        """As `rounds`, one result at a time."""
+        for gathered in self.rounds(dump, tasks, 0):
+            yield from gathered
 
     def call(self, dump: Registration, task: Callable[..., Result], *arguments: Any) -> Result:
         ((_, result),) = self.map(dump, [(None, task, arguments)])

@@ -23,6 +23,8 @@ Tag = TypeVar("Tag")
 
 BATCH_TENSORS = 2048
 BATCH_BYTES = 64 << 20
+# Committing and judging a batch takes about as long as reading 64 MiB, however few tensors it has.
+_LINGER_SECONDS = 0.1
 
 
 def by_size(items: Iterable[Item], size: Callable[[Item], int]) -> Iterator[list[Item]]:
@@ -65,8 +67,8 @@ class Summariser:
 
     def read_ahead(
         self, batches: Iterable[tuple[Tag, Sequence[Unread]]]
-    ) -> Iterator[tuple[Tag, dict[int, Unreadable]]]:
-        """Yields each batch's tag once its summaries are in the catalog, with the tensors that could not be read."""
+    ) -> Iterator[tuple[list[Tag], dict[int, Unreadable]]]:
+        """Yields batches' tags once their summaries are in the catalog, with the tensors that could not be read."""
 
         def tasks() -> Iterator[tuple[Any, Any, Any]]:
             for tag, batch in batches:
@@ -77,20 +79,26 @@ class Summariser:
                     yield from (((tag, batch, count), _piece, (batch[0].storage, index)) for index in range(count))
 
         partials: list[Any] = []
-        for (tag, batch, count), result in self._reading.map(self._dump, tasks()):
-            if count > 1:
-                partials.append(result)
-                if len(partials) < count:
-                    continue
-                result = [next((each for each in partials if isinstance(each, Unreadable)), None) or combine(partials)]
-                partials = []
-            pairs = list(zip(batch, result or (), strict=True))
-            if read := [
-                (each.key[3], each.storage.stamp, found) for each, found in pairs if isinstance(found, Figures)
-            ]:
+        for gathered in self._reading.rounds(self._dump, tasks(), _LINGER_SECONDS):
+            tags, read, failures = [], [], {}
+            for (tag, batch, count), result in gathered:
+                if count > 1:
+                    partials.append(result)
+                    if len(partials) < count:
+                        continue
+                    result = [next((p for p in partials if isinstance(p, Unreadable)), None) or combine(partials)]
+                    partials = []
+                tags.append(tag)
+                for (key, storage), found in zip(batch, result or (), strict=True):
+                    if isinstance(found, Figures):
+                        read.append((key[3], storage.stamp, found))
+                    else:
+                        failures[key[3]] = found
+            if read:
                 with self._catalog.writing() as connection:
                     summaries.keep(connection, read)
-            yield tag, {each.key[3]: found for each, found in pairs if isinstance(found, Unreadable)}
+            if tags:
+                yield tags, failures
 
     def summarised(self, wanted: Sequence[IndexedTensor]) -> list[IndexedTensor]:
         """The same tensors, with figures. One that is left without was unreadable, and is now a problem."""

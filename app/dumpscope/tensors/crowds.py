@@ -32,12 +32,12 @@ Identity = tuple[int, int, int, int]
 
 
 @cache
-def _supported() -> bool:
+def supported() -> bool:
     return sys.platform == "linux" and sys.maxsize > 2**32 and hasattr(ctypes.CDLL(None), "statx")
 
 
 def is_crowd(count: int) -> bool:
-    return count >= _CROWD and _supported()
+    return count >= _CROWD and supported()
 
 
 def _packed(names: Sequence[str]) -> tuple[Array, Array]:
@@ -90,6 +90,6 @@ def contents(
 
 def warm_up() -> None:
     """Compiles both loops into Numba's cache."""
-    if _supported():
+    if supported():
         identities(-1, ["none"])
         contents(-1, ["none"], [0], [0], identify=False)

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 from typing import Any, Self, TypeVar
 
@@ -13,6 +13,8 @@ from dumpscope.tensors.dtypes import DTYPES, Array, aligned_empty
 from dumpscope.tensors.files import Files, refusal, stamp_of
 from dumpscope.tensors.inflating import Inflater
 from dumpscope.tensors.storage import Axis, Storage, c_axes
+
+Result = TypeVar("Result")
 
 #: The indices to take along each axis of a tensor. A step may be negative.
 Box = tuple[range, ...]
@@ -104,6 +106,15 @@ class Reader:
         if self.encoding.dense and box in (None, whole(self.encoding.shape)):
             return self.runs(0, self.encoding.size, CHUNK_BYTES // self.dtype.itemsize)
         return self.chunks(box)
+
+    def pass_to(self, consume: Callable[[int, int], Result], start: int) -> Result:
+        """Lends the file's descriptor and the offset of element `start` to code that reads by itself."""
+        result = consume(self._descriptor, self._storage.offset + start * self.dtype.itemsize)
+        try:
+            ensure_unchanged(os.fstat(self._descriptor), self._storage)
+        except OSError as error:
+            raise refusal(error) from None
+        return result
 
     def runs(self, start: int, stop: int, most: int) -> Iterator[Array]:
         """A dense tensor's elements in the file's order, in one buffer that each step overwrites."""

@@ -12,13 +12,23 @@ from itertools import islice
 import numpy as np
 
 from dumpscope.errors import Unreadable
+from dumpscope.tensors import crowds
 from dumpscope.tensors.dtypes import DTYPES, Array
 from dumpscope.tensors.figures import Figures
 from dumpscope.tensors.files import Files, refusal
 from dumpscope.tensors.overlap import overlapped
 from dumpscope.tensors.reading import Box, Reader, decode_in_place, ensure_filled, ensure_unchanged, split, whole
 from dumpscope.tensors.storage import Encoding, Storage
-from dumpscope.tensors.tallies import BLOCK, CHUNK, finish, merge, tally_chunks, tally_segments
+from dumpscope.tensors.tallies import (
+    BLOCK,
+    CHUNK,
+    STORED_FLOATS,
+    finish,
+    merge,
+    tally_chunks,
+    tally_segments,
+    tally_stored,
+)
 
 #: The tally of one piece of a tensor.
 Partial = tuple[float, ...]
@@ -55,7 +65,7 @@ def pieces(encoding: Encoding) -> int:
 
 def summarise_piece(files: Files, storage: Storage, index: int) -> Partial:
     with Reader(files, storage) as reader:
-        return tuple(merge([tally_chunks(_chunks_of_piece(reader, index))])[0].tolist())
+        return tuple(merge([_tally_piece(reader, index)])[0].tolist())
 
 
 def combine(partials: Sequence[Partial]) -> Figures:
@@ -66,6 +76,8 @@ def combine(partials: Sequence[Partial]) -> Figures:
 def warm_up() -> None:
     """Compiles every kernel into Numba's cache."""
     tally_chunks(np.zeros(CHUNK, DTYPES[dtype]) for dtype in ("bfloat16", "float16", "float32", "float64"))
+    if crowds.supported():
+        tally_stored(-1, 0, 1, "float32")
 
 
 @lru_cache(maxsize=4096)
@@ -123,20 +135,26 @@ def _tally(files: Files, storage: Storage) -> Array | Unreadable:
         if (count := pieces(storage.encoding)) > 1:
             return np.array(sorted(summarise_piece(files, storage, index) for index in range(count)))
         with Reader(files, storage) as reader:
-            tallies = tally_chunks(_chunks_of_piece(reader, 0))
+            tallies = _tally_piece(reader, 0)
     except Unreadable as error:
         return error.with_traceback(None)  # its frames would keep the buffers alive
     # A merge costs as much as reading a chunk, so short tensors leave it to the one that their window shares.
     return tallies if len(tallies) <= 256 else merge([tallies])
 
 
-def _chunks_of_piece(reader: Reader, index: int) -> Iterator[Array]:
+def _tally_piece(reader: Reader, index: int) -> Array:
     encoding = reader.encoding
     divided = pieces(encoding) > 1
     if not encoding.dense:
-        return reader.chunks(next(islice(_boxes(encoding), index, None)) if divided else None)
+        return tally_chunks(reader.chunks(next(islice(_boxes(encoding), index, None)) if divided else None))
     length = _PIECE_BYTES // reader.dtype.itemsize if divided else encoding.size
-    return reader.runs(index * length, min((index + 1) * length, encoding.size), CHUNK)
+    start, stop = index * length, min((index + 1) * length, encoding.size)
+    plain = encoding.dtype in STORED_FLOATS and not encoding.big_endian and encoding.inflate_skip is None
+    if plain and stop - start > CHUNK and crowds.supported():
+        tallies = reader.pass_to(partial(tally_stored, count=stop - start, dtype=encoding.dtype), start)
+        if tallies is not None:  # else the slower way finds out what is wrong
+            return tallies
+    return tally_chunks(reader.runs(start, stop, CHUNK))
 
 
 def _boxes(encoding: Encoding) -> Iterator[Box]:

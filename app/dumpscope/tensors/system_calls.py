@@ -1,4 +1,4 @@
-"""Compiled loops over Linux's file calls. Each takes a folder's descriptor and NUL-ended names in one buffer."""
+"""Compiled loops over Linux's file calls. They never take the interpreter lock, so threads run them side by side."""
 
 import os
 
@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 
 from dumpscope.tensors.dtypes import Array
-from dumpscope.tensors.kernels import compiled
+from dumpscope.tensors.kernels import compiled, tally_blocks, widen_bfloat16, widen_float16
 from dumpscope.tensors.overlap import SLOW_SECONDS
 
 _INT, _POINTER = types.int32, types.intp
@@ -24,7 +24,7 @@ _SLOW_NANOSECONDS, _MOST_SLOW_IN_A_ROW = int(SLOW_SECONDS * 1e9), 4
 
 @compiled
 def stat_all(folder: int, names: Array, statuses: int) -> None:
-    """`names` holds addresses, and `statuses` is one. A failed call leaves its status as it was."""
+    """`names` holds the addresses of NUL-ended names, and `statuses` is one. A failed call leaves its status as it was."""
     for i in range(len(names)):
         _statx(folder, names[i], _AT_SYMLINK_NOFOLLOW, _STATX_BASIC_STATS, statuses + i * _STATX_BYTES)
 
@@ -51,3 +51,28 @@ def read_all(folder: int, requests: Array, statuses: int, filled: Array, clock: 
                 empty = np.intp(clock.ctypes.data) + 16
                 _statx(file, empty, _AT_EMPTY_PATH, _STATX_BASIC_STATS, statuses + i * _STATX_BYTES)
             _close(file)
+
+
+@compiled
+def tally_file(
+    file: int, offset: int, count: int, exponent_bits: int, halves: Array, singles: Array, bounds: Array, tallies: Array
+) -> None:
+    """Tallies `count` floats, a chunk of `len(singles)` at a time. Stops at a short read, leaving later rows alone.
+
+    They are float32 if `halves` is empty; else float16 or bfloat16, as `exponent_bits` is 5 or 8.
+    """
+    width = 2 if len(halves) else 4
+    buffer = np.intp(halves.ctypes.data if len(halves) else singles.ctypes.data)
+    bits, block = singles.view(np.int32), np.int64(bounds[1])
+    for start in range(0, count, len(singles)):
+        length = min(len(singles), count - start)
+        if _pread(file, buffer, length * width, offset + start * width) != length * width:
+            return
+        if len(halves) and exponent_bits == 5:
+            widen_float16(halves, bits)
+        elif len(halves):
+            widen_bfloat16(halves, bits)
+        blocks = (length + block - 1) // block
+        bounds[blocks] = length
+        rows = tallies[start // block :]
+        tally_blocks(singles, bits, np.int32(0x7FFF_FFFF), np.int32(0x7F80_0000), bounds[: blocks + 1], rows)

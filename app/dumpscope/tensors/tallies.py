@@ -15,9 +15,12 @@ from dumpscope.tensors.dtypes import DTYPES, EXTENDED, Array, aligned_empty, as_
 from dumpscope.tensors.figures import Figures
 
 #: Elements in a block: the kernel passes over each twice, so one must fit the first-level cache.
-BLOCK = 4096
+BLOCK = 8192
 #: Elements in a chunk, which stays in the second-level cache between the read and the kernel.
-CHUNK = 32 * BLOCK
+CHUNK = 16 * BLOCK
+
+#: The types that one compiled loop both reads and tallies, each with the width of its exponent.
+STORED_FLOATS = {"float32": 8, "bfloat16": 8, "float16": 5}
 
 # The columns, in the order in which `kernels.tally_blocks` writes them.
 COLUMNS = 14
@@ -54,6 +57,18 @@ def tally_chunks(chunks: Iterable[Array]) -> Array:
             if len(held) == _MOST_HELD_CHUNKS:
                 held = [merge([np.concatenate(held)])]
     return np.concatenate(held) if held else tally_segments(np.empty(0, np.float32), np.zeros(2, np.uint64))
+
+
+def tally_stored(file: int, offset: int, count: int, dtype: str) -> Array | None:
+    """As `tally_chunks`, straight from a file of little-endian `STORED_FLOATS`. None if it could not all be read."""
+    from dumpscope.tensors.system_calls import tally_file
+
+    halves = aligned_empty(CHUNK * (dtype != "float32"), DTYPES["uint16"])
+    singles = aligned_empty(CHUNK, DTYPES["float32"])
+    tallies = np.empty((-(-count // BLOCK), COLUMNS))
+    tallies[-1, _FINITE] = -1
+    tally_file(file, offset, count, STORED_FLOATS[dtype], halves, singles, _CHUNK_BOUNDS.copy(), tallies)
+    return None if tallies[-1, _FINITE] < 0 else tallies
 
 
 def merge(groups: Sequence[Array]) -> Array:
