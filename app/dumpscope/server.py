@@ -6,6 +6,7 @@ import secrets
 import signal
 import socket
 import ssl
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -34,7 +35,8 @@ from dumpscope.jobs.upkeep import Upkeep
 from dumpscope.settings import Settings
 
 _GRACE_SECONDS = 2
-_OBJECTS_PER_COLLECTION = 50_000
+_SWITCH_SECONDS = 0.0005
+_OBJECTS_PER_COLLECTION = 200_000
 
 
 class StateInUse(Conflict):
@@ -140,6 +142,8 @@ def serve(settings: Settings, on_ready: Callable[[Server], None]) -> None:
         # Jobs make millions of short-lived tuples, and by default the collector walks every module again for them.
         gc.freeze()
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        # A request gives up the interpreter lock dozens of times, and each time waits this long for a busy job.
+        sys.setswitchinterval(_SWITCH_SECONDS)
         ended.wait()
 
 

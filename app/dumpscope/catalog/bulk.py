@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any, cast
 
+from pydantic_core import from_json, to_json
 from sqlalchemy import ColumnElement, Connection, Table, exists, func, literal_column, or_, select, true
 
 from dumpscope.model.select import Spans
@@ -17,6 +18,9 @@ from dumpscope.model.select import Spans
 # Few sizes, so that SQLite keeps each statement prepared.
 _ROWS_PER_STATEMENT = (512, 256, 128, 32, 8, 1)
 _MOST_INLINE_SPANS = 16
+
+# It changes no result, but spares sqlite3 a slow search for an adapter at each flag of each summary.
+sqlite3.register_adapter(bool, int)
 
 
 def driver(connection: Connection) -> sqlite3.Connection:
@@ -43,7 +47,7 @@ def last_id(connection: Connection, table: Table) -> int:
 
 def among(column: ColumnElement[Any], values: Iterable[int | str]) -> ColumnElement[bool]:
     """`IN`, for any number of values."""
-    return column.in_(select(literal_column("value")).select_from(func.json_each(json.dumps(list(values)))))
+    return column.in_(select(literal_column("value")).select_from(func.json_each(to_json(list(values)).decode())))
 
 
 def in_spans(column: ColumnElement[Any], spans: Spans | None) -> ColumnElement[bool]:
@@ -61,4 +65,4 @@ def in_spans(column: ColumnElement[Any], spans: Spans | None) -> ColumnElement[b
 def as_json_rows(connection: Connection, query: Any) -> list[Any]:
     """A query's rows, in no certain order. For integers and text only: SQLite's JSON rounds floats."""
     rows = query.subquery()
-    return cast(list[Any], json.loads(connection.scalar(select(func.json_group_array(func.json_array(*rows.c))))))
+    return cast(list[Any], from_json(connection.scalar(select(func.json_group_array(func.json_array(*rows.c))))))

@@ -104,12 +104,12 @@ def _rows(
     encodings = _intern_encodings(connection, {record.encoding for record, _, _, _ in placed})
     return [
         (
-            *(dump, folder, graph, node, _ROLE_CODES[role], position, r.iteration, r.rank, _IO_CODES[r.io], r.slot),
-            *(STATISTICS_ONLY if r.offset is None else WITH_VALUES, r.stamp, encodings[r.encoding], int(r.overflowed)),
-            *(r.timestamp, r.offset, r.source, r.part, r.file or "", 0, 0),
+            dump, folder, graph, node, _ROLE_CODES[role], position, r.iteration, r.rank, _IO_CODES[r.io], r.slot,
+            STATISTICS_ONLY if r.offset is None else WITH_VALUES, r.stamp, encodings[r.encoding], int(r.overflowed),
+            r.timestamp, r.offset, r.source, r.part, r.file or "", 0, 0,
         )
         for r, node, role, position in placed
-    ]
+    ]  # fmt: skip
 
 
 def _intern_encodings(connection: Connection, encodings: set[Encoding]) -> dict[Encoding, int]:

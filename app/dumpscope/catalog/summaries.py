@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, delete, insert, or_, select
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, select
 
 from dumpscope.catalog import schema, steps, tensors
 from dumpscope.catalog.bulk import among, as_json_rows, insert_rows
@@ -30,15 +30,18 @@ class Unread(NamedTuple):
 
 def unread(connection: Connection, wanted: TensorFilter, span: Span, limit: int) -> list[Unread]:
     """The first tensors of a span that have no summary yet."""
-    columns = (*ORDER, schema.folders.c.path, _t.file, _t.source, _t.start, _t.stamp, schema.encodings.c.spec)
-    query = select(*columns).select_from(tensors.described(tensors.WITH_SUMMARIES))
+    name = func.coalesce(func.nullif(_t.file, ""), _t.source)
+    query = select(*ORDER, _t.folder, name, _t.start, _t.stamp, _t.encoding).select_from(tensors.WITH_SUMMARIES)
     query = query.where(*tensors.matching(connection, wanted, span), _s.tensor.is_(None)).order_by(*ORDER).limit(limit)
-    decode = tensors.decode
+    rows = sorted(as_json_rows(connection, query))
+    f, e = schema.folders.c, schema.encodings.c
+    paths = connection.execute(select(f.id, f.path).where(among(f.id, {row[4] for row in rows})))
+    prefixes = {folder: join(path, "") for folder, path in paths}
+    specs = connection.execute(select(e.id, e.spec).where(among(e.id, {row[8] for row in rows})))
+    encodings = {encoding: tensors.decode(spec) for encoding, spec in specs}
     return [
-        Unread((iteration, rank, position, tensor), Storage(join(folder, file or source), start, stamp, decode(spec)))
-        for iteration, rank, position, tensor, folder, file, source, start, stamp, spec in sorted(
-            as_json_rows(connection, query)
-        )
+        Unread((iteration, rank, position, tensor), Storage(prefixes[folder] + file, start, stamp, encodings[encoding]))
+        for iteration, rank, position, tensor, folder, file, start, stamp, encoding in rows
     ]
 
 

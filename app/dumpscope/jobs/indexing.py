@@ -27,7 +27,7 @@ from dumpscope.model.jobs import IndexRequest, IndexResult, Progress
 from dumpscope.model.select import Select, listed
 from dumpscope.tensors.files import Entry
 
-_BATCH_FILES = 2048
+_BATCH_FILES = 4096
 _ROWS_PER_WRITE = 20_000
 _MOST_FOLDERS_PER_TASK = 128
 _DIGITS = re.compile(r"[0-9]+")

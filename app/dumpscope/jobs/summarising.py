@@ -21,7 +21,7 @@ from dumpscope.tensors.summaries import Partial, combine, pieces, summarise, sum
 Item = TypeVar("Item")
 Tag = TypeVar("Tag")
 
-BATCH_TENSORS = 2048
+BATCH_TENSORS = 4096
 BATCH_BYTES = 64 << 20
 # Committing and judging a batch takes about as long as reading 64 MiB, however few tensors it has.
 _LINGER_SECONDS = 0.1

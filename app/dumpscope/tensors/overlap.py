@@ -10,7 +10,7 @@ Result = TypeVar("Result")
 
 _SAMPLE = 4
 SLOW_SECONDS = 0.0001
-_THREADS = 48
+_THREADS = 64
 
 
 def overlapped(call: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -35,7 +35,7 @@ Partial = tuple[float, ...]
 
 _PIECE_BYTES = 64 << 20
 # Tensors whose bytes or tallies are held at once.
-_WINDOW = 512
+_WINDOW = 1024
 # Above these sizes the wait for an open no longer matters, or many readers at once would take too much memory.
 _OVERLAPPED_DENSE_BYTES = 8 << 20
 _OVERLAPPED_GATHERED_BYTES = 256 << 10
