@@ -24,7 +24,7 @@ _SLOW_NANOSECONDS, _MOST_SLOW_IN_A_ROW = int(SLOW_SECONDS * 1e9), 4
 
 @compiled
 def stat_all(folder: int, names: Array, statuses: int) -> None:
-    """`names` holds the addresses of NUL-ended names, and `statuses` is one. A failed call leaves its status as it was."""
+    """Takes the addresses of NUL-ended names, and of their statuses. A failed call leaves its status as it was."""
     for i in range(len(names)):
         _statx(folder, names[i], _AT_SYMLINK_NOFOLLOW, _STATX_BASIC_STATS, statuses + i * _STATX_BYTES)
 
