@@ -125,9 +125,9 @@ def trial(folder: Path, training: Training, iterations: int, kills_each: int, ki
 
 
 def main() -> None:
-    iterations = 20
+    iterations = 100
     with TemporaryDirectory() as name:
-        training = Training(Path(name, "dump"), nodes=1000, fault_share=0.05, elements=2048)
+        training = Training(Path(name, "dump"), nodes=1000, fault_share=0.01, elements=2048)
         landed = trial(Path(name), training, iterations, kills_each=25, kills_per_run=5)
     hits = len(training.faults(range(iterations)))
     print(f"Kills inside indexing: {landed['index']}; inside checking: {landed['check']}; late: {landed['missed']}.")

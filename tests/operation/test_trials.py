@@ -5,8 +5,8 @@ from benchmarks.training import Training
 
 
 def test_kills_change_no_answer(tmp_path):
-    training = Training(tmp_path / "dump", nodes=1000, fault_share=0.02, elements=2048)
-    landed = kills.trial(tmp_path, training, iterations=10, kills_each=1, kills_per_run=1)
+    training = Training(tmp_path / "dump", nodes=1000, fault_share=0.005, elements=2048)
+    landed = kills.trial(tmp_path, training, iterations=60, kills_each=1, kills_per_run=1)
     assert (landed["index"], landed["check"]) == (1, 1)
 
 
