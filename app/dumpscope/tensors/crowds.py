@@ -1,7 +1,7 @@
 """Stats or reads hundreds of files of one folder in one call that leaves the interpreter lock free.
 
 With files of a kilobyte, winning the lock back after each system call costs more than the calls do. This handles
-only the ordinary case: for a link, a failure or a slow filesystem it gives None, and `Files` takes the long way.
+only the ordinary case: for a link or a failure it gives None, and `Files` takes the long way.
 """
 
 import ctypes
@@ -14,9 +14,12 @@ from functools import cache
 import numpy as np
 
 from dumpscope.tensors.dtypes import Array
+from dumpscope.tensors.overlap import on_threads
 
 # Fewer files than this do not repay loading the compiler.
 _CROWD = 200
+_UNTRIED = -2
+_THREADS = 100
 # `struct statx`, which unlike `struct stat` is the same on every processor.
 _STATUS = np.dtype(
     {
@@ -81,8 +84,19 @@ def contents(
     bounds = np.cumsum([0, *lengths])
     content = np.empty(bounds[-1], np.uint8)
     requests = np.column_stack([addresses, bounds[:-1] + content.ctypes.data, lengths, offsets])
-    statuses, filled = np.zeros(len(names) * identify, _STATUS), np.full(len(names), -1)
-    read_all(folder, requests, statuses.ctypes.data * identify, filled, np.zeros(3, np.int64))
+    statuses, filled = np.zeros(len(names) * identify, _STATUS), np.full(len(names), _UNTRIED)
+
+    def read(part: slice, patient: bool = True) -> None:
+        read_all(
+            folder, requests[part], statuses[part].ctypes.data * identify, filled[part], np.zeros(3, np.int64), patient
+        )
+
+    read(slice(None), patient=False)
+    if untried := int(np.count_nonzero(filled == _UNTRIED)):
+        share = -(-untried // _THREADS)
+        on_threads(
+            read, [slice(start, start + share) for start in range(len(names) - untried, len(names), share)], _THREADS
+        )
     whole = content.tobytes()
     spans = zip(bounds.tolist(), filled.tolist(), strict=False)
     return [None if count < 0 else whole[start : start + count] for start, count in spans], _identities(statuses)

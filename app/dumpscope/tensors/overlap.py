@@ -10,7 +10,7 @@ Result = TypeVar("Result")
 
 _SAMPLE = 4
 SLOW_SECONDS = 0.0001
-_THREADS = 64
+_THREADS = 32
 
 
 def overlapped(call: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -18,17 +18,16 @@ def overlapped(call: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
 
     On a local disk threads would only fight over the interpreter lock, so there it stays a plain loop.
     """
-    sampled: list[Result] = []
-    # From the end, because a compiled loop that gave up on these files has left the first few in the cache.
-    for index in reversed(range(len(items))[-_SAMPLE:]):
+    results = []
+    for item in items[:_SAMPLE]:
         started = time.perf_counter() - time.thread_time()
-        sampled.insert(0, call(items[index]))
+        results.append(call(item))
         if time.perf_counter() - time.thread_time() - started < SLOW_SECONDS:
-            return [call(item) for item in items[:index]] + sampled
-    return _on_threads(call, items[:-_SAMPLE]) + sampled
+            return results + [call(item) for item in items[len(results) :]]
+    return results + on_threads(call, items[_SAMPLE:])
 
 
-def _on_threads(call: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def on_threads(call: Callable[[Item], Result], items: Sequence[Item], most: int = _THREADS) -> list[Result]:
     results: list[Result | None] = [None] * len(items)
     failures: list[Exception] = []
     pending = enumerate(items)
@@ -41,7 +40,7 @@ def _on_threads(call: Callable[[Item], Result], items: Sequence[Item]) -> list[R
             failures.append(error)
 
     # Daemon threads, unlike a ThreadPoolExecutor's, let the process end while a mount hangs.
-    threads = [Thread(target=work, daemon=True) for _ in range(min(_THREADS, len(items)))]
+    threads = [Thread(target=work, daemon=True) for _ in range(min(most, len(items)))]
     for thread in threads:
         thread.start()
     for thread in threads:

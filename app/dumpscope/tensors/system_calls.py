@@ -30,10 +30,10 @@ def stat_all(folder: int, names: Array, statuses: int) -> None:
 
 
 @compiled
-def read_all(folder: int, requests: Array, statuses: int, filled: Array, clock: Array) -> None:
+def read_all(folder: int, requests: Array, statuses: int, filled: Array, clock: Array, patient: bool) -> None:
     """A request is the addresses of a name and a buffer, a length and an offset. With `statuses` 0, none is taken.
 
-    Gives up on a filesystem that is slow per call, where many threads do better than one fast loop.
+    Unless `patient`, gives up on a filesystem that is slow per call, where many threads do better than one.
     """
     slow = before = 0
     for i in range(len(requests)):
@@ -41,9 +41,10 @@ def read_all(folder: int, requests: Array, statuses: int, filled: Array, clock: 
         now = clock[0] * 1_000_000_000 + clock[1]
         slow = slow + 1 if i and now - before > _SLOW_NANOSECONDS else 0
         before = now
-        if slow == _MOST_SLOW_IN_A_ROW:
+        if slow == _MOST_SLOW_IN_A_ROW and not patient:
             return
         file = _openat(folder, requests[i, 0], _OPEN_FLAGS)
+        filled[i] = -1
         if file >= 0:
             filled[i] = _pread(file, requests[i, 1], requests[i, 2], requests[i, 3])
             if statuses:
