@@ -83,7 +83,6 @@ def small_files(bench: Bench) -> None:
                         seconds, (job, _) = timed(server.api.check, job["dump"], "too_large", max_gt=THRESHOLD)
                     assert found_by(server, job) == expected
                     times["again" if condition else "first"].append(seconds)
-                pages = _pages(server, job)
             with bench.server(dump) as server:
                 times["all hit"].append(asyncio.run(_all_hits_pushed(server, dump, count)))
     bench.faster(
@@ -94,17 +93,20 @@ def small_files(bench: Bench) -> None:
         "index and check where all hit, pushed to a listener", times["all hit"], "the clean one", times["first"], 2
     )
 
-    with bench.workload(workloads.write_small, 10 * count) as dump, bench.server(dump) as server:
-        seconds, job = timed(first_check, server, dump, "has_nan")
-        assert found_by(server, job) == peers.nan_loop(dump)
-        bench.slower(
-            f"index and first NaN check, {10 * count:,} files", [seconds], "a tenth of them", times["first"], 12
-        )
-        server.api.check(job["dump"], "too_large", max_gt=THRESHOLD)
-        larger = _pages(server, job)
-        worst = max(pages, key=lambda name: larger[name] / pages[name])
-        work = f"the worst of {len(pages)} kinds of page there ({worst})"
-        bench.slower(work, [larger[worst]], "at a tenth of the files", [pages[worst]], 2)
+
+def scaling(bench: Bench) -> None:
+    """One run at each size."""
+    count, times, pages = int(100_000 * bench.scale), [], []
+    for files in count, 10 * count:
+        with bench.workload(workloads.link_small, files) as dump, bench.server(dump) as server:
+            seconds, job = timed(first_check, server, dump, "has_nan")
+            assert found_by(server, job) == {(at, "Add-op7") for at in range(0, max(files // workloads.NODES, 1), 10)}
+            times.append(seconds)
+            pages.append(_pages(server, job))
+    bench.slower(f"index and first NaN check, {10 * count:,} linked files", times[1:], "a tenth of them", times[:1], 12)
+    worst = max(pages[0], key=lambda name: pages[1][name] / pages[0][name])
+    work = f"the worst of {len(pages[0])} kinds of page there ({worst})"
+    bench.slower(work, [pages[1][worst]], "at a tenth of the files", [pages[0][worst]], 2)
 
 
 def slow_filesystem(bench: Bench) -> None:

@@ -58,6 +58,17 @@ def write_small(dump: Path, files: int) -> None:
         file.write_bytes(header + values.tobytes())
 
 
+def link_small(dump: Path, files: int) -> None:
+    """As `write_small`, but all after the first ten thousand are hard links to those, so any number stays cached."""
+    originals: list[Path] = []
+    write_small(dump.with_name("originals"), 10_000)
+    for iteration in range(10_000 // NODES):
+        folder = dump.with_name("originals") / f"rank_0/Net/0/{iteration}"
+        originals += sorted(folder.iterdir(), key=lambda file: file.name.split(".")[4])
+    for number, file in enumerate(_files(dump, max(files // NODES, 1), NODES)):
+        os.link(originals[number % len(originals)], file)
+
+
 def load(dump: Path) -> None:
     """Puts the files in the page cache, with no writing left pending."""
     os.sync()
