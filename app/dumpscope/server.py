@@ -36,7 +36,8 @@ from dumpscope.settings import Settings
 
 _GRACE_SECONDS = 2
 _SWITCH_SECONDS = 0.0005
-_OBJECTS_PER_COLLECTION = 200_000
+# Any rarer, and the buffers of abandoned downloads pile up in cycles that wait for the collector.
+_OBJECTS_PER_COLLECTION = 2000
 
 
 class StateInUse(Conflict):
