@@ -15,14 +15,19 @@ def is_pattern(selector: str) -> bool:
     return "*" in selector or "?" in selector
 
 
-def _last_part(name: str) -> str:
+def last_part(name: str) -> str:
     return name.rpartition("/")[2]
 
 
-def _spellings(name: str) -> Iterator[str]:
-    """The selectors without wildcards that find this name. A scope ends at a slash or a dot."""
+def scopes(name: str) -> list[str]:
+    """Outermost first. A scope ends at a slash or a dot."""
+    return [name[: end.start()] for end in _SCOPE_END.finditer(name)]
+
+
+def spellings(name: str) -> Iterator[str]:
+    """The selectors without wildcards that find this name."""
     yield name
-    yield _last_part(name)
+    yield last_part(name)
     for end in _SCOPE_END.finditer(name):
         yield name[: end.start()]
         yield name[: end.end()]
@@ -31,7 +36,7 @@ def _spellings(name: str) -> Iterator[str]:
 def _pattern(selector: str) -> Callable[[str], bool]:
     # fnmatch translates `*` so that no pattern backtracks without bound. Brackets are ordinary in names.
     match = re.compile(fnmatch.translate(selector.replace("[", "[[]"))).match
-    return lambda name: bool(match(name) or match(_last_part(name)))
+    return lambda name: bool(match(name) or match(last_part(name)))
 
 
 class NameIndex:
@@ -45,7 +50,7 @@ class NameIndex:
     def _by_spelling(self) -> dict[str, set[str]]:
         found: dict[str, set[str]] = {}
         for name in self._names:
-            for spelling in self._plain.intersection(_spellings(name)):
+            for spelling in self._plain.intersection(spellings(name)):
                 found.setdefault(spelling, set()).add(name)
         return found
 
@@ -53,7 +58,7 @@ class NameIndex:
         if is_pattern(selector):
             return set(filter(_pattern(selector), self._names))
         # A dump without graph files knows its nodes by their last part alone.
-        return self._by_spelling.get(selector) or {_last_part(selector)} & self._names
+        return self._by_spelling.get(selector) or {last_part(selector)} & self._names
 
 
 def matching(names: Iterable[str], selectors: list[str]) -> set[str]:

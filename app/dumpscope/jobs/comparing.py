@@ -8,13 +8,14 @@ from typing import NamedTuple
 from dumpscope.analysis.comparison import explaining, verdict
 from dumpscope.analysis.comparison.conditioning import Measured
 from dumpscope.analysis.comparison.differences import Difference
+from dumpscope.analysis.comparison.drift import History, history_of
 from dumpscope.analysis.comparison.mapping import NameMapping
 from dumpscope.analysis.comparison.operations import with_updates_marked
 from dumpscope.analysis.comparison.pairing import Match, Recording, pair_up, shapes_agree
 from dumpscope.analysis.comparison.rows import caveats, row
 from dumpscope.analysis.comparison.schedule import Meeting, StepKey, in_words, meetings
 from dumpscope.analysis.comparison.tolerances import DEFAULT_JUMP
-from dumpscope.analysis.comparison.verdict import History, Limits, Ruling
+from dumpscope.analysis.comparison.verdict import Limits, Ruling
 from dumpscope.analysis.provenance import source_frame
 from dumpscope.catalog import pairs
 from dumpscope.catalog.pairs import NewPair
@@ -84,13 +85,13 @@ class _Comparing:
         for meeting in self._meetings[len(done) :]:
             rank = meeting.key[1]
             if rank in latest:  # after a restart; its answers were kept, so this reads nothing
-                histories[rank] = verdict.history_of(self._measure(latest.pop(rank), counted=False).measured)
+                histories[rank] = history_of(self._measure(latest.pop(rank), counted=False).measured)
             reached = run.progress.done + self._size(meeting)
             step = self._measure(meeting)
             history = histories.get(rank, History())
             rulings = verdict.judge(step.measured, step.left.wiring, step.right.wiring, history, self._limits)
             if meeting.left and meeting.right:
-                histories[rank] = verdict.history_of(step.measured)
+                histories[rank] = history_of(step.measured)
             self._note_divergence(step, rulings)
             run.progress.done = reached
             self._commit(meeting, step, {ruling.pair.left.id: ruling for ruling in rulings})

@@ -11,6 +11,7 @@ from operator import mul
 from typing import NamedTuple
 
 from dumpscope.analysis.comparison.mapping import NameMapping
+from dumpscope.analysis.names import last_part
 from dumpscope.formats.records import NodeRecord
 from dumpscope.model.comparison import PairedBy
 from dumpscope.tensors.indexed import IndexedTensor
@@ -123,7 +124,7 @@ def _pair_mapped(ours: Sequence[_Node], theirs: Sequence[_Node], mapping: NameMa
         return
     named: defaultdict[str, list[_Node]] = defaultdict(list)
     for node in theirs:
-        for spelling in {node.name, node.name.rpartition("/")[2]}:
+        for spelling in {node.name, last_part(node.name)}:
             named[spelling].append(node)
     for node in ours:
         if (target := mapping.of_node(node.name)) is not None:

@@ -35,18 +35,20 @@ def meetings(request: ComparisonRequest, left: Collection[StepKey], right: Colle
         return wanted and within(step[0], iterations) and within(step[1], ranks)
 
     def opposite(step: StepKey) -> StepKey:
-        return step[0] if theirs.iteration is None else theirs.iteration, step[
-            1
-        ] if theirs.rank is None else theirs.rank
+        return _pinned(step, theirs.iteration, theirs.rank)
 
     steps = [step for step in left if chosen(step) and not (against_one and step == opposite(step))]
     found = [Meeting(step, opposite(step) if opposite(step) in right else None) for step in steps]
     met = {meeting.right for meeting in found}
     for step in right:
-        as_left = step[0] if iteration is None else iteration, step[1] if rank is None else rank
+        as_left = _pinned(step, iteration, rank)
         if step not in met and opposite(as_left) == step and chosen(as_left):
             found.append(Meeting(None, step))
     return sorted(found, key=lambda meeting: meeting.key)
+
+
+def _pinned(step: StepKey, iteration: int | None, rank: int | None) -> StepKey:
+    return step[0] if iteration is None else iteration, step[1] if rank is None else rank
 
 
 def in_words(steps: Collection[StepKey]) -> str:

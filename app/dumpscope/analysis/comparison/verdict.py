@@ -1,41 +1,27 @@
 """Judges a step's pairs: each error against the error that came in with what its operation read."""
 
 import math
-import re
 from collections import deque
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from dumpscope.analysis.comparison import conditioning
 from dumpscope.analysis.comparison.conditioning import Measured
+from dumpscope.analysis.comparison.drift import Drift, History
+from dumpscope.analysis.comparison.operands import excuse_for, is_weight
 from dumpscope.analysis.comparison.operations import Operation, differing_arguments, is_plain, operations
-from dumpscope.analysis.comparison.pairing import is_compiled
 from dumpscope.formats.records import NodeRecord
 from dumpscope.model.comparison import PairStatus
 from dumpscope.tensors.indexed import IndexedTensor
 
 Kind = Literal["operation", "input", "parameter"]
 
-_TAKES_WEIGHTS = re.compile(r"linear|conv(?!ert)|.*(?<=[a-z_])norm$|embedding|dense|prelu|biasadd", re.IGNORECASE)
-_OVERWRITES = re.compile(
-    r"(?:copy|fill|zero|normal|uniform|bernoulli|random)_|__setitem__|assign|\w+_like|new_\w+", re.I
-)
-_RECEIVES = re.compile(r"i?recv|broadcast|_?all_gather\w*|_?reduce_scatter\w*|all_to_all\w*")
 _LEARNT = ("weight", "optimizer_state")
 _STAND_INS = 12
 # Writers compute the mean and norm of whole numbers in float32.
 _FIGURE_ROUNDING = 1e-5
 # An operation whose scalar arguments differ gets little benefit of the doubt.
 _SUSPECT_JUMP = 1.5
-
-
-class History(NamedTuple):
-    """What the step before left behind."""
-
-    errors: Mapping[tuple[bool, int], float] = {}
-    """The largest, by whether it can have reached the weights, and by element count."""
-    spoilt: bool = False
-    """Non-finite values already disagreed."""
 
 
 class Limits(NamedTuple):
@@ -54,19 +40,6 @@ class Ruling(NamedTuple):
     reader: IndexedTensor
     """A tensor of the node to name."""
     note: str | None = None
-
-
-def history_of(pairs: Iterable[Measured]) -> History:
-    """Gradients become weights, and a forward result may come back as a state or a cache."""
-    found: dict[tuple[bool, int], float] = {}
-    spoilt = False
-    for pair in pairs:
-        if pair.role not in ("input", "constant") and (pair.left.io != "input" or pair.role == "gradient"):
-            spoilt |= bool(pair.difference.metrics.non_finite_mismatches)
-            for of_weights in (True, False) if pair.role == "activation" else (True,):
-                key = of_weights, pair.difference.size
-                found[key] = max(found.get(key, 0.0), pair.error)
-    return History(found, spoilt)
 
 
 def judge(
@@ -89,7 +62,7 @@ class _Walk:
         history: History,
         limits: Limits,
     ) -> None:
-        self._ordered, self._left, self._right, self._history, self._limits = ordered, left, right, history, limits
+        self._ordered, self._left, self._right, self._limits = ordered, left, right, limits
         self._stored = {each.record.name: each.head for each in reversed(ordered) if each.is_stored}
         self._parents = {record.parent for record in left.values()}
         self._weights = {
@@ -103,12 +76,7 @@ class _Walk:
         self._values: dict[Hashable, float] = {}
         self._readers: dict[str, IndexedTensor] = {}
         self._recent: deque[Measured] = deque(maxlen=_STAND_INS)
-        self._gradients: dict[int, float] = {}
-        # The drift so far, which stands for whatever the dump does not show: by discreteness, and of the forward pass.
-        self._drift = {True: 0.0, False: 0.0}
-        self._forward_drift = 0.0
-        self._gradient_noise = 0.0
-        self._spoilt = history.spoilt
+        self._drift = Drift(history)
 
     def rulings(self) -> list[Ruling]:
         for operation in self._ordered:
@@ -126,21 +94,22 @@ class _Walk:
             if (stored := self._stored.get(edge.producer)) and stored.role == "input":
                 self._rule_stored(stored)
         operands = [pair for pair in operation.inputs if self._rule_input(pair, operation)]
-        upstream, unseen = self._upstream(operation)
+        upstream, floor = self._upstream(operation)
         operands += upstream
         if not operands and not operation.record.inputs and not is_plain(tensor):
             operands = [pair for pair in self._recent if pair.role == operation.head.role]
-            floor = 0.0
         else:
-            floor = max((pair.passed_on for pair in operands), default=0.0)
+            floor = max([floor, *(pair.passed_on for pair in operands)])
         suspect = differing_arguments(operation.record, self._right.get(operation.head.right.node))
         jump = min(self._limits.jump, _SUSPECT_JUMP) if suspect else self._limits.jump
-        results = [self._rule_output(pair, operation, operands, max(floor, unseen), jump) for pair in operation.outputs]
+        results = [self._rule_output(pair, operation, operands, floor, jump) for pair in operation.outputs]
         if any(ruling.status == "diverged" for ruling in results):
             results = self._unless_weights_explain(operation, results)
         for ruling in results:
             self._keep(ruling)
-            self._note_result(ruling, max(floor, unseen))
+            self._recent.append(ruling.pair)
+            is_noise = ruling.excess == 0 and ruling.pair.error > max(1.0, self._limits.jump * floor) / 2
+            self._drift.note_result(ruling.pair, is_noise)
         self._done[operation.record.name] = operation
 
     def _rule_input(self, pair: Measured, operation: Operation) -> bool:
@@ -149,7 +118,7 @@ class _Walk:
         edge = next((edge for edge in operation.record.inputs if edge.slot == tensor.slot), None)
         origin = self._left.get(edge.producer) if edge else None
         role = origin.role if origin else None
-        learnt = role in _LEARNT if role else self._is_weight(pair)
+        learnt = role in _LEARNT if role else is_weight(pair, self._weights)
         if role in ("input", "constant"):
             carried = 0.0
         elif value in self._values:
@@ -157,37 +126,20 @@ class _Walk:
         elif edge and (made := self._result_of(edge.producer, edge.producer_slot)):
             carried = made.passed_on
         else:
-            carried = self._before(pair, learnt)
-            carried = carried if learnt and pair.role == "activation" else max(carried, self._drift[pair.discrete])
+            carried = self._drift.left_in(pair, learnt)
+            carried = carried if learnt and pair.role == "activation" else max(carried, self._drift.of_kind(pair))
         stored = self._stored.get(edge.producer) if edge else None
         if stored and stored.left.id in self._ruled:
             carried = max(carried, stored.error)
         kind: Kind = "parameter" if learnt and pair.role != "gradient" else "input"
         ruling = self._ruling(pair, carried, self._limits.jump, kind, tensor)
-        excuse = _excuse(pair, operation)
-        if ruling.status == "diverged" and not excuse and _has_no_effect(operation):
-            excuse = "The operation's result agrees, so the two compilations may order its inputs differently."
+        excuse = excuse_for(pair, operation, ruling.status == "diverged")
         if excuse and ruling.excess > 0:
             status = "inherited" if ruling.status == "diverged" else ruling.status
             self._ruled[tensor.id] = ruling._replace(status=status, excess=0.0, note=excuse)
         else:
             self._keep(ruling)
         return not excuse
-
-    def _is_weight(self, pair: Measured) -> bool:
-        tensor = pair.left
-        if tensor.io == "parameter" or pair.role == "optimizer_state" or tensor.slot in ("weight", "bias"):
-            return True
-        by_place = tensor.slot not in ("0", "input") and _TAKES_WEIGHTS.match(tensor.op_type)
-        return pair.role != "gradient" and bool(by_place or pair.difference.value in self._weights)
-
-    def _before(self, pair: Measured, learnt: bool) -> float:
-        """The error that earlier updates, or the step before, can have left in a tensor of this size."""
-        size = pair.difference.size
-        updated = self._gradients.get(size, 0.0) if learnt else 0.0
-        if pair.role == "optimizer_state" and pair.is_vector:  # a bias's gradient may have cancelled to noise unseen
-            updated = max(updated, conditioning.cancelled(pair, self._gradient_noise))
-        return 0.0 if pair.discrete and learnt else max(self._history.errors.get((learnt, size), 0.0), updated)
 
     def _result_of(self, name: str, slot: str) -> Measured | None:
         outputs = self._done[name].outputs if name in self._done else []
@@ -202,17 +154,17 @@ class _Walk:
             stored = self._stored.get(edge.producer)
             role = self._left[edge.producer].role if edge.producer in self._left else None
             if stored and stored.role in _LEARNT:  # saved after the step, so it only bounds what was read
-                unseen = max(unseen, min(stored.error, self._before(stored, True)))
+                unseen = max(unseen, min(stored.error, self._drift.left_in(stored, True)))
             elif made := stored or self._result_of(edge.producer, edge.producer_slot):
                 found.append(made._replace(left=made.left._replace(io="input", slot=edge.slot)))
             elif role not in ("input", "constant"):
-                unseen = max(unseen, *self._drift.values())
+                unseen = max(unseen, self._drift.largest)
         if not record.inputs:
             for forward in filter(None, map(self._done.get, record.forward)):
                 found += forward.inputs + forward.outputs
             blind = not operation.inputs or record.name in self._parents or operation.head.difference.gap is None
             if blind or (operation.head.role == "gradient" and not found):
-                unseen = max(unseen, self._drift[False])
+                unseen = max(unseen, self._drift.of_floats)
         return found, unseen
 
     def _rule_output(
@@ -220,7 +172,7 @@ class _Walk:
     ) -> Ruling:
         carried = max(conditioning.amplified(pair, operands, floor), self._values.get(pair.difference.value, 0.0))
         if not operation.inputs and not operation.record.inputs:
-            carried = max(carried, self._before(pair, pair.role == "optimizer_state"))
+            carried = max(carried, self._drift.left_in(pair, pair.role == "optimizer_state"))
         coarsest = max(each.tolerances.error for each in (pair, *operands))
         return self._ruling(pair, carried, jump, "operation", pair.left, coarsest)
 
@@ -246,8 +198,8 @@ class _Walk:
             learnt = tensor.role in _LEARNT
             carried = 0.0
             if tensor.role not in ("input", "constant"):
-                carried = max(self._values.get(pair.difference.value, 0.0), self._before(pair, learnt))
-                carried = carried if learnt else max(carried, *self._drift.values())
+                carried = max(self._values.get(pair.difference.value, 0.0), self._drift.left_in(pair, learnt))
+                carried = carried if learnt else max(carried, self._drift.largest)
             kind: Kind = "parameter" if learnt else "input"
             self._keep(self._ruling(pair, carried, self._limits.jump, kind, self._readers.get(tensor.node, tensor)))
         return self._ruled[tensor.id]
@@ -260,9 +212,9 @@ class _Walk:
         tolerance = rounding if self._limits.tolerance is None else self._limits.tolerance
         carried = max(carried, conditioning.underflow(pair))
         if pair.difference.metrics.non_finite_mismatches:
-            excess = 0.0 if self._spoilt else math.inf
+            excess = 0.0 if self._drift.spoilt else math.inf
         elif pair.error <= jump * carried or conditioning.is_flipped_gradient(
-            pair, self._forward_drift, jump * max(carried, self._forward_drift)
+            pair, self._drift.of_forward_pass, jump * max(carried, self._drift.of_forward_pass)
         ):
             excess = 0.0
         else:
@@ -276,40 +228,4 @@ class _Walk:
         pair = ruling.pair
         self._ruled[pair.left.id] = ruling
         self._values[pair.difference.value] = pair.passed_on
-        self._spoilt |= bool(pair.difference.metrics.non_finite_mismatches)
-        if pair.left.io == "input" and pair.role == "gradient":
-            self._drift[False] = max(self._drift[False], min(pair.error, 1.0))
-
-    def _note_result(self, ruling: Ruling, floor: float) -> None:
-        pair = ruling.pair
-        self._recent.append(pair)
-        # A sum that cancels to noise has any relative error, and says nothing of the drift around it.
-        noise = ruling.excess == 0 and pair.error > max(1.0, self._limits.jump * floor) / 2
-        if not noise or pair.discrete:
-            self._drift[pair.discrete] = max(self._drift[pair.discrete], pair.passed_on)
-        if pair.role == "gradient":
-            self._gradient_noise = max(self._gradient_noise, pair.noise)
-        if pair.role == "activation":
-            self._forward_drift = self._drift[False]
-        else:
-            size = pair.difference.size
-            self._gradients[size] = max(self._gradients.get(size, 0.0), pair.error)
-
-
-def _excuse(pair: Measured, operation: Operation) -> str | None:
-    """Why an input's own error means nothing."""
-    tensor = pair.left
-    first = tensor.slot.partition(".")[0] == "0" and tensor.role != "gradient"
-    if tensor.slot == "out" or (first and _OVERWRITES.fullmatch(tensor.op_type)):
-        return "The operation does not read these values."
-    if first and tensor.node.startswith("Distributed.") and _RECEIVES.fullmatch(tensor.op_type):
-        return "The operation does not read these values."
-    updates = tensor.role == "optimizer_state" and is_compiled(tensor.node) and tensor.slot == "0"
-    if updates and any(result.difference.value == pair.difference.value for result in operation.outputs):
-        return "It was saved after the operation changed it in place."
-    return None
-
-
-def _has_no_effect(operation: Operation) -> bool:
-    renumbered = operation.head.left.node != operation.head.right.node and is_compiled(operation.head.left.node)
-    return renumbered and all(result.error <= result.tolerances.error for result in operation.outputs)
+        self._drift.note(pair)
