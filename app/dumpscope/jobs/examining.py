@@ -35,10 +35,9 @@ class Screening:
     """Those that could not be read, or whose statistics cannot decide."""
 
 
-class Outlook(NamedTuple):
+class _Outlook(NamedTuple):
     """The little that is kept of an iteration once it is judged."""
 
-    faulty: bool
     overflow: Overflow | None
     starts_spoilt: bool
 
@@ -50,8 +49,8 @@ class Skip(NamedTuple):
     episode: Episode
 
 
-def iteration_span(first: int, last: int | None = None) -> Span:
-    return Span(step_span(first, -LARGEST).after, step_span(first if last is None else last, LARGEST).until)
+def iteration_span(iteration: int) -> Span:
+    return Span(step_span(iteration, -LARGEST).after, step_span(iteration, LARGEST).until)
 
 
 class Examiner:
@@ -66,7 +65,7 @@ class Examiner:
             self.steps = steps.of_dump(connection, dump.id, ranks=ranks)
         self._dumped = {(step.iteration, step.rank) for step in self.steps}
         self.iterations = sorted({step.iteration for step in self.steps} - {CONSTANT_ITERATION})
-        self._outlooks: dict[int, Outlook] = {}
+        self._outlooks: dict[int, _Outlook] = {}
         self._skips: dict[int, Skip] = {}
         self.step = lru_cache(_KEPT_STEPS)(self._step)
         self._records = lru_cache(_KEPT_WIRINGS)(self._load_records)
@@ -89,7 +88,29 @@ class Examiner:
                 return found
             span = Span(batch[-1].key, span.until)
 
-    def outlook(self, iteration: int) -> Outlook:
+    def skip(self, iteration: int) -> Skip | None:
+        """Looks at the iterations on both sides, selected or not, for as long as they overflow too."""
+        if iteration == CONSTANT_ITERATION or not self._outlook(iteration).overflow:
+            return None
+        if iteration not in self._skips:
+            start = end = bisect_left(self.iterations, iteration)
+            while start and self._outlook(self.iterations[start - 1]).overflow:
+                start -= 1
+            while end < len(self.iterations) and self._outlook(self.iterations[end]).overflow:
+                end += 1
+            members = self.iterations[start:end]
+            followed = end < len(self.iterations)
+            episode = Episode(
+                [overflow for each in members if (overflow := self._outlook(each).overflow)],
+                after_health=start > 0 and self.iterations[start - 1] >= 0,
+                followed=followed,
+                spoilt=followed and self._outlook(self.iterations[end]).starts_spoilt,
+            )
+            skipped = episode.skipped
+            self._skips |= {each: Skip(place < skipped, episode) for place, each in enumerate(members)}
+        return self._skips[iteration]
+
+    def _outlook(self, iteration: int) -> _Outlook:
         if iteration not in self._outlooks:
             ranks = sorted(self.screen(self._everything, iteration_span(iteration)).flawed_ranks)
             overflows, starts_spoilt = [], False
@@ -97,30 +118,8 @@ class Examiner:
                 if fault := self.step(iteration, rank).first_fault():
                     overflows.append(overflow_of(fault.step))
                     starts_spoilt |= fault.kind == "parameter"
-            self._outlooks[iteration] = Outlook(bool(overflows), Overflow.of_all(overflows), starts_spoilt)
+            self._outlooks[iteration] = _Outlook(Overflow.of_all(overflows), starts_spoilt)
         return self._outlooks[iteration]
-
-    def skip(self, iteration: int) -> Skip | None:
-        """Looks at the iterations on both sides, selected or not, for as long as they overflow too."""
-        if iteration == CONSTANT_ITERATION or not self.outlook(iteration).overflow:
-            return None
-        if iteration not in self._skips:
-            start = end = bisect_left(self.iterations, iteration)
-            while start and self.outlook(self.iterations[start - 1]).overflow:
-                start -= 1
-            while end < len(self.iterations) and self.outlook(self.iterations[end]).overflow:
-                end += 1
-            members = self.iterations[start:end]
-            followed = end < len(self.iterations)
-            episode = Episode(
-                [overflow for each in members if (overflow := self.outlook(each).overflow)],
-                after_health=start > 0 and self.iterations[start - 1] >= 0,
-                followed=followed,
-                spoilt=followed and self.outlook(self.iterations[end]).starts_spoilt,
-            )
-            skipped = episode.skipped
-            self._skips |= {each: Skip(place < skipped, episode) for place, each in enumerate(members)}
-        return self._skips[iteration]
 
     def _step(self, iteration: int, rank: int) -> Step:
         found = self._tensors(iteration, rank)

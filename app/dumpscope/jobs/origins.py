@@ -48,9 +48,8 @@ def _first_bad(reader: Reader, nan_only: bool) -> list[Element]:
     shape, start = reader.encoding.shape, 0
     for chunk in reader.chunks(select(None, shape).box):
         values = as_float64(chunk)
-        for at in np.flatnonzero(np.isnan(values) if nan_only else ~np.isfinite(values))[
-            : _MOST_POSITIONS - len(found)
-        ]:
+        bad = np.flatnonzero(np.isnan(values) if nan_only else ~np.isfinite(values))
+        for at in bad[: _MOST_POSITIONS - len(found)]:
             found.append(Element(index=[int(i) for i in np.unravel_index(start + at, shape)], value=float(values[at])))
         if len(found) == _MOST_POSITIONS:
             break

@@ -7,7 +7,7 @@ from google.protobuf.message import DecodeError
 from dumpscope.errors import Incomplete, Unreadable
 from dumpscope.formats.mindspore.device_formats import host_axes
 from dumpscope.formats.mindspore.messages import DumpData
-from dumpscope.formats.mindspore.names import IO, layout_named, storable
+from dumpscope.formats.mindspore.names import IO, layout_named
 from dumpscope.formats.npy import checked_shape
 from dumpscope.model.tensors import Io
 from dumpscope.tensors.files import Files
@@ -31,7 +31,6 @@ class DeviceTensor(NamedTuple):
 class DeviceFile(NamedTuple):
     op_name: str
     """The full name; empty where the writer left it out."""
-    timestamp: int
     tensors: list[DeviceTensor]
     fault: Unreadable | None
     """Why some of its tensors are left out."""
@@ -56,7 +55,7 @@ def read_device_file(files: Files, path: str, size: int) -> DeviceFile:
     if not tensors and not faults:
         raise Unreadable("its header describes no tensor; dump it again")
     name = header.op_name.decode(errors="replace")
-    return DeviceFile(name, storable(str(header.dump_time)), tensors, faults[0] if faults else None)
+    return DeviceFile(name, tensors, faults[0] if faults else None)
 
 
 def _header(files: Files, path: str, size: int) -> tuple[Any, int]:

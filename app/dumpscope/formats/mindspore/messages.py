@@ -9,15 +9,14 @@ _Field = descriptor_pb2.FieldDescriptorProto
 # Each field is `number:name:type`, with `*` when it repeats. Text is bytes, since a file may hold any.
 _SCHEMA = {
     "Model": "4:graph:Graph",
-    "Graph": "1:nodes:Node* 2:name:bytes 3:parameters:Named* 5:constants:Constant*",
+    "Graph": "1:nodes:Node* 3:parameters:Named* 5:constants:Constant*",
     "Node": "1:inputs:Input* 2:name:bytes 3:op_type:bytes 4:scope:bytes 8:full_name:bytes 9:source:bytes",
     "Input": "1:name:bytes 2:control:int32",
     "Named": "1:name:bytes",
     "Constant": "1:key:bytes 2:value:Value 3:full_name:bytes",
     "Value": "1:dtype:int32 2:flag:bool 3:signed:int64 4:unsigned:uint64 5:single:float 6:double:double 7:text:bytes "
-    "8:tensor:bytes 18:items:Value*",
-    "DumpData": "2:dump_time:uint64 3:outputs:Output* 4:inputs:OpInput* 5:buffers:Extra* 6:op_name:bytes "
-    "8:spaces:Extra*",
+    "18:items:Value*",
+    "DumpData": "3:outputs:Output* 4:inputs:OpInput* 5:buffers:Extra* 6:op_name:bytes 8:spaces:Extra*",
     "Output": "1:data_type:int32 2:format:int32 3:shape:Shape 6:size:uint64 7:original_shape:Shape 8:sub_format:int32",
     "OpInput": "1:data_type:int32 2:format:int32 3:shape:Shape 5:size:uint64 6:original_shape:Shape 7:sub_format:int32",
     "Extra": "3:size:uint64",
