@@ -1,8 +1,9 @@
-"""Runs a format over a directory as the indexer does, and reads the values that it points at."""
+"""Drives a format as the indexer does, and reads values back."""
 
 from dataclasses import dataclass, field
 
 from dumpscope.formats.detection import FORMATS
+from dumpscope.formats.records import Folder, NodeRecord, TensorRecord
 from dumpscope.tensors.files import Files, Place, join
 from dumpscope.tensors.reading import Reader, whole
 from dumpscope.tensors.storage import Storage
@@ -12,33 +13,62 @@ def place_of(path, root=None):
     return Place((str((root or path).resolve()),), str(path.resolve()))
 
 
+def files_at(path):
+    return Files(place_of(path))
+
+
 @dataclass
-class Indexed:
-    place: Place
+class Found:
+    folder: Folder
+    record: TensorRecord
+    node: NodeRecord | None
+    top: object
+
+    def __getattr__(self, name):
+        return getattr(self.record, name)
+
+    @property
+    def name(self):
+        return self.node.name if self.node else self.record.label
+
+    @property
+    def path(self):
+        return join(self.folder.path, self.file or self.source)
+
+    def values(self):
+        storage = Storage(self.path, self.offset, self.stamp, self.encoding)
+        with files_at(self.top) as files, Reader(files, storage) as reader:
+            return reader.read(whole(self.encoding.shape))
+
+
+@dataclass
+class Index:
     tensors: list = field(default_factory=list)
+    nodes: list = field(default_factory=list)
     problems: list = field(default_factory=list)
-    nodes: dict = field(default_factory=dict)
-    paths: dict = field(default_factory=dict)
 
-    def values(self, tensor):
-        storage = Storage(self.paths[tensor], tensor.offset, tensor.stamp, tensor.encoding)
-        with Files(self.place) as files, Reader(files, storage) as reader:
-            return reader.read(whole(tensor.encoding.shape))
+    def node(self, ending):
+        return next(node for node in self.nodes if node.name.endswith(ending))
 
 
-def index(path, format_name, opaque_dtype=None, batch=1000):
-    format, found = FORMATS[format_name], Indexed(place_of(path))
-    with Files(found.place) as files:
-        layout = format.layout(files)
-        found.problems += layout.problems
-        for folder in layout.folders:
-            wiring = format.wiring(files, folder.wiring)
-            found.problems += wiring.problems
-            found.nodes |= {node.name: node for node in wiring.nodes}
-            entries = files.listing(folder.path).files
+def index(path, format_name="mindspore", opaque_dtype=None, batch=2000):
+    layout = FORMATS[format_name]
+    result, lookups = Index(), {}
+    with files_at(path) as files:
+        walked = layout.layout(files)
+        result.problems += walked.problems
+        for folder in walked.folders:
+            if folder.wiring not in lookups:
+                wiring = layout.wiring(files, folder.wiring)
+                result.nodes += wiring.nodes
+                result.problems += wiring.problems
+                by_label = {(node.graph, label): node for node in wiring.nodes for label in node.labels}
+                lookups[folder.wiring] = {(node.graph, node.name): node for node in wiring.nodes} | by_label
+            entries = sorted(files.listing(folder.path).files)
             for start in range(0, len(entries), batch):
-                findings = format.read(files, folder, entries[start : start + batch], opaque_dtype)
-                found.tensors += findings.tensors
-                found.problems += findings.problems
-                found.paths |= {tensor: join(folder.path, tensor.file or tensor.source) for tensor in findings.tensors}
-    return found
+                findings = layout.read(files, folder, entries[start : start + batch], opaque_dtype)
+                result.problems += findings.problems
+                for record in findings.tensors:
+                    node = lookups[folder.wiring].get((folder.graph, record.label))
+                    result.tensors.append(Found(folder, record, node, path))
+    return result

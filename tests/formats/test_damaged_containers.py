@@ -44,7 +44,7 @@ def refused_or_readable(path):
         assert 0 <= tensor.offset <= path.stat().st_size
         # A damaged deflate stream shows only when it is read.
         with suppress(*([] if tensor.encoding.inflate_skip is None else [Unreadable])):
-            assert found.values(tensor).shape == tensor.encoding.shape
+            assert tensor.values().shape == tensor.encoding.shape
     return bool(found.problems)
 
 

@@ -51,10 +51,10 @@ def test_the_first_bad_output_in_our_order_is_the_planted_one(probes):
         first = next(
             t
             for t in sorted(found.tensors, key=lambda t: (t.iteration, t.position))
-            if t.rank == rank and (t.figures.non_finite if t.figures else not np.isfinite(found.values(t)).all())
+            if t.rank == rank and (t.figures.non_finite if t.figures else not np.isfinite(t.values()).all())
         )
         assert (first.label, first.iteration, first.io) == (planted["op"], planted["step"], "output")
-        frame = next(frame for frame in found.nodes[first.label].stack if "site-packages" not in frame.file)
+        frame = next(frame for frame in found.node(first.label).stack if "site-packages" not in frame.file)
         assert frame[:3] == (planted["source_file"], planted["source_line"], planted["source_text"])
 
 
@@ -68,7 +68,7 @@ def test_values_agree_with_the_recorded_figures(probes, samples, name):
     found = probes[f"probe-{name}"][1]
     assert len(found.tensors) == len(recorded)
     for record in found.tensors:
-        item, values = recorded[f"step{record.iteration}", record.file.partition("/")[2]], found.values(record)
+        item, values = recorded[f"step{record.iteration}", record.file.partition("/")[2]], record.values()
         wide = values.astype(float)
         np.testing.assert_equal([wide.min(), wide.max()], [item["Min"], item["Max"]])
         if item["Norm"] is not None and np.isfinite(wide).all():
@@ -95,11 +95,11 @@ def test_slots_roles_and_nodes(probes):
     ]
     assert slots("Torch.log.0.backward") == ["log input 0 gradient", "log output 0 gradient"]
     assert slots("Tensor.add_.0.forward")[-1] == "add_ output 0 optimizer_state"
-    update, backward = found.nodes["Tensor.add_.0.forward"], found.nodes["Torch.log.0.backward"]
+    update, backward = found.node("Tensor.add_.0.forward"), found.node("Torch.log.0.backward")
     assert (update.parent, update.arguments) == ("optimizer", (("alpha", "-0.01"),))
     assert backward.forward == ("Torch.log.0.forward",)
     assert backward.forward_stacks[0][0].line == 20
-    assert found.nodes["Module.fc.Linear.parameters_grad.0"].forward == ("Module.fc.Linear.forward.0",)
+    assert found.node("Module.fc.Linear.parameters_grad.0").forward == ("Module.fc.Linear.forward.0",)
 
 
 def test_early_parameter_gradients_move_to_where_the_newer_msprobe_records_them(probes, samples):
@@ -110,7 +110,7 @@ def test_early_parameter_gradients_move_to_where_the_newer_msprobe_records_them(
 
 
 def test_msprobes_own_frames_are_dropped(probes):
-    assert probes["probe-v1.3-stats-l1-fault"][1].nodes["Torch.log.0.forward"].stack[0].function == "forward"
+    assert probes["probe-v1.3-stats-l1-fault"][1].node("Torch.log.0.forward").stack[0].function == "forward"
 
 
 def test_processes_stay_apart_and_keep_their_rank(tmp_path):
@@ -130,12 +130,12 @@ def test_a_dump_from_mindspore(samples):
     dump = samples / "msprobe-mindspore"
     found = index(dump, "msprobe")
     assert found.problems == []
-    assert {dump / found.paths[tensor] for tensor in found.tensors} == set(dump.rglob("*.npy"))
+    assert {dump / tensor.path for tensor in found.tensors} == set(dump.rglob("*.npy"))
     for record in found.tensors:
-        np.testing.assert_array_equal(found.values(record), np.load(dump / found.paths[record]))
-    first = next(tensor for tensor in found.tensors if not np.isfinite(found.values(tensor)).all())
+        np.testing.assert_array_equal(record.values(), np.load(dump / record.path))
+    first = next(tensor for tensor in found.tensors if not np.isfinite(tensor.values()).all())
     assert (first.label, first.iteration, first.io) == ("Functional.log.0.forward", 1, "output")
-    assert "ops.log(" in next(frame.code for frame in found.nodes[first.label].stack if frame.file.endswith("train.py"))
+    assert "ops.log(" in next(frame.code for frame in found.node(first.label).stack if frame.file.endswith("train.py"))
 
 
 def test_rarer_spellings_of_mindspore(tmp_path):
@@ -164,9 +164,9 @@ def test_rarer_spellings_of_mindspore(tmp_path):
         ("Net", "0", "float32"),
         ("Dense", "0", "float32"),
     ]
-    assert found.values(found.tensors[3]).tolist() == [1, 2]
+    assert found.tensors[3].values().tolist() == [1, 2]
     assert found.tensors[4].figures.has_pos_inf
-    node = found.nodes["Mint.cat.0.forward"]
+    node = found.node("Mint.cat.0.forward")
     assert (node.parent, node.arguments) == (cell, (("1", "1"), ("dtype", "Float32")))
 
 

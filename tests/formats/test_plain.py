@@ -182,7 +182,7 @@ def test_npz_values(tmp_path, savez):
     }
     savez(tmp_path / "a.npz", **arrays, objects=np.array([None]))
     found = index(tmp_path, "plain")
-    assert {t.label: found.values(t).tolist() for t in found.tensors} == {k: v.tolist() for k, v in arrays.items()}
+    assert {t.label: t.values().tolist() for t in found.tensors} == {k: v.tolist() for k, v in arrays.items()}
     [problem] = found.problems
     assert "'objects'" in problem.reason
 
@@ -211,7 +211,7 @@ def test_opaque_items_need_their_type(tmp_path):
     assert problem.file == "c.npy"
     assert "opaque_dtype" in problem.reason
     found = index(tmp_path, "plain", opaque_dtype="bfloat16")
-    assert [found.values(tensor).tolist() for tensor in found.tensors] == [[1.5, -2]] * 3
+    assert [tensor.values().tolist() for tensor in found.tensors] == [[1.5, -2]] * 3
 
 
 def test_links_and_impossible_numbers(tmp_path):

@@ -42,7 +42,7 @@ def assert_as_pytorch_lists(found, samples, name):
     assert found.problems == []
     assert {tensor.part for tensor in found.tensors} == set(expected)
     for tensor in found.tensors:
-        values = found.values(tensor)
+        values = tensor.values()
         listed = values.astype(complex if values.dtype.kind == "c" else float).ravel().tolist()
         ours = {"dtype": values.dtype.name, "shape": list(values.shape), "values": [repr(value) for value in listed]}
         assert ours == expected[tensor.part], tensor.part
@@ -106,7 +106,7 @@ def test_a_refusal_names_its_cause(read, name, cause, kept):
 @pytest.mark.parametrize("name", ["objects.pt", "objects4.pt"])
 def test_the_tensors_beside_foreign_objects_are_read(read, name):
     found = read(name)
-    assert {t.label: found.values(t).tolist() for t in found.tensors} == {"before": [1, 2], "model.after": [3]}
+    assert {t.label: t.values().tolist() for t in found.tensors} == {"before": [1, 2], "model.after": [3]}
     [problem] = found.problems
     assert "argparse.Namespace" in problem.reason
     assert "_reconstruct" in problem.reason

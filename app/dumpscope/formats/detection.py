@@ -7,12 +7,11 @@ from dumpscope.errors import Forbidden, Invalid, Unreadable
 from dumpscope.formats.mindspore import Ascend, MindSpore, MindSporeBin
 from dumpscope.formats.msprobe import Msprobe
 from dumpscope.formats.plain import Plain
-from dumpscope.formats.plain.adapter import walk_finished
 from dumpscope.formats.plain.kinds import is_tensor_file
-from dumpscope.formats.plain.names import is_bare_number, names_iteration, names_iteration_or_rank
+from dumpscope.formats.plain.tops import plain_tops
+from dumpscope.formats.plain.walking import Visit, walk
 from dumpscope.formats.records import Format
-from dumpscope.formats.walking import Visit
-from dumpscope.tensors.files import Files, Listing, Place, join, printable, root_of
+from dumpscope.tensors.files import Files, Listing, Place, printable, root_of
 
 #: How many folders below a root the search for dumps goes.
 DISCOVERY_DEPTH = 8
@@ -128,7 +127,7 @@ def _refuse_part_of_dump(place: Place) -> None:
 def _dumps_below(files: Files) -> dict[str, Format]:
     found: dict[str, Format] = {}
     visits: dict[str, Visit] = {}
-    for visit in walk_finished(files, "", []):
+    for visit in walk(files, "", []):
         if format := _structured_format(files, visit.path):
             found[visit.path] = format
         else:
@@ -136,49 +135,10 @@ def _dumps_below(files: Files) -> dict[str, Format]:
         if format or visit.depth == DISCOVERY_DEPTH:
             visit.subfolders.clear()
     above_structured = {str(parent).removeprefix(".") for path in found for parent in PurePath(path).parents}
-    found |= dict.fromkeys(_PlainSearch(visits, above_structured).dumps(""), _PLAIN)
+    found |= dict.fromkeys(plain_tops(visits, above_structured), _PLAIN)
     return {os.path.realpath(os.path.join(files.place.path, path)): format for path, format in found.items()}
 
 
 def _one_tensor_file(names: list[str]) -> list[str]:
     """All that the search needs of a folder's files, of which there can be millions."""
     return next(([name] for name in names if is_tensor_file(name)), [])
-
-
-class _PlainSearch:
-    """Plain dumps have no marker, so their tops are told from the shape of the tree."""
-
-    def __init__(self, visits: dict[str, Visit], above_structured: set[str]) -> None:
-        self._visits = visits
-        self._above_structured = above_structured
-        self._series: set[str] = set()
-        """The tops whose subfolders are iterations or ranks."""
-        self._stepped: set[str] = set()
-        """Those of them whose subfolders name an iteration."""
-
-    def dumps(self, path: str) -> list[str]:
-        visit = self._visits.get(path)
-        if visit is None:
-            return []
-        filled = {name: tops for name in visit.subfolders if (tops := self.dumps(join(path, name)))}
-        below = [top for tops in filled.values() for top in tops]
-        if path in self._above_structured:
-            return below
-        if any(map(names_iteration, filled)):
-            self._stepped.add(path)
-        # A number above step folders is a run's.
-        if any(
-            names_iteration_or_rank(name) or (is_bare_number(name) and self._stepped.isdisjoint(tops))
-            for name, tops in filled.items()
-        ):
-            self._series.add(path)
-            return [path]
-        runs_below = not self._series.isdisjoint(below)
-        # Beside one run a loose file is a part of it, as a final model is. Beside several it is a stray.
-        if not visit.names or (runs_below and len(below) > 1):
-            return below
-        if runs_below:
-            self._series.add(path)
-        if not self._stepped.isdisjoint(below):
-            self._stepped.add(path)
-        return [path]

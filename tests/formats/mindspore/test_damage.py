@@ -6,7 +6,7 @@ import pytest
 
 from dumpscope.formats.mindspore import MindSpore
 from dumpscope.formats.records import Folder
-from tests.formats.mindspore.indexing import Found, files_at
+from tests.formats.indexing import Found, files_at
 from tests.formats.mindspore.test_statistics import OLDER, ROW
 
 ASYNC = "ascend-async-constructed"

@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.formats.mindspore.indexing import index
+from tests.formats.indexing import index
 from tests.formats.mindspore.wire import device_file
 
 SAMPLE = "ascend-async-constructed"

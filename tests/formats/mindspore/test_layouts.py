@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dumpscope.formats.mindspore import Ascend, MindSpore, MindSporeBin
-from tests.formats.mindspore.indexing import files_at, index
+from tests.formats.indexing import files_at, index
 from tests.formats.mindspore.wire import device_file
 
 DEVICE = "Add.Add-op1.1.2.3"
@@ -36,7 +36,7 @@ def create(root, path):
 def test_ascend_layouts(tmp_path, folder, iteration, rank, net, graph):
     create(tmp_path, f"run/{folder}/{DEVICE}")
     assert tops(tmp_path) == {("run", "ascend")}
-    [tensor] = index(tmp_path / "run", Ascend()).tensors
+    [tensor] = index(tmp_path / "run", "ascend").tensors
     assert (tensor.iteration, tensor.rank, tensor.folder.net, tensor.folder.graph) == (iteration, rank, net, graph)
 
 
@@ -66,20 +66,20 @@ def test_other_peoples_folders_are_not_recognised(tmp_path, path):
 def test_bin_layouts(tmp_path, folder, rank, top):
     create(tmp_path, f"run/Net/{folder}/{BIN}")
     assert tops(tmp_path) == {("run", "mindspore-bin"), ("run/Net", "mindspore-bin")}
-    [tensor] = index(tmp_path / top, MindSporeBin()).tensors
+    [tensor] = index(tmp_path / top, "mindspore-bin").tensors
     assert (tensor.folder.net, tensor.rank, tensor.iteration, tensor.label) == ("Net", rank, 4, "a_b")
     assert (tensor.encoding.dtype, tensor.encoding.layout) == ("float32", "FRACTAL_NZ")
 
 
 def test_bin_sample_equals_the_dump_it_was_made_from(samples):
-    found = index(samples / "ms12-bin-constructed", MindSporeBin())
+    found = index(samples / "ms12-bin-constructed", "mindspore-bin")
     originals = index(samples / "ms20-conv-fault").tensors
     expected = {(t.name, t.slot, t.iteration + 1): t for t in originals if t.io == "output" and t.iteration in (1, 2)}
     assert (len(found.tensors), found.problems) == (len(expected), [])
     for tensor in found.tensors:
         original = expected[tensor.name, tensor.slot, tensor.iteration]
         np.testing.assert_array_equal(
-            tensor.values(), np.load(samples / "ms20-conv-fault" / original.file), strict=True
+            tensor.values(), np.load(samples / "ms20-conv-fault" / original.path), strict=True
         )
         assert (tensor.role, tensor.op_type) == (original.node.role, original.op_type)
     bad = [tensor for tensor in found.tensors if tensor.node and not np.isfinite(tensor.values()).all()]
@@ -98,5 +98,5 @@ def test_bin_sample_equals_the_dump_it_was_made_from(samples):
 )
 def test_bad_bin_files(tmp_path, name, reason):
     create(tmp_path, f"iteration_1/{name}")
-    [problem] = index(tmp_path, MindSporeBin()).problems
+    [problem] = index(tmp_path, "mindspore-bin").problems
     assert reason in problem.reason

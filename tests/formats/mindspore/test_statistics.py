@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dumpscope.tensors.figures import Figures
-from tests.formats.mindspore.indexing import index
+from tests.formats.indexing import index
 
 START = "Op Type,Op Name,Task ID,Stream ID,Timestamp,IO,Slot,Data Size,Data Type,Shape,"
 OLDER = (

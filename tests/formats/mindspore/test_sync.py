@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dumpscope.formats.records import CONSTANT_ITERATION
-from tests.formats.mindspore.indexing import index
+from tests.formats.indexing import index
 
 CONV = ["conv-2rank-fault", "conv-fault", "conv-healthy", "conv-rerun"]
 SAMPLES = [f"ms20-{name}" for name in [*CONV, "flow-fault", "flow-healthy", "names"]]
@@ -34,7 +34,7 @@ def test_sample_agrees_with_truth(samples, name):
     outputs.sort(key=lambda tensor: (tensor.iteration, tensor.position))
     bad = next((tensor for tensor in outputs if not np.isfinite(tensor.values()).all()), None)
     if expected := truth["first_bad"]:
-        assert (bad.name, bad.file, bad.folder.graph) == (expected["op"], expected["file"], expected["graph"])
+        assert (bad.name, bad.path, bad.folder.graph) == (expected["op"], expected["file"], expected["graph"])
         assert users_line(bad.node) == (expected["source_line"], expected["source_text"])
     else:
         assert bad is None
@@ -43,7 +43,7 @@ def test_sample_agrees_with_truth(samples, name):
 @pytest.mark.parametrize("name", ["ms210-mask-fault", "ms210-scaler", "ms210-scaler-broken"])
 def test_hard_case_origin_has_its_graph_name_and_line(samples, name):
     origin = json.loads((samples / "hard-cases/truth.json").read_text())[name]["origin"]
-    [tensor] = [tensor for tensor in index(samples / "hard-cases" / name).tensors if tensor.file == origin["file"]]
+    [tensor] = [tensor for tensor in index(samples / "hard-cases" / name).tensors if tensor.path == origin["file"]]
     assert tensor.name == origin["op"]
     assert users_line(tensor.node) == (origin["source_line"], origin["source_text"])
 
@@ -52,7 +52,7 @@ def test_conformance_dump(samples):
     top = samples / "conformance/dump"
     found = index(top)
     assert not found.problems
-    assert sorted(top / tensor.file for tensor in found.tensors) == sorted(top.rglob("*.npy"))
+    assert sorted(top / tensor.path for tensor in found.tensors) == sorted(top.rglob("*.npy"))
     assert {tensor.iteration for tensor in found.tensors} == {CONSTANT_ITERATION, -1, 0, 1, 2, 3, 5, 6}
     assert [(tensor.label, tensor.iteration) for tensor in found.tensors if tensor.overflowed] == [("MatMul-op47", 3)]
     roles = {tensor.label: tensor.role for tensor in found.tensors}

@@ -5,7 +5,7 @@ import pytest
 
 from dumpscope.formats.mindspore import MindSpore
 from dumpscope.formats.records import CONSTANT_ITERATION, Edge, Frame
-from tests.formats.mindspore.indexing import files_at, index
+from tests.formats.indexing import files_at, index
 from tests.formats.mindspore.wire import field
 
 
@@ -21,7 +21,7 @@ def remove(top, *patterns):
 
 
 def names_by_file(top):
-    return {tensor.file: tensor.name for tensor in index(top).tensors if tensor.node}
+    return {tensor.path: tensor.name for tensor in index(top).tensors if tensor.node}
 
 
 @pytest.mark.parametrize("name", ["ms20-conv-fault", "ms20-flow-fault", "ms210-conv-fault"])

@@ -25,8 +25,8 @@ class Msprobe:
     how_to_record_values = 'set "task": "tensor" in msprobe\'s config.json and record the step again'
 
     def recognises(self, files: Files, path: str) -> bool:
-        for step in _both_ends(_subfolders(files, path, _STEP)):
-            for rank in _both_ends(_subfolders(files, join(path, step), _RANK)):
+        for step in _both_ends(_numbered(files, path, _STEP, [])):
+            for rank in _both_ends(_numbered(files, join(path, step), _RANK, [])):
                 with suppress(Unreadable):
                     folders, others = files.names(join(path, f"{step}/{rank}"))
                     if VALUES in folders or DUMP in others or CONSTRUCT in others:
@@ -35,9 +35,10 @@ class Msprobe:
 
     def layout(self, files: Files) -> Layout:
         layout = Layout()
-        steps = {}
-        for step in _numbered(files, "", _STEP, layout):
-            steps[step] = _numbered(files, step, _RANK, layout)
+        steps = {
+            step: _numbered(files, step, _RANK, layout.problems)
+            for step in _numbered(files, "", _STEP, layout.problems)
+        }
         ranks = _ranks(steps)
         for step, names in steps.items():
             for name in sorted(names, key=ranks.__getitem__):
@@ -66,13 +67,6 @@ class Msprobe:
         return read_wiring(files, *paths)
 
 
-def _subfolders(files: Files, path: str, pattern: re.Pattern[str]) -> list[str]:
-    try:
-        return sorted(filter(pattern.fullmatch, files.names(path)[0]), key=_number)
-    except Unreadable:
-        return []
-
-
 def _both_ends(names: list[str]) -> list[str]:
     return names[:_SAMPLED_FOLDERS] + names[_SAMPLED_FOLDERS:][-_SAMPLED_FOLDERS:]
 
@@ -81,16 +75,16 @@ def _number(name: str) -> int:
     return int(name[4:] or 0)  # step, rank and proc all have four letters
 
 
-def _numbered(files: Files, path: str, pattern: re.Pattern[str], layout: Layout) -> list[str]:
+def _numbered(files: Files, path: str, pattern: re.Pattern[str], problems: list[Problem]) -> list[str]:
     try:
         folders, others = files.names(path)
     except Unreadable as error:
-        layout.problems.append(Problem.from_error(path or ".", error))
+        problems.append(Problem.from_error(path or ".", error))
         return []
     for name in filter(pattern.fullmatch, others):
-        layout.problems.append(Problem(join(path, name), "it is not a folder, or is a broken link; restore it"))
+        problems.append(Problem(join(path, name), "it is not a folder, or is a broken link; restore it"))
     names = sorted(filter(pattern.fullmatch, folders), key=_number)
-    layout.problems += [Problem(join(path, name), _TOO_LARGE) for name in names if not is_count(_number(name))]
+    problems += [Problem(join(path, name), _TOO_LARGE) for name in names if not is_count(_number(name))]
     return [name for name in names if is_count(_number(name))]
 
 

@@ -1,6 +1,6 @@
 """The folders of a plain dump, and what must be decided for the whole of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -8,10 +8,10 @@ from dumpscope.errors import Unreadable
 from dumpscope.formats.npy import expect_headers
 from dumpscope.formats.plain.epochs import files_with_epochs, repeated_steps, without_repeated_steps
 from dumpscope.formats.plain.kinds import is_container, is_tensor_file, may_be_tensor_file
-from dumpscope.formats.plain.names import Reading, is_temporary, names_companion, names_iteration, read_folder
+from dumpscope.formats.plain.names import Reading, names_companion, names_iteration, read_folder
 from dumpscope.formats.plain.tensors import FolderReader, read_file_name, series_of
+from dumpscope.formats.plain.walking import walk
 from dumpscope.formats.records import Findings, Folder, Layout, Problem, Wiring
-from dumpscope.formats.walking import Visit, walk
 from dumpscope.tensors.files import Entry, Files
 from dumpscope.tensors.overlap import overlapped
 
@@ -19,13 +19,6 @@ DEEPEST_FOLDER = 16
 _SAMPLED_FOLDERS = 1000
 # In order of preference: the stems that say no more than "this is the model".
 _MODEL_STEMS = ("model", "pytorch_model", "", "checkpoint", "ckpt", "weights", "state_dict", "adapter_model")
-
-
-def walk_finished(files: Files, top: str, problems: list[Problem]) -> Iterator[Visit]:
-    """Keeps out of the checkpoints that are still under a temporary name."""
-    for visit in walk(files, top, problems):
-        visit.subfolders[:] = [name for name in visit.subfolders if not is_temporary(name)]
-        yield visit
 
 
 class Plain:
@@ -36,7 +29,7 @@ class Plain:
     how_to_record_values = "save the tensor itself, as .npy, .npz, .safetensors or .pt"
 
     def recognises(self, files: Files, path: str) -> bool:
-        visits = islice(walk_finished(files, path, []), _SAMPLED_FOLDERS)
+        visits = islice(walk(files, path, []), _SAMPLED_FOLDERS)
         return any(any(map(is_tensor_file, visit.names)) for visit in visits)
 
     def layout(self, files: Files) -> Layout:
@@ -45,7 +38,7 @@ class Plain:
         epoch_files: dict[str, dict[str, Reading]] = {}
         series: set[str] = set()
         numbered = False
-        for path, depth, subfolders, names in walk_finished(files, "", layout.problems):
+        for path, depth, subfolders, names in walk(files, "", layout.problems):
             try:
                 if depth > DEEPEST_FOLDER:
                     raise Unreadable(f"it lies more than {DEEPEST_FOLDER} folders deep; register a folder nearer to it")

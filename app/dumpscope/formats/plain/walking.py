@@ -7,6 +7,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from dumpscope.errors import Unreadable
+from dumpscope.formats.plain.names import is_temporary
 from dumpscope.formats.records import Problem
 from dumpscope.tensors.files import Files, join, printable
 
@@ -39,7 +40,7 @@ def walk(files: Files, top: str, problems: list[Problem]) -> Iterator[Visit]:
         except Unreadable as error:
             problems.append(Problem.from_error(printable(path) or ".", error))
             continue
-        visit = Visit(path, depth, [name for name in subfolders if name[0] != "." and name not in _TOOL_FOLDERS], names)
+        visit = Visit(path, depth, list(filter(_is_entered, subfolders)), names)
         yield visit
         for name in visit.subfolders:
             child = os.path.join(resolved, name)
@@ -47,3 +48,7 @@ def walk(files: Files, top: str, problems: list[Problem]) -> Iterator[Visit]:
                 linked.append((join(path, name), depth + 1, os.path.realpath(child)))
             else:
                 direct.append((join(path, name), depth + 1, child))
+
+
+def _is_entered(name: str) -> bool:
+    return name[0] != "." and name not in _TOOL_FOLDERS and not is_temporary(name)
