@@ -121,6 +121,7 @@ def test_a_check_that_decides_nothing_exits_2(dumpscope, dump):
         (["--ranks", "7"], "ranks 0-1"),
         (["-c", "has_nan", "--role", "gradient"], "no tensor was checked"),
         (["-w", "absent.toml"], "absent.toml"),
+        (["--server", "127.0.0.1:1", "--source-map", "/a=/b"], "the server's to set"),
         (["--nonsense"], "No such option"),
     ],
 )
@@ -147,6 +148,7 @@ def test_a_bad_watchpoint_file_is_named(dumpscope, dump, tmp_path, text, message
 
 def test_a_wrong_path_suggests_the_right_one(dumpscope, dump):
     assert f"Did you mean '{dump}'?" in dumpscope("check", dump.with_name("dupm")).err
+    assert "There is no directory" in dumpscope("check", "~no-such-user/dump").err
     assert f"dump at {dump};" in dumpscope("check", dump / "rank_0").err
 
 

@@ -73,6 +73,13 @@ def test_a_closed_pipe_is_no_error_and_no_finding(launch, samples):
     assert (process.stderr.read(), process.wait()) == ("", 141)
 
 
+def test_a_failed_job_is_reported_once(launch, tmp_path):
+    save_tensor(tmp_path / "left", "old", [1])
+    save_tensor(tmp_path / "right", "new", [1])
+    (line,) = launch("compare", "left", "right").stderr
+    assert line.startswith("Error: No tensor found a partner")
+
+
 def test_watch_reports_each_hit_of_a_growing_run_once(launch, tmp_path, monkeypatch):
     monkeypatch.setenv("DUMPSCOPE_POLL_SECONDS", "0.05")
     (dump := tmp_path / "dump").mkdir()

@@ -1,5 +1,7 @@
 """`ls`, `show` and `get`."""
 
+import json
+
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
@@ -29,13 +31,15 @@ def test_ls_lists_tensors_then_totals(dumpscope, dump):
     assert dumpscope("ls", dump, "--role", "gradient").status == 2
 
 
-def test_a_read_only_token_can_list_and_show(dumpscope, dump, tmp_path):
+def test_a_read_only_token_can_list_and_show(dumpscope, dump, tmp_path, monkeypatch):
     with serving([dump], tmp_path / "served", read_token="reader") as api:
         api.register(dump)
+        monkeypatch.setenv("DUMPSCOPE_READ_TOKEN", "reader")  # as in the shell that started the server
         remote = "--server", api.url, "--token", "reader"
         assert str(dump) in dumpscope("ls", *remote).out
         assert dumpscope("show", "dump", "starts", *remote).out.endswith("0 2 6\n")
         assert "may only read" in dumpscope("check", "dump", *remote).err
+        assert "inside the dump" in dumpscope("get", "dump", "starts", "-o", dump / "x.npy", *remote).err
 
 
 def test_show_marks_what_is_non_finite_and_what_is_missing(dumpscope, dump):
@@ -65,6 +69,11 @@ def test_show_groups_rows_by_offsets(dumpscope, dump):
 def test_show_says_when_only_statistics_were_recorded(dumpscope, samples):
     ran = dumpscope("show", samples / "probe-stats-l1-fault", "*log*", "-i", 0)
     assert (ran.status, "max " in ran.out, "no values" in ran.err) == (2, True, True)
+    ran = dumpscope("show", samples / "probe-stats-l1-fault", "Torch.log.0.forward", "-i", 0, "--json")
+    recorded = json.loads(next(samples.glob("probe-stats-l1-fault/step0/*/dump.json")).read_text())
+    output = ran.json["items"][-1]
+    assert (ran.status, output["data"]) == (2, None)
+    assert output["summary"]["max"] == recorded["data"]["Torch.log.0.forward"]["output"][0]["Max"]
 
 
 def test_get_saves_a_slice_in_the_format_of_the_suffix(dumpscope, dump, tmp_path):
@@ -82,5 +91,7 @@ def test_get_loses_nothing_and_guesses_nothing(dumpscope, dump, tmp_path):
     assert "outside axis" in dumpscope("get", dump, "starts", "-o", kept, "--slice", "9").err
     assert "inside the dump" in dumpscope("get", dump, "starts", "-o", dump / "x.npy").err
     assert "Cannot write" in dumpscope("get", dump, "starts", "-o", "absent/x.npy").err
+    assert "Cannot write" in dumpscope("get", dump, "starts", "-o", "~no-such-user/x.npy").err
+    assert "cannot be saved as .pt" in dumpscope("get", dump, "starts", "-o", "x.pt").err
     assert "Several tensors" in dumpscope("get", dump, "Log-op1").err
     assert (kept.read_text(), {each.name for each in tmp_path.iterdir()}) == ("mine", {"dump", "starts.npy"})

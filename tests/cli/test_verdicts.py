@@ -32,6 +32,7 @@ def test_compare_two_runs(dumpscope, samples):
     with open("pairs.csv", encoding="utf-8-sig", newline="") as file:
         assert len(list(csv.DictReader(file))) == ran.json["matched"] + ran.json["unmatched"]
     assert dumpscope("compare", fault, healthy, "--iterations", 1).status == 0
+    assert "share the output" in dumpscope("compare", fault, healthy, "--json", "--csv", "-").err
 
 
 def test_compare_parts_of_one_run_by_a_tolerance(dumpscope, tmp_path):

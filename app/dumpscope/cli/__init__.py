@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import typer
 
 from dumpscope.cli import commands, serving
-from dumpscope.cli.options import with_common
+from dumpscope.cli.options import with_groups
 from dumpscope.cli.status import Status
 from dumpscope.cli.terminal import warn
 from dumpscope.errors import DumpscopeError
@@ -32,7 +32,7 @@ for command in (
     commands.show,
     commands.get,
 ):
-    app.command()(with_common(command))
+    app.command()(with_groups(command))
 for plain_command in serving.serve, serving.demo, serving.config:
     app.command()(plain_command)
 

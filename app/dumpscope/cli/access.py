@@ -1,5 +1,6 @@
 """Reaching the dumps that a command names: on a running server, or through one started for this command."""
 
+import logging
 import os
 import signal
 from collections.abc import Iterator, Sequence
@@ -28,6 +29,7 @@ class Access(NamedTuple):
     dumps: list[Dump[Sync]]
     select: Select
     job_options: dict[str, Any]
+    settings: Settings
     local: bool
 
     @property
@@ -44,8 +46,10 @@ class Access(NamedTuple):
 
 
 def settings_of(common: Common) -> Settings:
-    flags = {name: getattr(common, name) or None for name in ("token", "on_error", "source_map")}
-    return Settings.load(common.config, flags | {"workers": common.workers})
+    flags = {"on_error": common.on_error, "source_map": common.source_map or None, "workers": common.workers}
+    if common.server and (common.source_map or common.workers is not None):
+        raise Invalid("--source-map and --workers are the server's to set. Give them to `dumpscope serve`.")
+    return Settings.load(common.config, flags)
 
 
 def selection_of(common: Common) -> Select:
@@ -55,9 +59,11 @@ def selection_of(common: Common) -> Select:
         raise Invalid(f"--{describe(error.errors())}") from None
 
 
-def remote_client(address: str, settings: Settings) -> Client:
-    given = settings.token.get_secret_value() if settings.token else None
-    return Client(address, None if "#token=" in address else given)
+def remote_client(address: str, settings: Settings, token: str | None = None) -> Client:
+    """The flag's token comes first, then a sign-in link's, then that of the settings."""
+    if not token and settings.token and "#token=" not in address:
+        token = settings.token.get_secret_value()
+    return Client(address, token)
 
 
 @contextmanager
@@ -71,7 +77,7 @@ def opened(
     with ExitStack() as parts:
         parts.enter_context(_ending_on_sigterm())
         if common.server:
-            client = parts.enter_context(remote_client(common.server, settings))
+            client = parts.enter_context(remote_client(common.server, settings, common.token))
             dumps = [_remote_dump(client, name, common, follow, parts) for name in names]
         else:
             from dumpscope.cli.narrowing import Reach, part_to_index
@@ -81,6 +87,7 @@ def opened(
             wanted = [part_to_index(path, select, reach or Reach()) if narrow else None for path in paths]
             # Narrowing a registration forgets what was read of the rest, so parts have a catalog of their own.
             cache = user_cache_path("dumpscope") / ("parts" if any(wanted) else "whole")
+            parts.enter_context(_without_server_warnings())
             client = parts.enter_context(Client(parts.enter_context(embedded(settings, None if follow else cache))))
             dumps = [
                 client.open(path, select=part, follow=follow, opaque_dtype=common.opaque_dtype, on_error="report")
@@ -88,7 +95,7 @@ def opened(
             ]
         for selector in () if follow else common.nodes or ():
             dumps[0].ensure_node(selector)
-        yield Access(client, dumps, select, dict(select) | {"on_error": on_error}, local=not common.server)
+        yield Access(client, dumps, select, dict(select) | {"on_error": on_error}, settings, local=not common.server)
 
 
 def finished(job: Job[Sync]) -> Job[Sync]:
@@ -111,8 +118,20 @@ def _ending_on_sigterm() -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
+@contextmanager
+def _without_server_warnings() -> Iterator[None]:
+    """They are meant for an operator, and a failed job would be reported twice."""
+    log = logging.getLogger("dumpscope")
+    before = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(before)
+
+
 def _directory(name: str) -> Path:
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))
     if name and os.path.isdir(path):
         return path
     if os.path.isfile(path):

@@ -11,7 +11,7 @@ from dumpscope.cli.wording import OBSTACLES, counted, covered, evidence, numbere
 from dumpscope.client import Client, Hit, Job, Sync
 from dumpscope.client.filters import Outcomes
 from dumpscope.client.tensors import iteration_name
-from dumpscope.model.jobs import CheckResult, Coverage
+from dumpscope.model.jobs import CheckResult
 
 _MOST_PROBLEMS = 5
 _REASONS_SAMPLED = 200
@@ -63,18 +63,6 @@ def print_problems(access: Access) -> None:
     if problems:
         more = ["  ... `dumpscope ls --limit 0` lists them all"] * (len(problems) > _MOST_PROBLEMS)
         say("", "Unusable files:", *(f"  {unusable(problem)}" for problem in problems[:_MOST_PROBLEMS]), *more)
-
-
-def shortfall(access: Access, coverage: Coverage) -> str:
-    """Why finding nothing does not count."""
-    if coverage.unreadable:
-        return f"{coverage.unreadable:,} of the tensors or files could not be read. `dumpscope ls` says why."
-    if coverage.checked:
-        return "nothing could be decided from what this dump holds. Record values, or use other conditions."
-    if access.dump.select:
-        return "no tensor was checked. Widen the selection; `dumpscope ls` shows what the dump holds."
-    held = f"{numbered('iteration', access.dump.iterations)} on {numbered('rank', access.dump.ranks)}"
-    return f"no tensor was checked. Widen the selection or the targets; the dump has {held}."
 
 
 def _print_groups(job: Job[Sync], names: Mapping[int, str], outcome: Outcomes) -> None:

@@ -6,9 +6,10 @@ from dumpscope.analysis.recommended import RECOMMENDED
 from dumpscope.analysis.rules import Rule
 from dumpscope.cli import check_report
 from dumpscope.cli.access import Access, finished, opened
+from dumpscope.cli.conclusion import conclude, judged_any
 from dumpscope.cli.narrowing import EXPECTATION, Reach
 from dumpscope.cli.options import Common
-from dumpscope.cli.status import Status, verdict
+from dumpscope.cli.status import Status
 from dumpscope.cli.terminal import say_json, warn
 from dumpscope.client import Job, Sync
 from dumpscope.client.filters import Outcomes
@@ -35,10 +36,7 @@ def check(common: Common, dump: str, wanted: Sequence[NewWatchpoint], limit: int
             if watchpoint in result.inert:
                 warn(f"Warning: {definition.name!r} has no threshold, so nothing can meet it. Give it a parameter.")
         decided = bool(result.hits) or (len(result.inert) < len(wanted) and _decided_something(access, job, wanted))
-        status = verdict(bool(result.hits), decided, job.coverage.unreadable)
-        if status == Status.ERROR:
-            warn(f"Not a clean result: {check_report.shortfall(access, job.coverage)}")
-        return status
+        return conclude(access, job.coverage, bool(result.hits), decided)
 
 
 def _is_recommended(definition: NewWatchpoint) -> bool:
@@ -82,8 +80,7 @@ def _standing(access: Access, wanted: Sequence[NewWatchpoint]) -> list[int]:
 
 def _decided_something(access: Access, job: Job[Sync], wanted: Sequence[NewWatchpoint]) -> bool:
     """A tensor counts as undecided if any watchpoint left it so, while another may have judged it."""
-    if job.coverage.checked > job.coverage.undecided or len(wanted) == 1 or not job.coverage.checked:
-        return job.coverage.checked > job.coverage.undecided
+    if judged_any(job.coverage) or len(wanted) == 1 or not job.coverage.checked:
+        return judged_any(job.coverage)
     # `is_overflow` calls every tensor without a record clean, which says nothing about the values.
-    alone = (_run(access, [each]).coverage for each in wanted if _rule(each).reads_values)
-    return any(coverage.checked > coverage.undecided for coverage in alone)
+    return any(judged_any(_run(access, [each]).coverage) for each in wanted if _rule(each).reads_values)

@@ -5,20 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from dumpscope.cli.options import Common, DumpArgument, Io, NodeArgument, OpTypes, Roles
+from dumpscope.cli.options import Common, DumpArgument, Io, NodeArgument, OpTypes, Roles, Rules
 from dumpscope.cli.status import Status
 
-Conditions = Annotated[
-    list[str] | None,
-    Option("--condition", "-c", metavar="NAME[:KEY=VALUE,...]", help="Such as too_large:max_gt=1e4. Repeatable."),
-]
-Parameters = Annotated[
-    list[str] | None, Option("--param", "-p", metavar="KEY=VALUE", help="A parameter of each --condition. Repeatable.")
-]
-WatchpointFiles = Annotated[
-    list[Path] | None, Option("--watchpoints", "-w", metavar="FILE", help="Watchpoints in TOML or JSON. Repeatable.")
-]
-Recommended = Annotated[bool, Option("--recommended", help="Apply the recommended set besides those given.")]
 Slot = Annotated[str | None, Option(metavar="NAME", help="Such as 0 or weight.")]
 Graph = Annotated[int | None, Option(metavar="N", min=0, help="Only this graph.")]
 Slice = Annotated[str, Option("--slice", "-s", metavar="SLICE", help="In NumPy's syntax, such as '0, :8'.")]
@@ -35,7 +24,7 @@ def ls(
     op_types: OpTypes = None,
     limit: Annotated[int | None, Option(metavar="N", min=0, help="List only the first N; 0 gives the totals.")] = None,
 ) -> Status:
-    """List a dump's tensors in execution order, then its totals and unusable files."""
+    """List a dump's tensors, totals and unusable files."""
     from dumpscope.cli import listing
 
     if dump is None:
@@ -46,46 +35,35 @@ def ls(
 def check(
     common: Common,
     dump: DumpArgument,
-    conditions: Conditions = None,
-    parameters: Parameters = None,
-    io: Io = None,
-    roles: Roles = None,
-    op_types: OpTypes = None,
-    files: WatchpointFiles = None,
-    recommended: Recommended = False,
+    rules: Rules,
     limit: Annotated[int, Option(metavar="N", min=0, help="How many hits the report spells out.")] = 10,
     undecided: Annotated[bool, Option("--undecided", help="List undecided hits along with the others.")] = False,
 ) -> Status:
-    """Find the tensors that break a rule; by default, one of the recommended set.
+    """Find the tensors that break a rule.
+
+    Without --condition or --watchpoints, the rules are the recommended set.
 
     Exit status: 0 nothing found; 1 something found; 2 an error, nothing decided, or nothing found while some tensor
     was unreadable.
     """
     from dumpscope.cli import checking, definitions
 
-    target = {"io": io, "role": roles, "op_type": op_types}
-    wanted = definitions.gather(conditions or [], parameters or [], target, files or [], recommended)
-    return checking.check(common, dump, wanted, limit, "all" if undecided else "met")
+    return checking.check(common, dump, definitions.gather(rules), limit, "all" if undecided else "met")
 
 
 def watch(
     common: Common,
     dump: DumpArgument,
+    rules: Rules,
     exit_on_hit: Annotated[bool, Option("--exit-on-hit", help="End with status 1 at the first hit.")] = False,
-    conditions: Conditions = None,
-    parameters: Parameters = None,
-    io: Io = None,
-    roles: Roles = None,
-    op_types: OpTypes = None,
-    files: WatchpointFiles = None,
-    recommended: Recommended = False,
 ) -> Status:
-    """Follow a run that is still writing, and print each hit once: first those already there."""
+    """Follow a run that is still writing, and print each hit.
+
+    The hits that are already there come first. The rules are those of `check`.
+    """
     from dumpscope.cli import definitions, watching
 
-    target = {"io": io, "role": roles, "op_type": op_types}
-    wanted = definitions.gather(conditions or [], parameters or [], target, files or [], recommended)
-    return watching.watch(common, dump, wanted, exit_on_hit)
+    return watching.watch(common, dump, definitions.gather(rules), exit_on_hit)
 
 
 def diagnose(
@@ -121,7 +99,7 @@ def compare(
     mapping: Annotated[Path | None, Option(metavar="FILE", help="Left names, each with its name on the right.")] = None,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Also save every pair there.")] = None,
 ) -> Status:
-    """Find where a run parts from a reference: another run, rank or iteration."""
+    """Find where a run parts from another run, rank or iteration."""
     from dumpscope.cli import verdicts
 
     sides = {"left_rank": left_rank, "right_rank": right_rank}
@@ -145,7 +123,7 @@ def show(
     subsequences: Annotated[
         str | None, Option(metavar="NODE[:IO][:SLOT]", help="Start offsets within the sequences.")
     ] = None,
-    edge_items: Annotated[int | None, Option(metavar="N", help="Items at each end of a long axis.")] = None,
+    edge_items: Annotated[int | None, Option(metavar="N", min=1, help="Items at each end of a long axis.")] = None,
     limit: Annotated[int, Option(metavar="N", min=1, help="The most tensors to show.")] = 50,
 ) -> Status:
     """Print a node's inputs and outputs."""

@@ -54,12 +54,12 @@ def _divergence(found: Divergence, passing_for_all: float | None) -> Iterator[Te
     yield _line(f"left       {_tensor(found.left)}")
     yield _line(f"right      {_tensor(found.right)}")
     yield _line(f"error      {', '.join(_metrics(found.metrics))}")
-    needs = f"{_passing(found.passing_tolerance)} would pass this pair, and {_passing(passing_for_all)} all pairs"
+    needs = f"this pair would pass at {_passing(found.passing_tolerance)}, all pairs at {_passing(passing_for_all)}"
     yield _line(f"tolerance  {found.tolerance:g}; {needs}")
 
 
 def _passing(tolerance: float | None) -> str:
-    return "none" if tolerance is None else f"{tolerance:g}"
+    return "no tolerance" if tolerance is None else f"{tolerance:g}"
 
 
 def _source(source: Source) -> Iterator[Text]:

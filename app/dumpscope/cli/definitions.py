@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from dumpscope.analysis import conditions
 from dumpscope.analysis.recommended import RECOMMENDED
+from dumpscope.cli.options import Rules
 from dumpscope.errors import Invalid
 from dumpscope.model.documents import describe, read_document, suggestion
 from dumpscope.model.watchpoints import NewWatchpoint, Target
@@ -15,15 +16,14 @@ from dumpscope.model.watchpoints import NewWatchpoint, Target
 _KEY = "watchpoints"
 
 
-def gather(
-    named: Sequence[str], parameters: Sequence[str], target: Mapping[str, Any], files: Sequence[Path], recommended: bool
-) -> list[NewWatchpoint]:
-    narrowed = {field: value for field, value in target.items() if value}
-    if not named and (parameters or narrowed):
+def gather(rules: Rules) -> list[NewWatchpoint]:
+    given = {"io": rules.io, "role": rules.roles, "op_type": rules.op_types}
+    target = {field: value for field, value in given.items() if value}
+    if not rules.conditions and (rules.parameters or target):
         raise Invalid("--param, --io, --role and --op-type belong to a --condition. Add one, such as -c too_large.")
-    found = [_from_flag(text, parameters, narrowed) for text in named]
-    found += [watchpoint for file in files for watchpoint in _from_file(file)]
-    return found + [_checked(each.model_dump(), "") for each in RECOMMENDED if recommended or not found]
+    found = [_from_flag(text, rules.parameters or (), target) for text in rules.conditions or ()]
+    found += [watchpoint for file in rules.files or () for watchpoint in _from_file(file)]
+    return found + [_checked(each.model_dump(), "") for each in RECOMMENDED if rules.recommended or not found]
 
 
 def _from_flag(text: str, shared: Sequence[str], target: Mapping[str, Any]) -> NewWatchpoint:

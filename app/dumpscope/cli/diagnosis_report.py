@@ -2,14 +2,13 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+
+from rich.text import Text
 
 from dumpscope.cli.terminal import plain
+from dumpscope.cli.wording import numbered
 from dumpscope.model.diagnosis import Diagnosis, Operand, Origin, SetAside
 from dumpscope.model.jobs import Coverage
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 _WIDTH = 80
 # The prompt takes the screen's last line.
@@ -27,9 +26,7 @@ _Line = tuple[str, str]
 _Row = tuple[str, str, int]
 
 
-def render(diagnosis: Diagnosis, coverage: Coverage) -> "RenderableType":
-    from rich.text import Text
-
+def render(diagnosis: Diagnosis, coverage: Coverage) -> Text:
     origin = diagnosis.origin
     head = [*_source(origin), ("", ""), *_event(origin)] if origin else [_all_clear(diagnosis, coverage)]
     caveats = [*diagnosis.notes, *(each for each in (origin.inferred if origin else ()) if each not in diagnosis.notes)]
@@ -130,8 +127,8 @@ def _set_aside(groups: Sequence[SetAside]) -> Iterator[_Row]:
     shown = groups if len(groups) <= _MOST_GROUPS else groups[: _MOST_GROUPS - 1]
     for place, group in enumerate(shown):
         text = f"{_REASONS.get(group.reason, group.reason)}: {group.tensors:,} tensor(s)"
-        if numbers := group.iterations:
-            text += f", iteration {numbers[0]}" if len(numbers) == 1 else f", iterations {_ranges(numbers)}"
+        if group.iterations:
+            text += f", {numbered('iteration', group.iterations)}"
         if group.reason != "loss_scaling":
             where = (
                 f"{group.source.file.rpartition('/')[2]}:{group.source.line}" if group.source else _short(group.node)
@@ -140,12 +137,6 @@ def _set_aside(groups: Sequence[SetAside]) -> Iterator[_Row]:
         yield "" if place else "Set aside", text, 1
     if len(shown) < len(groups):
         yield "", f"and {len(groups) - len(shown):,} more groups; --json lists them", 1
-
-
-def _ranges(numbers: Sequence[int]) -> str:
-    present = set(numbers)
-    starts, ends = ([number for number in numbers if number + side not in present] for side in (-1, 1))
-    return ",".join(str(low) if low == high else f"{low}-{high}" for low, high in zip(starts, ends, strict=True))
 
 
 def _covered(coverage: Coverage) -> str:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
+from rich.filesize import decimal
+
 from dumpscope.cli.access import opened, remote_client, settings_of
 from dumpscope.cli.options import Common
 from dumpscope.cli.status import Status
@@ -20,7 +22,7 @@ _ROW = "{:>9}  {:>4}  {:<11}  {:<8}  {:<18}  {}"
 def list_dumps(common: Common) -> Status:
     if not common.server:
         raise Invalid("Name a dump's directory, or list a server's dumps with --server URL.")
-    with remote_client(common.server, settings_of(common)) as client:
+    with remote_client(common.server, settings_of(common), common.token) as client:
         if common.as_json:
             say_json({}, items=client.dumps())
         else:
@@ -55,8 +57,6 @@ def _row(tensor: Tensor) -> str:
 
 
 def _totals(dump: Dump) -> str:
-    from rich.filesize import decimal
-
     facts = [f"{counted(dump.counts.tensors, 'tensor')}, {decimal(dump.bytes)}"]
     facts += [f"{dump.counts.statistics_only:,} with statistics only"] * bool(dump.counts.statistics_only)
     facts += [numbered("iteration", dump.iterations), numbered("rank", dump.ranks)]

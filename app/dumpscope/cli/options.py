@@ -55,16 +55,46 @@ class Common:
     source_map: SourceMap = None
 
 
-def with_common(command: Callable[..., Status]) -> Callable[..., None]:
-    """Spreads a command's first parameter, a `Common`, into options, and makes its result the exit status."""
-    _, *own = inspect.signature(command).parameters.values()
-    takes_node = any(parameter.name == "node" for parameter in own)
-    shared = [p for p in inspect.signature(Common).parameters.values() if not (takes_node and p.name == "nodes")]
+@dataclass
+class Rules:
+    """The options that say which watchpoints `check` and `watch` apply."""
+
+    conditions: Annotated[
+        list[str] | None,
+        Option("--condition", "-c", metavar="NAME[:KEY=VALUE,...]", help="Such as too_large:max_gt=1e4. Repeatable."),
+    ] = None
+    parameters: Annotated[
+        list[str] | None,
+        Option("--param", "-p", metavar="KEY=VALUE", help="A parameter of each --condition. Repeatable."),
+    ] = None
+    io: Io = None
+    roles: Roles = None
+    op_types: OpTypes = None
+    files: Annotated[
+        list[Path] | None,
+        Option("--watchpoints", "-w", metavar="FILE", help="Watchpoints in TOML or JSON. Repeatable."),
+    ] = None
+    recommended: Annotated[bool, Option("--recommended", help="Apply the recommended set besides those given.")] = False
+
+
+def with_groups(command: Callable[..., Status]) -> Callable[..., None]:
+    """Spreads a command's `Common` and `Rules` into options, and makes its result the exit status."""
+    common, *own = inspect.signature(command).parameters.values()
+    # A NODE argument takes the place of --node.
+    left_out = "nodes" if any(parameter.name == "node" for parameter in own) else None
+    groups = {
+        group.name: [each for each in inspect.signature(group.annotation).parameters.values() if each.name != left_out]
+        for group in (common, *own)
+        if group.annotation in (Common, Rules)
+    }
+    options = [option for parameter in (*own, common) for option in groups.get(parameter.name, [parameter])]
 
     def spread(**given: Any) -> None:
-        raise Exit(command(Common(**{parameter.name: given.pop(parameter.name) for parameter in shared}), **given))
+        for name, members in groups.items():
+            given[name] = command.__annotations__[name](**{each.name: given.pop(each.name) for each in members})
+        raise Exit(command(**given))
 
     spread.__name__, spread.__doc__ = command.__name__, command.__doc__
-    spread.__annotations__ = {parameter.name: parameter.annotation for parameter in own + shared}
-    vars(spread)["__signature__"] = inspect.Signature(own + shared)
+    spread.__annotations__ = {option.name: option.annotation for option in options}
+    vars(spread)["__signature__"] = inspect.Signature(options)
     return spread

@@ -86,14 +86,14 @@ def _explain_barren_roots(server: "Server") -> None:
 
 
 def demo(host: Host = None, port: Port = None) -> None:
-    """Serve two small sample dumps, find the fault in one, and show what to try next."""
+    """Serve two sample dumps, and find the fault in one."""
     from dumpscope.cli.demo import run
 
     run({"host": host, "port": port})
 
 
 def config(file: ConfigFile = None, server: Address = None, as_json: Json = False) -> None:
-    """Print every effective setting, and where it came from; with --server, that server's."""
+    """Print every effective setting, and where it came from."""
     from dumpscope.settings import Settings
 
     settings = Settings.load(file)

@@ -13,13 +13,14 @@ from dumpscope.cli.options import Common
 from dumpscope.cli.status import Status
 from dumpscope.cli.terminal import say, say_json, styled, warn
 from dumpscope.client import Sync, Tensor
-from dumpscope.client.tensors import iteration_name
+from dumpscope.client.tensors import iteration_name, whereabouts
 from dumpscope.errors import Invalid, NotFound, NoValues, Unreadable
 from dumpscope.model.select import as_spans, within
 from dumpscope.model.tensors import Io
 
 _IOS: tuple[Io, ...] = get_args(Io)
 _SLOTS_SAMPLED = 1000
+_NOT_SHOWN = Invalid, NotFound, NoValues, Unreadable
 _OFFSETS = re.compile(r"(.*?)(?::(input|output|parameter))?(?::([\w.]+))?", re.DOTALL)
 
 
@@ -47,10 +48,7 @@ _Entry: TypeAlias = "tuple[_Place, Tensor[Sync] | None]"
 def show(common: Common, dump: str, node: str, filters: Mapping[str, Any], view: View, limit: int) -> Status:
     with opened(replace(common, nodes=[node]), dump) as access:
         entries = list(islice(_entries(access, filters), limit + 1))
-        if common.as_json:
-            missing = [place._asdict() for place, tensor in entries[:limit] if tensor is None]
-            say_json({"items": [_document(t, view) for _, t in entries[:limit] if t], "missing": missing})
-        sound = common.as_json or _print(access, entries[:limit], view)
+        sound = _print_json(entries[:limit], view) if common.as_json else _print(access, entries[:limit], view)
         if len(entries) > limit:
             warn(f"These are the first {limit:,}. Narrow with --iterations and --ranks, or raise --limit.")
         if not any(tensor for _, tensor in entries):
@@ -85,11 +83,22 @@ def _entries(access: Access, filters: Mapping[str, Any]) -> Iterator[_Entry]:
             yield from ((_Place._make(step + key), None) for key in slots)
 
 
-def _document(tensor: Tensor[Sync], view: View) -> dict[str, Any]:
-    values = io.BytesIO()
-    if not view.shapes_only:
-        tensor.download(values, view.part, format="json")
-    return tensor.model_dump(mode="json", exclude={"summary"}) | {"data": json.loads(values.getvalue() or "null")}
+def _print_json(entries: list[_Entry], view: View) -> bool:
+    """Whether every tensor that exists could be shown."""
+    sound, items = True, []
+    for tensor in (tensor for _, tensor in entries if tensor):
+        values = io.BytesIO()
+        try:
+            if not view.shapes_only:
+                tensor.download(values, view.part, format="json")
+        except _NOT_SHOWN as error:
+            warn(f"Not shown: {whereabouts(tensor)}: {error}")
+            sound = False
+        # Whether a tensor with values has a summary depends on what earlier commands read.
+        document = tensor.model_dump(mode="json", exclude={"summary"} if tensor.has_values else None)
+        items.append(document | {"data": json.loads(values.getvalue() or "null")})
+    say_json({"items": items, "missing": [place._asdict() for place, tensor in entries if tensor is None]})
+    return sound
 
 
 def _print(access: Access, entries: list[_Entry], view: View) -> bool:
@@ -111,7 +120,7 @@ def _print(access: Access, entries: list[_Entry], view: View) -> bool:
                     name: _offsets(access, getattr(view, name), tensor) for name in ("sequences", "subsequences")
                 }
                 lines = tensor.text(view.part, edge_items=view.edge_items, **offsets).splitlines()
-        except (Invalid, NotFound, Unreadable, NoValues) as error:
+        except _NOT_SHOWN as error:
             recorded = tensor.summary.model_dump(exclude_none=True) if tensor.summary and not tensor.has_values else {}
             figures = ", ".join(f"{name} {value}" for name, value in recorded.items())
             say(label + lines[0], *[f"    {figures}"] * bool(figures))

@@ -8,6 +8,7 @@ from itertools import takewhile
 from dumpscope.analysis import conditions, names
 from dumpscope.cli.access import Access, opened
 from dumpscope.cli.check_report import print_hit
+from dumpscope.cli.conclusion import judged_any
 from dumpscope.cli.options import Common
 from dumpscope.cli.status import Status, verdict
 from dumpscope.cli.terminal import as_json, say, warn
@@ -47,7 +48,7 @@ def watch(common: Common, dump: str, wanted: Sequence[NewWatchpoint], exit_on_hi
             f"{counted(len(seen), 'hit')}, {counted(unreadable, 'unusable file')}."
             + " Nothing was decided." * (not watcher.decided)
         )
-        return verdict(bool(seen), watcher.decided or bool(seen), unreadable)
+        return verdict(bool(seen), watcher.decided, unreadable)
 
 
 @contextmanager
@@ -138,7 +139,7 @@ class _Watcher:
             time.sleep(max(_POLL_SECONDS, (time.monotonic() - started) / _POLLING_SHARE))
 
     def _note(self, job: Job[Sync]) -> None:
-        self.decided |= job.kind == "check" and job.coverage.checked > job.coverage.undecided
+        self.decided |= job.kind == "check" and judged_any(job.coverage)
         if job.error:
             warn(f"Warning: the {job.kind} failed, and will be tried again: {job.error}")
         for problem in self._access.problems() if job.coverage.unreadable else ():
