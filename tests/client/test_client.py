@@ -154,6 +154,8 @@ def test_addresses_as_people_paste_them(api, monkeypatch):
         assert Client(address).config().settings["host"] == "127.0.0.1"
     with pytest.raises(Invalid, match="not a server's address"):
         Client("ftp://127.0.0.1")
+    with pytest.raises(Invalid, match=r"absent\.pem"):
+        Client(api.url.replace("http", "https"), ca_file="absent.pem")
 
 
 def test_a_server_that_has_stopped_is_unavailable(tmp_path):

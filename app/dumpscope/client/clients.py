@@ -84,7 +84,7 @@ class _Client(Generic[Mode]):
     ) -> Dump[Mode]:
         """Registers a directory of the server's, or looks at a known one again, and waits until it is indexed."""
         if self._local:
-            path = Path(path).expanduser().absolute()
+            path = Path(os.path.expanduser(path)).absolute()
             self._local.allow(path)
         dump = await self._link.ask(Dump, "POST", "/dumps", {"path": os.fspath(path), "on_error": on_error, **options})
         await Job.wait(await _Client.job(self, dump.job), progress=progress)

@@ -15,7 +15,7 @@ from pydantic_core import to_json
 
 from dumpscope import errors
 from dumpscope.client.modes import Async, Sync
-from dumpscope.errors import CursorExpired, DumpscopeError, Unavailable
+from dumpscope.errors import CursorExpired, DumpscopeError, Invalid, Unavailable
 
 Answer = TypeVar("Answer", bound=BaseModel)
 
@@ -36,19 +36,26 @@ def _is_loopback(host: str) -> bool:
     return address.is_loopback or address.is_unspecified
 
 
+def _trusting(ca_file: Path | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise Invalid(f"Cannot use the certificate {ca_file}: {error.strerror}. Give a PEM file.") from None
+
+
 def _plain(value: Any) -> Any:
     """For what notebooks pass as numbers and lists: NumPy's, and ranges."""
     return value.tolist() if hasattr(value, "tolist") else list(value)
 
 
 class Link:
-    def __init__(self, mode: Sync | Async, url: str, token: str, ca_file: Path | None = None) -> None:
+    def __init__(self, mode: Sync | Async, url: str, token: str, ca_file: Path | None) -> None:
         self.mode = mode
         self.url = url
         address = httpx.URL(url)
         self._headers = {"Authorization": f"Bearer {token}"}
         self._direct = _is_loopback(address.host)
-        self._tls = ssl.create_default_context(cafile=ca_file) if address.scheme == "https" else None
+        self._tls = _trusting(ca_file) if address.scheme == "https" else None
         self._http = (httpx.Client if isinstance(mode, Sync) else httpx.AsyncClient)(
             base_url=f"{url}/api/v1",
             headers=self._headers,
