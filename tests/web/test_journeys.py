@@ -1,5 +1,6 @@
 """What people come to the dashboard for, in a real browser."""
 
+import json
 import os
 import re
 import subprocess
@@ -13,6 +14,11 @@ from tests.serving import save_tensor
 
 def card(page, title):
     return page.get_by_role("region", name=title, exact=True)
+
+
+def statistics(value):
+    figures = dict.fromkeys(("Max", "Min", "Mean", "Norm"), value)
+    return {"type": "torch.Tensor", "dtype": "torch.float32", "shape": [1], **figures}
 
 
 def test_the_demos_link_leads_to_the_source_line_in_one_click(page, samples):
@@ -110,6 +116,20 @@ def test_a_node_is_found_by_its_line_and_in_the_tree(page, api, visit, copy_of):
 
     page.get_by_role("searchbox").clear()
     expect(page.locator(".tree details a[aria-current]")).to_contain_text("Log-op")
+
+
+def test_a_nodes_chart_reaches_the_end_of_a_long_run(page, api, visit, tmp_path):
+    """Its inputs alone fill the API's largest page."""
+    for step in range(21):
+        inputs = [statistics(1.0)] * 500
+        call = {"input_args": inputs, "output": [statistics(float("nan") if step == 20 else 1.0)]}
+        document = {"task": "statistics", "level": "L1", "data": {"Torch.cat.0.forward": call}}
+        (tmp_path / f"step{step}/rank0").mkdir(parents=True)
+        (tmp_path / f"step{step}/rank0/dump.json").write_text(json.dumps(document))
+    dump = api.register(tmp_path)
+    (node,) = api.all(f"/dumps/{dump}/nodes")
+    visit(f"/dumps/{dump}/nodes?node={node['id']}")
+    expect(page.locator(".legendtext")).to_have_text(["rank 0", "holds NaN or Inf"])
 
 
 def test_a_lone_nan_is_seen_sliced_and_downloaded(page, api, visit, tmp_path):

@@ -100,6 +100,20 @@ def test_unread_and_unreadable_are_never_drawn_as_healthy(page, api, visit, tmp_
     expect(page.locator("tbody tr")).to_contain_text(["Mul-op2", "Add-op1"])
 
 
+def test_zooming_into_a_long_run_keeps_its_unusable_steps(page, api, visit, tmp_path):
+    files = [save_tensor(tmp_path, "Log-op1", [np.nan if step == 59 else 1], step) for step in range(60)]
+    for damaged in files[31], files[50]:
+        damaged.write_bytes(damaged.read_bytes()[:20])
+        os.utime(damaged, (1, 1))
+    visit(f"/dumps/{api.register(tmp_path)}")
+    expect(page.locator(".map .origin")).to_have_attribute("title", re.compile("^Iteration 57-59"))
+    expect(page.get_by_text("could not be indexed")).to_have_count(1)
+
+    page.locator(".map .undecided").first.click()
+    expect(page.locator(".map thead th")).to_have_text(["30", "31", "32"])
+    expect(page.locator(".map a")).to_have_class(["cell finite", "cell undecided", "cell finite"])
+
+
 def test_statistics_that_do_not_tell_are_not_drawn_as_healthy(page, api, visit, tmp_path):
     for step, figures in enumerate([{"Max": 1.0, "Min": 1.0, "Mean": 1.0, "Norm": 2.0}, {"md5": "0a1b2c3d"}]):
         tensor = {"type": "torch.Tensor", "dtype": "torch.float32", "shape": [4], **figures}

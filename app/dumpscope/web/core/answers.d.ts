@@ -31,7 +31,6 @@ declare namespace Api {
   interface Trace {
     label: string;
     markers: Marker[];
-    subject: string;
     text: string;
   }
   interface Link {
@@ -89,7 +88,6 @@ declare namespace Api {
   interface RunUp {
     over: "operations" | "iterations";
     points: Magnitude[];
-    ratio: Float;
   }
   interface PathNode {
     node: string;
@@ -163,15 +161,9 @@ declare namespace Api {
     basis: "values" | "statistics";
     max_abs_error: Float | null;
     max_abs_error_at: number[] | null;
-    max_rel_error: Float | null;
-    max_rel_error_at: number[] | null;
-    l2_error: Float | null;
     rel_l2_error: Float | null;
     cosine: Float | null;
-    within_tolerance: Float | null;
-    bitwise_equal: boolean | null;
     non_finite_mismatches: number | null;
-    differences: Record<string, Float>;
   }
   interface Pair {
     id: number;
@@ -192,7 +184,6 @@ declare namespace Api {
     rank: number;
     left: Tensor | null;
     right: Tensor | null;
-    paired_by: "mapping" | "name" | "order" | null;
     metrics: Metrics | null;
     carried_error: Float | null;
     tolerance: Float | null;
@@ -209,7 +200,6 @@ declare namespace Api {
     source: Source | null;
     carried_error: Float;
     tolerance: Float;
-    passing_tolerance: Float | null;
     explanation: string;
   }
   interface Comparison {
@@ -217,8 +207,6 @@ declare namespace Api {
     matched: number;
     unmatched: number;
     statuses: Record<string, number>;
-    paired_by: Record<string, number>;
-    passing_tolerance: Float | null;
     notes: string[];
   }
 }

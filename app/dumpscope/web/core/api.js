@@ -40,10 +40,10 @@ export async function get(path, query, signal) {
 }
 
 /**
- * Every item of a list.
+ * Every item of a list, or its pages until there are `most`.
  * @template Item @param {string} path @param {Query} [query] @param {AbortSignal} [signal] @returns {Promise<Item[]>}
  */
-export async function getAll(path, query, signal) {
+export async function getAll(path, query, signal, most = Infinity) {
   const items = [];
   /** @type {string | null} */
   let cursor = null;
@@ -52,7 +52,7 @@ export async function getAll(path, query, signal) {
     const page = await get(path, { ...query, limit: 10_000, cursor }, signal);
     items.push(...page.items);
     cursor = page.next;
-  } while (cursor);
+  } while (cursor && items.length < most);
   return items;
 }
 

@@ -51,6 +51,9 @@ export const shape = (lengths) => (lengths.length ? lengths.join(" × ") : "scal
 /** @param {Api.Frame} frame */
 export const place = (frame) => `${frame.file.split(/[/\\]/).at(-1)}:${frame.line}`;
 
+/** A node's source line or, without one, the last part of its name. @param {{node: string, source: Api.Frame | null}} of */
+export const placeOf = ({ node, source }) => (source ? place(source) : splitName(node)[1]);
+
 /** @param {Api.Tensor | Api.Point} tensor */
 export const slot = (tensor) => `${tensor.io} ${tensor.slot}${tensor.occurrence ? ` #${tensor.occurrence}` : ""}`;
 

@@ -34,10 +34,8 @@ declare namespace Api {
     format: string | null;
     follow: boolean;
     select: Select | null;
-    opaque_dtype: string | null;
     job: number;
     indexed: boolean;
-    nets: string[];
     ranks: number[];
     graphs: number[];
     iterations: number[];
@@ -97,8 +95,6 @@ declare namespace Api {
     result: Result | null;
     error: string | null;
     seq: number;
-    created: string;
-    finished: string | null;
   }
   interface Summary {
     count: number;
@@ -132,7 +128,6 @@ declare namespace Api {
     rank: number;
     graph: number;
     occurrence: number;
-    timestamp: number | null;
     file: string;
     dtype: string;
     shape: number[];
@@ -163,8 +158,6 @@ declare namespace Api {
   interface Histogram {
     edges: number[];
     counts: number[];
-    below_count: number;
-    above_count: number;
     nan_count: number;
     pos_inf_count: number;
     neg_inf_count: number;
@@ -210,7 +203,6 @@ declare namespace Api {
     excuse_expected: boolean;
     id: number;
     dump: number;
-    revision: number;
     deleted: boolean;
   }
   interface ParameterInfo {
@@ -234,7 +226,6 @@ declare namespace Api {
   interface Hit {
     id: number;
     watchpoint: number;
-    revision: number;
     name: string;
     condition: string;
     outcome: "met" | "undecided";

@@ -62,3 +62,13 @@ export function select(name, options, current = "", change = undefined) {
 
 /** @param {string} text */
 export const submitButton = (text) => h("button", { type: "submit", class: "primary" }, text);
+
+/** The fields that narrow a registration or a job. */
+export const selectionFields = () => [
+  field("Iterations", input("iterations", { placeholder: "all, or 100-200", size: 13 })),
+  field("Ranks", input("ranks", { placeholder: "all, or 0,2", size: 10 })),
+];
+
+/** Those fields as the API's `select`. @param {Record<string, string>} values */
+export const selectionOf = ({ iterations, ranks }) =>
+  iterations || ranks ? { iterations: iterations || null, ranks: ranks || null } : undefined;

@@ -22,6 +22,9 @@ export const notice = (tone, ...text) => h("div", `notice ${tone}`, h("span", ""
 /** @param {Children} text */
 export const muted = (...text) => h("span", "muted", text);
 
+/** Sets what stands in backticks as code. @param {string | undefined} text */
+export const prose = (text) => text?.split("`").map((part, index) => (index % 2 ? h("code", "", part) : part));
+
 /** Names with their values; a pair without a value is left out. @param {[string, Child][]} pairs */
 export function facts(pairs) {
   const given = pairs.filter(([, value]) => value || value === 0);

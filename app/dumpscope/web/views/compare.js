@@ -164,16 +164,7 @@ function verdict(job, { first_divergence: first, matched, unmatched, statuses, n
   return h(
     "div",
     "padded stack",
-    h(
-      "h1",
-      "verdict bad",
-      h(
-        "span",
-        "",
-        lead[first.kind],
-        h("code", "", first.source ? format.place(first.source) : format.splitName(first.node)[1]),
-      ),
-    ),
+    h("h1", "verdict bad", h("span", "", lead[first.kind], h("code", "", format.placeOf(first)))),
     h("div", "row nowrap", nodeLink(first.left.dump, first.left, first.rank), h("span", "chip", format.step(first))),
     first.source && sourceCode(first.source),
     h("p", "prose", first.explanation),

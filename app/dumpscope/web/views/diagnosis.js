@@ -34,7 +34,7 @@ export async function isCurrent(job) {
 /** In a few words. @param {DiagnosisJob} job @returns {[import("../parts/layout.js").Tone, string]} */
 export function verdict(job) {
   const origin = job.result?.origin;
-  if (origin) return ["bad", origin.source ? format.place(origin.source) : format.splitName(origin.node)[1]];
+  if (origin) return ["bad", format.placeOf(origin)];
   if (unfinished(job)) return ["unknown", "diagnosing"];
   if (job.state !== "succeeded") return ["warn", job.state];
   return conclusive(job) && !job.request.select ? ["good", "no fault found"] : ["warn", "inconclusive"];
@@ -43,7 +43,11 @@ export function verdict(job) {
 /** The answer of a job that succeeded. @param {DiagnosisJob} job @param {Api.Diagnosis} result @param {boolean} current */
 export function headline(job, { origin, notes, set_aside }, current) {
   const limits = notes.map((note) => notice("warn", note));
-  if (origin) return h("div", "padded stack", originOf(job.dump, origin), limits);
+  if (origin) {
+    // The explanation ends on the notes, which get boxes of their own here.
+    const explanation = origin.explanation.replace(notes.join(" "), "");
+    return h("div", "padded stack", originOf(job.dump, { ...origin, explanation }), limits);
+  }
   const [tone] = current ? verdict(job) : ["warn"];
   const title = !job.coverage.checked
     ? "Nothing could be checked"
@@ -73,14 +77,13 @@ export function headline(job, { origin, notes, set_aside }, current) {
 
 /** @param {number} dump @param {Api.Origin} origin */
 function originOf(dump, origin) {
-  const where = origin.source ? format.place(origin.source) : format.splitName(origin.node)[1];
   const lead = {
     operation: "The run went wrong at ",
     input: "Bad input is first read at ",
     parameter: "A bad parameter is first read at ",
   };
   return [
-    h("h1", "verdict bad", h("span", "", lead[origin.kind], h("code", "", where))),
+    h("h1", "verdict bad", h("span", "", lead[origin.kind], h("code", "", format.placeOf(origin)))),
     h("div", "row nowrap", nodeLink(dump, origin, origin.rank), h("span", "chip", format.step(origin))),
     origin.source ? sourceCode(origin.source) : notice("unknown", "The dump records no source line for this node."),
     h("p", "prose", shortened(origin)),
@@ -109,8 +112,8 @@ function shortened({ explanation, node, source, path, inputs, forward, ranks_rea
     .map((part, index) => (index % 2 ? h("span", { title: part }, format.splitName(part)[1]) : part));
 }
 
-/** What the explanation rests on. @param {number} dump @param {Api.Origin} origin */
-export function evidence(dump, origin) {
+/** What the explanation rests on. @param {number} dump @param {Api.Origin} origin @param {string[]} notes The headline shows these. */
+export function evidence(dump, origin, notes) {
   const ranks = origin.ranks_reached.map((each) =>
     h(
       "a",
@@ -135,7 +138,7 @@ export function evidence(dump, origin) {
     ["In the graph", origin.trace?.text],
     [`Run-up over ${origin.run_up?.over}`, runUp],
     ["Other ranks", ranks.length > 0 && h("span", "chips", ranks)],
-    ["Inferred, not seen", origin.inferred.length > 0 && origin.inferred.join(" ")],
+    ["Inferred, not seen", origin.inferred.filter((each) => !notes.includes(each)).join(" ")],
   ]);
   const inputs =
     origin.inputs.length > 0 &&

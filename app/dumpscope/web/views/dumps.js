@@ -4,7 +4,7 @@ import { toDump } from "../core/addresses.js";
 import { get, latestJobs, send, unfinished } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
-import { action, checkbox, field, form, input, submitButton } from "../parts/controls.js";
+import { action, checkbox, field, form, input, selectionFields, selectionOf, submitButton } from "../parts/controls.js";
 import { jobState } from "../parts/jobs.js";
 import { badge, card, empty, muted, pager, table } from "../parts/layout.js";
 import { breakable } from "../parts/names.js";
@@ -23,7 +23,6 @@ export function dumpsView(page) {
     events: (event) => {
       if (event.type !== "job" && event.type !== "dump") return false;
       known.delete(event.dump);
-
       return true;
     },
     load: async () => {
@@ -133,8 +132,8 @@ function actions({ dump }) {
 function addForm() {
   const element = form(
     "inline padded",
-    async ({ path, name, iterations, ranks, follow }) => {
-      const select = iterations || ranks ? { iterations: iterations || null, ranks: ranks || null } : undefined;
+    async ({ path, name, follow, ...values }) => {
+      const select = selectionOf(values);
       await send("POST", "dumps", { path, name: name || undefined, follow: follow ? true : undefined, select });
       element.reset();
     },
@@ -147,8 +146,7 @@ function addForm() {
       ),
     ),
     field("Name", input("name", { placeholder: "the directory's" })),
-    field("Iterations", input("iterations", { placeholder: "all, or 100-200", size: 13 })),
-    field("Ranks", input("ranks", { placeholder: "all, or 0,2", size: 10 })),
+    selectionFields(),
     checkbox("Follow as it grows", "follow"),
     submitButton("Add"),
   );

@@ -10,7 +10,7 @@ import { readButton } from "../parts/reading.js";
 import { isCurrent } from "./diagnosis.js";
 
 /** @import { Page } from "../core/page.js" */
-/** @typedef {{steps: Api.Health[], problems: Api.Page<Api.Problem>, origin?: Api.Origin | null, setAside: Api.SetAside[], check?: Api.Job}} Survey */
+/** @typedef {{steps: Api.Health[], problems: Omit<Api.Page<Api.Problem>, "seq">, origin?: Api.Origin | null, setAside: Api.SetAside[], check?: Api.Job}} Survey */
 /** @typedef {(number | null)[]} Block */
 
 const [MOST_COLUMNS, MOST_ROWS] = [20, 16];
@@ -44,13 +44,16 @@ export function healthMap(page, dump) {
       ]);
       const whole = diagnosis?.state === "succeeded" && !diagnosis.request.select && (await isCurrent(diagnosis));
       const setAside = (whole && diagnosis.result?.set_aside) || [];
-      return { steps, problems: { ...problems, seq: 0 }, origin: diagnosis?.result?.origin, setAside, check };
+      const items = problems.items.filter(
+        ({ iteration, rank }) => within(iteration, page.parameter("iteration")) && within(rank, page.parameter("rank")),
+      );
+      return { steps, problems: { items, next: problems.next }, origin: diagnosis?.result?.origin, setAside, check };
     },
     draw: (survey) => {
       const zoomedOut =
         (page.parameter("iteration") || page.parameter("rank")) &&
         h("a", page.changing({ iteration: "", rank: "" }), "Show the whole run");
-      if (!survey.steps.length) return empty("No tensors", zoomedOut || "Indexing has found none.");
+      if (!survey.steps.length) return empty("No tensors", zoomedOut || "None has been indexed.");
       const cells = grid(page, dump, survey);
       const unread = unreadIn(survey.steps);
       const legend = Object.entries(STATES).flatMap(([state, [sign, words]]) =>
@@ -95,13 +98,21 @@ function blocks(values, most) {
 /** @param {Block} block */
 const range = (block) => (block.length > 1 ? `${block[0]}-${block.at(-1)}` : format.iteration(block[0]));
 
+/** Whether a number may be among those that the address selects, such as "0,5-7". @param {number | null} value @param {string} selected */
+function within(value, selected) {
+  if (value === null || !selected) return true;
+  return selected.split(",").some((span) => {
+    const [, low, dash, high] = /(-?\d+)\s*([-–])?\s*(\d+)?/.exec(span.replace("init", "-1")) ?? [];
+    return value >= Number(low) && value <= Number(high ?? (dash ? Infinity : low));
+  });
+}
+
 /** @param {Page} page @param {number} dump @param {Survey} survey */
 function grid(page, dump, survey) {
   const { steps, problems, origin } = survey;
   const excused = excusing(survey);
   // A step whose files are all unusable has no tensors, and must not vanish from the map for that.
-  const located = problems.items.filter((problem) => problem.iteration !== null && problem.rank !== null);
-  const shown = page.parameter("iteration") || page.parameter("rank") ? steps : [...steps, ...located];
+  const shown = [...steps, ...problems.items.filter((problem) => problem.iteration !== null && problem.rank !== null)];
   const columns = blocks(
     shown.map((step) => step.iteration),
     MOST_COLUMNS,

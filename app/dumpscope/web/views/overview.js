@@ -75,7 +75,7 @@ export function overviewView(page, id) {
         "div",
         "",
         card("Health", muted("Open a cell to look closer."), healthMap(page, id)),
-        ofResult(({ origin }) => origin && evidence(id, origin)),
+        ofResult(({ origin, notes }) => origin && evidence(id, origin, notes)),
       ),
     ),
     ofResult(({ origin, set_aside }) => [origin && pathCard(id, origin.path), setAsideCard(set_aside)]),

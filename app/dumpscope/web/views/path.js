@@ -58,13 +58,8 @@ export function pathGraph(dump, path) {
         title: [node.node, node.holds, node.source?.code].join("\n"),
       },
       h("strong", "", node.state === "origin" && "Origin: ", node.op_type || format.splitName(node.node)[1]),
-      h(
-        "span",
-        "holds",
-
-        node.holds || (node.state === "absorbed" ? "finite again" : "finite"),
-      ),
-      h("small", "", node.source ? format.place(node.source) : format.splitName(node.node)[1]),
+      h("span", "holds", node.holds || (node.state === "absorbed" ? "finite again" : "finite")),
+      h("small", "", format.placeOf(node)),
     );
     Object.assign(box.style, {
       left: `${at[index].x}px`,

@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { ROOT } from "../core/token.js";
-import { card, muted, table } from "../parts/layout.js";
+import { card, muted, prose, table } from "../parts/layout.js";
 
 /** @import { Child } from "../core/dom.js" */
 /**
@@ -23,8 +23,6 @@ const CONVENTIONS =
   'problem document whose `detail` names the cause. Non-finite numbers are the strings `"NaN"`, `"Infinity"` and ' +
   '`"-Infinity"`; `null` means unknown or none. In the curl lines, replace the id 1 and each word in capitals.';
 
-/** @param {string | undefined} text */
-const prose = (text) => text?.split("`").map((part, index) => (index % 2 ? h("code", "", part) : part));
 /** @param {string} pointer */
 const nameIn = (pointer) => pointer.slice(pointer.lastIndexOf("/") + 1);
 /** Generic records have names such as `Page_Dump_`. @param {string} name */

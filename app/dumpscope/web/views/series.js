@@ -1,7 +1,7 @@
 // A statistic of one node's tensors over iterations, with a line for each rank.
 
 import { toTensor } from "../core/addresses.js";
-import { get } from "../core/api.js";
+import { get, getAll } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { colour } from "../core/theme.js";
@@ -11,6 +11,7 @@ import { eventsOf } from "../parts/jobs.js";
 import { badge, empty } from "../parts/layout.js";
 import { readButton } from "../parts/reading.js";
 
+/** @import { Page } from "../core/page.js" */
 /** @import { Figure } from "../parts/chart.js" */
 
 /** @type {[string, string][]} */
@@ -25,30 +26,17 @@ const STATISTICS = [
   ["zero_percentage", "Zeros (%)"],
 ];
 const DASHES = /** @type {const} */ (["solid", "dash", "dot", "dashdot"]);
-const MOST_POINTS = 10_000;
+const FIRST_PAGE = 10_000;
+const MOST_POINTS = 50_000;
 
-/** @param {import("../core/page.js").Page} page @param {Api.Node} node */
+/** @param {Page} page @param {Api.Node} node */
 export function seriesRegion(page, node) {
   return page.region({
     parameters: ["statistic", "slot"],
     events: eventsOf(node.dump),
-    load: async (signal) => {
-      /** @type {Api.Page<Api.Point>} */
-      const { items, next } = await get(
-        `nodes/${node.id}/series`,
-        { statistic: page.parameter("statistic"), io: "output,parameter,input", limit: MOST_POINTS },
-        signal,
-      );
-      return { items, next };
-    },
-    draw: ({ items, next }) => {
-      if (!items.length) return empty("No tensors", "This node is in the graph, and none of its tensors was dumped.");
-      const bySlot = Map.groupBy(items, (point) => `${point.io} ${point.slot}`);
-      const slots = [...bySlot.keys()];
-      const slot = bySlot.has(page.parameter("slot"))
-        ? page.parameter("slot")
-        : (slots.find((each) => !each.startsWith("input")) ?? slots[0]);
-      const points = bySlot.get(slot) ?? [];
+    load: (signal) => load(page, node, signal),
+    draw: ({ slots, slot, points }) => {
+      if (!slot) return empty("No tensors", "This node is in the graph, and none of its tensors was dumped.");
       const unknown = points.filter(
         (point) => point.non_finite === null || (point.value === null && !point.non_finite),
       ).length;
@@ -74,7 +62,7 @@ export function seriesRegion(page, node) {
           h(
             "span",
             "row",
-            next && badge("warn", `only the first ${format.count(MOST_POINTS)} tensors`),
+            points.length >= MOST_POINTS && badge("warn", `only the first ${format.count(MOST_POINTS)} tensors`),
             unknown > 0 &&
               badge("unknown", `${format.count(unknown)} of ${format.count(points.length)} unread or unknown`),
             unread && page.writable && readButton("Read them", node.dump, { node: node.name }),
@@ -93,6 +81,21 @@ export function seriesRegion(page, node) {
       ];
     },
   });
+}
+
+/** The first page names the slots. Of a longer run, only the chosen one is fetched. @param {Page} page @param {Api.Node} node @param {AbortSignal} signal */
+async function load(page, node, signal) {
+  const [path, statistic] = [`nodes/${node.id}/series`, page.parameter("statistic")];
+  /** @type {Api.Page<Api.Point>} */
+  const { items, next } = await get(path, { statistic, io: "output,parameter,input", limit: FIRST_PAGE }, signal);
+  const bySlot = Map.groupBy(items, (point) => `${point.io} ${point.slot}`);
+  const slots = [...bySlot.keys()];
+  const slot = bySlot.has(page.parameter("slot"))
+    ? page.parameter("slot")
+    : (slots.find((each) => !each.startsWith("input")) ?? slots[0]);
+  let points = bySlot.get(slot) ?? [];
+  if (next) points = await getAll(path, { statistic, io: points[0].io, slot: points[0].slot }, signal, MOST_POINTS);
+  return { slots, slot, points };
 }
 
 /** @param {Api.Point[]} points @param {string} slot @returns {Figure} */

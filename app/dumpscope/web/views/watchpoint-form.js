@@ -3,7 +3,7 @@
 import { send } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
 import { checkbox, field, form, input, select, submitButton } from "../parts/controls.js";
-import { card, notice } from "../parts/layout.js";
+import { card, notice, prose } from "../parts/layout.js";
 import { ROLES } from "./tensors.js";
 
 const PARAMETER = "parameter:";
@@ -80,9 +80,8 @@ function parameterFields(condition, existing) {
     const value = saved ? saved[name] : kind === "threshold" ? usual : null;
     return field(name, input(PARAMETER + name, { value, placeholder: kind === "threshold" ? "off" : usual }), meaning);
   });
-  const meaning = condition.meaning.split("`").map((part, index) => (index % 2 ? h("code", "", part) : part));
   return [
-    h("p", "muted", meaning),
+    h("p", "muted", prose(condition.meaning)),
     fields,
     others.map((name) => field(name, input(PARAMETER + name, { value: saved?.[name] }))),
   ];

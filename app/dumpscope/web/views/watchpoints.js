@@ -3,7 +3,7 @@
 import { get, getAll, latestJobs, send, unfinished } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
 import * as format from "../core/format.js";
-import { action, field, form, input, submitButton } from "../parts/controls.js";
+import { action, form, selectionFields, selectionOf, submitButton } from "../parts/controls.js";
 import { coverage, eventsOf, jobState } from "../parts/jobs.js";
 import { badge, card, empty, muted } from "../parts/layout.js";
 import { hitsRegion } from "./hits.js";
@@ -110,16 +110,14 @@ function targetsInWords(targets) {
 function checkRegion(page, dump) {
   const run = form(
     "inline padded",
-    async ({ iterations, ranks }) => {
+    async (values) => {
       /** @type {Api.Page<Api.Watchpoint>} */
       const { items, next } = await get(`dumps/${dump}/watchpoints`);
       if (!next && !items.some((each) => each.enabled))
         throw new Error("No watchpoint is enabled. Add or enable one first.");
-      const select = iterations || ranks ? { iterations: iterations || null, ranks: ranks || null } : null;
-      await send("POST", `dumps/${dump}/checks`, { select });
+      await send("POST", `dumps/${dump}/checks`, { select: selectionOf(values) });
     },
-    field("Iterations", input("iterations", { placeholder: "all, or 100-200", size: 13 })),
-    field("Ranks", input("ranks", { placeholder: "all, or 0,2", size: 10 })),
+    selectionFields(),
     submitButton("Run check"),
   );
   const state = page.region({
