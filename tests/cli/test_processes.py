@@ -92,6 +92,22 @@ def test_watch_reports_each_hit_of_a_growing_run_once(launch, tmp_path, monkeypa
     assert ended(process, signal.SIGINT)[:2] == (1, "")
 
 
+@pytest.mark.parametrize(
+    ("last", "options", "status"),
+    [("sound", [], 0), ("nan", [], 1), ("cut", [], 2), ("nan", ["--iterations", "5-"], 2)],
+)
+def test_an_ended_watch_answers_for_all_that_was_written(dumpscope, tmp_path, monkeypatch, last, options, status):
+    def write_and_interrupt(_):
+        file = save_tensor(tmp_path / "dump", "Add-op1", [np.nan if last == "nan" else 1], iteration=1)
+        if last == "cut":
+            file.write_bytes(file.read_bytes()[:-1])
+        raise KeyboardInterrupt
+
+    save_tensor(tmp_path / "dump", "Add-op1", [1])
+    monkeypatch.setattr("dumpscope.cli.watcher.Watcher._followed", write_and_interrupt)
+    assert dumpscope("watch", "dump", *options).status == status
+
+
 def test_watch_exits_on_a_hit_that_is_already_there(dumpscope, samples):
     ran = dumpscope("watch", samples / "ms20-conv-2rank-fault", "--exit-on-hit")
     (line,) = ran.out.splitlines()

@@ -10,7 +10,3 @@ class Status(IntEnum):
     """Also: nothing was checked, or nothing was found while some tensor was unreadable."""
     BROKEN_PIPE = 141
     """As a shell reports a process that SIGPIPE ended."""
-
-
-def verdict(found: bool, decided: bool, unreadable: int) -> Status:
-    return Status.FOUND if found else Status.CLEAN if decided and not unreadable else Status.ERROR

@@ -49,7 +49,7 @@ def evidence(hit: Hit) -> str:
 
 
 def unusable(problem: Problem) -> str:
-    return f"{problem.file}: {problem.reason}"
+    return f"{problem.file}: {problem.reason}" if problem.file else problem.reason
 
 
 def covered(coverage: Coverage) -> str:
