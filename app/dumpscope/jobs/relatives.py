@@ -1,5 +1,6 @@
 """Finds the same tensor at earlier iterations and on other ranks."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -10,12 +11,27 @@ from dumpscope.jobs.summarising import Summariser
 from dumpscope.model.select import spans
 from dumpscope.tensors.indexed import IndexedTensor
 
+_MOST_KEPT_PEERS = 250_000
+
+_Kind = tuple[int, int, str, str]
+#: A kind, and its occurrence unless that is the last. All tensors of one seat have the same peers.
+_Seat = tuple[_Kind, int | None]
 #: A tensor's occurrences, by rank and iteration.
 _Family = dict[tuple[int, int], list[IndexedTensor]]
 
 
-def _kind(tensor: IndexedTensor) -> tuple[int, int, str, str]:
+def _kind(tensor: IndexedTensor) -> _Kind:
     return tensor.node_id, tensor.graph, tensor.io, tensor.slot
+
+
+def _seat(tensor: IndexedTensor) -> _Seat:
+    return _kind(tensor), tensor.occurrence if tensor.superseded else None
+
+
+def _is_among(tensor: IndexedTensor, peers: Sequence[IndexedTensor]) -> bool:
+    """False for a tensor that was indexed or replaced after these were loaded."""
+    at = bisect_left(peers, tensor.rank, key=lambda peer: peer.rank)
+    return at < len(peers) and (peers[at].id, peers[at].stamp) == (tensor.id, tensor.stamp)
 
 
 def _counterpart(tensor: IndexedTensor, occurrences: Sequence[IndexedTensor]) -> IndexedTensor | None:
@@ -30,6 +46,10 @@ class Relatives:
         self._catalog = catalog
         self._summariser = summariser
         self._dump = dump
+        # A check meets an iteration's ranks one after another, and each asks for the same peers.
+        self._kept: dict[_Seat, list[IndexedTensor]] = {}
+        self._kept_iteration: int | None = None
+        self._room = 0
 
     def earlier(self, wanted: Sequence[IndexedTensor], lookback: int) -> dict[int, list[IndexedTensor | None]]:
         """By tensor id: its counterpart at each of the graph's preceding dumped iterations, latest first."""
@@ -51,18 +71,31 @@ class Relatives:
         groups = defaultdict(list)
         for tensor in wanted:
             groups[tensor.iteration].append(tensor)
-        found = {}
+        found: dict[int, list[IndexedTensor]] = {}
         for iteration, group in groups.items():
-            families = self._families(group, [iteration], None)
-            for tensor in group:
-                copies = (_counterpart(tensor, each) for _, each in sorted(families[_kind(tensor)].items()))
-                found[tensor.id] = [copy for copy in copies if copy]
-        read = self._with_figures([each for row in found.values() for each in row])
-        return {tensor: [read[each.id] for each in row] for tensor, row in found.items()}
+            if iteration != self._kept_iteration:
+                self._kept, self._kept_iteration, self._room = {}, iteration, _MOST_KEPT_PEERS
+            missing = {_seat(t): t for t in group if not _is_among(t, self._kept.get(_seat(t), ()))}
+            loaded = self._load_peers(list(missing.values()), iteration) if missing else {}
+            for seat, row in loaded.items():
+                if seat in self._kept or len(row) <= self._room:
+                    self._room -= len(row) - len(self._kept.get(seat, ()))
+                    self._kept[seat] = row
+            found |= {t.id: (loaded if _seat(t) in loaded else self._kept)[_seat(t)] for t in group}
+        return found
+
+    def _load_peers(self, group: Sequence[IndexedTensor], iteration: int) -> dict[_Seat, list[IndexedTensor]]:
+        families = self._families(group, [iteration], None)
+        rows = {
+            _seat(t): [copy for _, each in sorted(families[_kind(t)].items()) if (copy := _counterpart(t, each))]
+            for t in group
+        }
+        read = self._with_figures([each for row in rows.values() for each in row])
+        return {seat: [read[each.id] for each in row] for seat, row in rows.items()}
 
     def _families(
         self, group: Sequence[IndexedTensor], iterations: list[int], rank: int | None
-    ) -> dict[tuple[int, int, str, str], _Family]:
+    ) -> dict[_Kind, _Family]:
         wanted = TensorFilter(
             self._dump,
             nodes={tensor.node_id for tensor in group},
@@ -70,7 +103,7 @@ class Relatives:
             ranks=None if rank is None else spans(rank),
             ios={tensor.io for tensor in group},
         )
-        families: dict[tuple[int, int, str, str], _Family] = defaultdict(dict)
+        families: dict[_Kind, _Family] = defaultdict(dict)
         with self._catalog.reading() as connection:
             for tensor in tensors.of_nodes(connection, wanted):
                 families[_kind(tensor)].setdefault((tensor.rank, tensor.iteration), []).append(tensor)
