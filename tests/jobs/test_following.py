@@ -99,6 +99,28 @@ def test_a_condition_waits_for_the_other_ranks(live):
         assert next_hit(socket) == ("fc.weight", 1, 0)
 
 
+def test_the_first_step_waits_for_ranks_that_have_yet_to_appear(live):
+    api, dump, path = live
+    api.watch(dump, "rank_mismatch")
+    with api.socket() as socket:
+        save_tensor(path, "fc.weight", [9], 0, 0)
+        save_tensor(path, "fc.weight", [2], 0, 1)
+        eventually(lambda: any(job["coverage"]["checked"] == 2 for job in api.all("/jobs", kind="check")))
+        save_tensor(path, "fc.weight", [2], 0, 2)
+        indexed(api, dump, 3)
+        save_tensor(path, "fc.weight", [2], 1, 0)
+        assert next_hit(socket) == ("fc.weight", 0, 0)
+
+
+def test_a_run_of_one_step_is_judged_once_it_has_settled(tmp_path):
+    with serving([tmp_path], tmp_path / "state", poll_seconds=0.05, settle_seconds=1) as api, api.socket() as socket:
+        (tmp_path / "run").mkdir()
+        api.watch(api.register(tmp_path / "run", follow=True), "rank_mismatch")
+        for rank, value in enumerate([2, 2, 9]):
+            save_tensor(tmp_path / "run", "fc.weight", [value], 0, rank)
+        assert next_hit(socket) == ("fc.weight", 0, 2)
+
+
 def test_a_condition_waits_for_the_previous_iteration(live):
     api, dump, path = live
     api.watch(dump, "not_changed")

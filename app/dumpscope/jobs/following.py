@@ -13,7 +13,7 @@ from dumpscope.catalog.steps import Step
 from dumpscope.errors import Forbidden, Invalid, NotFound
 from dumpscope.formats import detection
 from dumpscope.jobs.checking import CheckPlan
-from dumpscope.jobs.polling import Poller
+from dumpscope.jobs.polling import Poller, settled_at
 from dumpscope.jobs.run import place_of
 from dumpscope.jobs.runner import Runner
 from dumpscope.model.jobs import UNFINISHED, CheckRequest, IndexRequest, Job
@@ -33,6 +33,8 @@ class Follower:
         self._settings = settings
         self._runner = runner
         self._followed: set[int] = set()
+        self._settled: dict[int, int | None] = {}
+        """By dump: what `settled_at` said at its latest check."""
         self._lock = Lock()
         self._stopping = Event()
         self._job_ended = Condition()
@@ -64,6 +66,7 @@ class Follower:
             found = next(iter(dumps.followed(connection, dump)), None)
             if found is None:
                 self._followed.remove(dump)
+                self._settled.pop(dump, None)
             return found
 
     def _follow(self, dump_id: int) -> None:
@@ -125,15 +128,19 @@ class Follower:
         if last is not None and (state := self._job(last).state) != "succeeded":
             return (last, True) if state in UNFINISHED else (None, False)
         with self._catalog.reading() as connection:
-            resumed = any(job.following and job.dump == dump.id for job in jobs.unfinished(connection))
-            if resumed or not steps.have_news(connection, dump.id):
+            if any(job.following and job.dump == dump.id for job in jobs.unfinished(connection)):  # resumed
                 return None, True
+            # Answers that wait for ranks yet to appear are due when the dump has settled, though it brings no news.
+            settled = settled_at(connection, dump.id, self._settings.settle_seconds)
+            if settled in (None, self._settled.get(dump.id)) and not steps.have_news(connection, dump.id):
+                return None, True
+            self._settled[dump.id] = settled
         with self._catalog.writing() as connection:
             enabled = {key: each for key, each in watchpoints.current(connection, dump.id).items() if each.enabled}
             rules = [Rule(each.condition, each.parameters) for each in enabled.values()]
             due = _due(steps.of_dump(connection, dump.id), rules)
             steps.take_news(connection, dump.id, due)
-            if not enabled:
+            if not (enabled and due):
                 steps.settle_news(connection, dump.id)
                 return None, True
             request = CheckRequest(select=_hull(due))
@@ -157,6 +164,4 @@ def _due(every: Sequence[Step], rules: Sequence[Rule]) -> list[tuple[int, int]]:
 
 def _hull(due: Sequence[tuple[int, int]]) -> Select:
     iterations = [max(iteration, -1) for iteration, _ in due]
-    return Select(
-        iterations=f"{min(iterations)}-{max(*iterations, 0)}" if due else [], ranks=sorted({rank for _, rank in due})
-    )
+    return Select(iterations=f"{min(iterations)}-{max(*iterations, 0)}", ranks=sorted({rank for _, rank in due}))

@@ -17,6 +17,7 @@ from dumpscope.catalog.dumps import Registration
 from dumpscope.catalog.hits import Finding
 from dumpscope.errors import Unreadable
 from dumpscope.jobs.expected import Expectations
+from dumpscope.jobs.polling import settled_at
 from dumpscope.jobs.relatives import Relatives
 from dumpscope.jobs.run import Run
 from dumpscope.jobs.summarising import Summariser
@@ -138,21 +139,23 @@ class Judge:
         return found
 
     @cached_property
-    def _progress(self) -> tuple[dict[int, int], list[int]]:
-        """Each rank's latest iteration, and the last few of all."""
+    def _progress(self) -> tuple[dict[int, int], list[int], bool]:
+        """Each rank's latest iteration, the last few of all, and whether more ranks may yet appear."""
         with self._run.catalog.reading() as connection:
             every = steps.of_dump(connection, self._dump.id)
-        return {step.rank: step.iteration for step in every}, sorted({step.iteration for step in every})[-_PATIENCE:]
+            settled = settled_at(connection, self._dump.id, self._run.settings.settle_seconds)
+        iterations = sorted({step.iteration for step in every})
+        starting = sum(iteration >= 0 for iteration in iterations) < 2 and not settled
+        return {step.rank: step.iteration for step in every}, iterations[-_PATIENCE:], starting
 
     def _awaits_ranks(self, evidence: Evidence, watch: Watch, judgement: Judgement) -> bool:
         """Following holds a comparison across ranks until every rank has the tensor, has moved on, or seems dead."""
         if not (self._run.job.following and watch.rule.needs_peers):
             return False
         tensor, present = evidence.tensor, {peer.rank for peer in evidence.peers}
-        latest, recent = self._progress
-        if tensor.iteration not in recent or all(
-            rank in present or at > tensor.iteration for rank, at in latest.items()
-        ):
+        latest, recent, starting = self._progress
+        lagging = any(rank not in present and at <= tensor.iteration for rank, at in latest.items())
+        if not starting and not (lagging and tensor.iteration in recent):
             return False
         judgement.undecided.add(tensor.id)
         judgement.waiting.add((tensor.iteration, tensor.rank))

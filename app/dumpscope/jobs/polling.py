@@ -5,10 +5,13 @@ of all others in turn. A file that is rewritten in place leaves its directory as
 files is looked at in turn too.
 """
 
+import time
 from collections.abc import Collection
 from pathlib import PurePosixPath
 
-from dumpscope.catalog import folders, problems
+from sqlalchemy import Connection
+
+from dumpscope.catalog import dumps, folders, jobs, problems
 from dumpscope.catalog.database import Catalog
 from dumpscope.catalog.dumps import Registration
 from dumpscope.formats.records import Folder, Layout
@@ -22,6 +25,12 @@ _FILES_PER_POLL = 2000
 _LEAST_FOLDER_COST = 10
 # A directory's time is coarse, so it can miss a change that closely follows another.
 _WARM_POLLS = 3
+
+
+def settled_at(connection: Connection, dump: int, seconds: float) -> int | None:
+    """A followed dump's latest index job, if no poll has found a change in the `seconds` since it ended."""
+    job = jobs.get(connection, dumps.get(connection, dump).job)
+    return job.id if job.finished and time.time() - job.finished.timestamp() >= seconds else None
 
 
 def _ancestors(path: str) -> set[str]:
