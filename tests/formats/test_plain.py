@@ -92,6 +92,15 @@ def test_files_of_equal_standing_are_both_qualified(tmp_path):
     assert placed(tmp_path) == [(1, 0, "actor/fc.weight"), (1, 0, "critic/fc.weight")]
 
 
+@pytest.mark.parametrize("first", [["net"], ["checkpoint"], ["actor", "critic"], ["weights", "teacher"]])
+@pytest.mark.parametrize("later", ["step_2/other", "step_2/model", "best", "model"])
+def test_a_series_that_starts_later_renames_nothing(tmp_path, first, later):
+    save(tmp_path, *(f"step_1/{name}.safetensors" for name in first))
+    before = placed(tmp_path)
+    save(tmp_path, f"{later}.safetensors")
+    assert [tensor for tensor in placed(tmp_path) if tensor[0] == 1] == before
+
+
 def test_a_final_model_beside_checkpoints_is_not_iteration_0(tmp_path):
     save(tmp_path, "checkpoint-5/model.safetensors", "model.safetensors")
     assert placed(tmp_path) == [(CONSTANT_ITERATION, 0, "fc.weight"), (5, 0, "fc.weight")]

@@ -1,5 +1,6 @@
 """The folders of a plain dump, and what must be decided for the whole of it."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
@@ -36,7 +37,7 @@ class Plain:
         layout = Layout()
         readings: dict[str, Reading] = {}
         epoch_files: dict[str, dict[str, Reading]] = {}
-        series: set[str] = set()
+        starts: dict[str, float] = {}
         numbered = False
         for path, depth, subfolders, names in walk(files, "", layout.problems):
             try:
@@ -57,10 +58,12 @@ class Plain:
                     of_file = read_file_name(reading, name)
                     numbered = numbered or of_file.iteration is not None
                     if not names_companion(of_file.name):
-                        series.add(series_of(of_file, name))
+                        series = series_of(of_file, name)
+                        start = math.inf if of_file.iteration is None else of_file.iteration
+                        starts[series] = min(start, starts.get(series, start))
         # `read` sees a batch, not the dump, so it learns here which series keeps its bare keys. As a side file,
-        # that name also has everything read again when a second series changes the choice.
-        main = _main_series(series)
+        # that name also has everything read again when the choice changes.
+        main = _main_series(starts)
         kept = without_repeated_steps(readings, layout.problems)
         layout.problems += repeated_steps({file: read for path in kept for file, read in epoch_files[path].items()})
         for path, reading in kept.items():
@@ -84,9 +87,14 @@ class Plain:
         return Wiring()
 
 
-def _main_series(series: set[str]) -> tuple[str, ...]:
-    """The one whose tensors go by their keys alone: the only one, or else the one that is plainly the model."""
-    if len(series) == 1:
-        return tuple(series)
-    models = [(_MODEL_STEMS.index(stem), name) for name in series if (stem := name.rpartition(".")[0]) in _MODEL_STEMS]
-    return (min(models)[1],) if models else ()
+def _main_series(starts: dict[str, float]) -> tuple[str, ...]:
+    """The one whose tensors go by their keys alone: the one that starts first, or else the first that is plainly the
+    model. So a series that starts later renames nothing. `starts` has each one's first iteration.
+    """
+    earliest = min(starts.values(), default=None)
+    first = tuple(name for name, start in starts.items() if start == earliest)
+    if len(first) == 1:
+        return first
+    stems = {name: name.rpartition(".")[0] for name in starts}
+    models = [(starts[name], _MODEL_STEMS.index(stem), name) for name, stem in stems.items() if stem in _MODEL_STEMS]
+    return (min(models)[2],) if models else ()
