@@ -36,6 +36,14 @@ def test_mapping_unmatched_and_shapes(api, tmp_path):
     assert "'typo'" in job["result"]["notes"][-1]
 
 
+@pytest.mark.parametrize(("parts_at", "iteration"), [(2, 2), (4, None)])
+def test_a_final_model_is_compared_after_the_checkpoints(api, tmp_path, parts_at, iteration):
+    for step, folder in enumerate(["step_1", "step_2", "step_3", ""], 1):
+        save_plain(tmp_path / "l" / folder, {"fc.weight": ONES * (1 + (step >= parts_at))})
+        save_plain(tmp_path / "r" / folder, {"fc.weight": ONES})
+    assert blamed(compared(api, tmp_path / "l", tmp_path / "r")) == ("parameter", "fc.weight", iteration)
+
+
 def test_pairing_nothing_is_an_error(api, tmp_path):
     left, right = (save_plain(tmp_path / name, {name: ONES}) for name in "ab")
     job = api.ended(started(api, left, right))

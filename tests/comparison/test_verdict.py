@@ -60,6 +60,8 @@ def test_iterations_of_one_dump(api, samples):
     job = compared(api, (dump, {"iteration": 3}), (dump, {"iteration": 1}))
     assert blamed(job) == ("input", "Conv2D-op44", 3)
     assert {(pair["left"]["iteration"], pair["right"]["iteration"]) for pair in pairs(api, job)} == {(3, 1)}
+    assert "with itself" not in job["result"]["notes"][-1]
+    assert "with itself" in compared(api, dump, (dump, {"iteration": 1}))["result"]["notes"][-1]
 
 
 @pytest.mark.parametrize(

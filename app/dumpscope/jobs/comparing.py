@@ -92,7 +92,7 @@ class _Comparing:
             rulings = verdict.judge(step.measured, step.left.wiring, step.right.wiring, history, self._limits)
             if meeting.left and meeting.right:
                 histories[rank] = history_of(step.measured)
-            self._note_divergence(step, rulings)
+            self._note_divergence(meeting, step, rulings)
             run.progress.done = reached
             self._commit(meeting, step, {ruling.pair.left.id: ruling for ruling in rulings})
         return self._finished()
@@ -135,18 +135,18 @@ class _Comparing:
         measured = [Measured(a, b, found) for a, b in couples if isinstance(found := outcomes[a.id], Difference)]
         return _Step(left, right, matches, outcomes, with_updates_marked(measured))
 
-    def _note_divergence(self, step: _Step, rulings: Sequence[Ruling]) -> None:
+    def _note_divergence(self, meeting: Meeting, step: _Step, rulings: Sequence[Ruling]) -> None:
         place = self._place
         place.excess = max([place.excess, *(ruling.excess for ruling in rulings)])
         index, ruling = next(((i, each) for i, each in enumerate(rulings) if each.status == "diverged"), (0, None))
-        if ruling is None or (place.divergence_at and place.divergence_at <= (ruling.pair.left.iteration, index)):
+        if ruling is None or (place.divergence_at and place.divergence_at <= (meeting.key[0], index)):
             return
         ours, theirs = step.left.wiring.get(ruling.reader.node), step.right.wiring.get(ruling.pair.right.node)
         before = self._left.node_before(ruling.reader), self._right.node_before(ruling.pair.right)
         found = explaining.divergence(ruling, ours, theirs, [record for record in before if record], step.matches)
         settings = self._run.settings
         found.source = Sources(place_of(settings, self._left.dump), settings.source_map).of(source_frame(ours))
-        place.result.first_divergence, place.divergence_at = found, (ruling.pair.left.iteration, index)
+        place.result.first_divergence, place.divergence_at = found, (meeting.key[0], index)
 
     def _commit(self, meeting: Meeting, step: _Step, rulings: Mapping[int, Ruling]) -> None:
         run, rows = self._run, list[Pair]()
@@ -188,6 +188,8 @@ class _Comparing:
         result.notes = caveats(result, self._run.coverage, lone[0], lone[1], idle)
         if self._left.omits_constants or self._right.omits_constants:
             result.notes.append("Graph constants have no lasting names, so they are compared only as dumped inputs.")
+        if self._left.dump.id == self._right.dump.id and all(each.left == each.right for each in self._meetings):
+            result.notes.append("Each tensor was compared with itself. Give the sides different ranks or iterations.")
         result.passing_tolerance = explaining.passing(self._place.excess if result.first_divergence else math.inf)
         if not result.matched:
             self._run.partial_result = result

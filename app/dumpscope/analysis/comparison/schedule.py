@@ -3,8 +3,9 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from dumpscope.formats.records import CONSTANT_ITERATION
 from dumpscope.model.comparison import ComparisonRequest
-from dumpscope.model.select import Select, as_spans, within
+from dumpscope.model.select import LARGEST, Select, as_spans, within
 from dumpscope.model.tensors import INIT_ITERATION
 
 #: An iteration and a rank.
@@ -19,7 +20,9 @@ class Meeting(NamedTuple):
 
     @property
     def key(self) -> tuple[int, int, int]:
-        return *(self.left or self.right or (0, 0)), int(self.left is None)
+        """A file without an iteration is usually the final model, whose error would excuse all before it."""
+        iteration, rank = self.left or self.right or (0, 0)
+        return LARGEST if iteration == CONSTANT_ITERATION else iteration, rank, int(self.left is None)
 
 
 def meetings(request: ComparisonRequest, left: Collection[StepKey], right: Collection[StepKey]) -> list[Meeting]:
