@@ -72,6 +72,12 @@ def test_selections(samples, diagnose):
     assert "No tensor was checked" in diagnose(dump, select={"iterations": 99})["notes"][0]
 
 
+@pytest.mark.parametrize("node", ["MatMul-op54", "BiasAdd-*"])
+def test_a_selected_reader_names_the_real_start_however_near(samples, diagnose, node):
+    origin = diagnose(samples / "ms20-conv-fault", select={"node": node})["origin"]
+    assert "selected nodes, at Default/network-Net/features-LogFeatures/Log-op47" in origin["explanation"]
+
+
 def test_a_pattern_moves_the_origin_on(samples, diagnose):
     found = diagnose(samples / "probe-stats-l1-fault", set_aside=["Torch.log.*"])
     assert found["origin"]["node"] == "Functional.linear.0.forward"

@@ -19,6 +19,8 @@ class Fault(NamedTuple):
     kind: OriginKind
     call: Call
     tensor: IndexedTensor
+    began_at: Call | None = None
+    """Where the value began, if that is outside the selected nodes."""
 
     @property
     def received(self) -> bool:
@@ -66,8 +68,9 @@ class Step:
             for tensor in call.tensors if call.tensors[0].node_id in nodes else ():
                 if self.is_unexpected(tensor):
                     strand = self.strands.of[tensor.id]
-                    own = strand.is_root and strand.call is call
-                    return self._fault(strand) if own else Fault(self, strand, "input", call, tensor)
+                    if strand.is_root and strand.call is call:
+                        return self._fault(strand)
+                    return Fault(self, strand, "input", call, tensor, strand.call if strand.is_root else fault.call)
         return None
 
     def _fault(self, strand: Strand) -> Fault:

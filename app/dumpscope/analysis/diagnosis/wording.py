@@ -42,8 +42,8 @@ def _listed(items: Iterable[str]) -> str:
 def inferences(fault: Fault) -> Iterator[str]:
     """What this step's own files leave open."""
     call, flow = fault.call, fault.step.flow
-    if not fault.strand.is_root:
-        yield f"The value began outside the selected nodes, at {fault.step.roots[0].call.node}."
+    if fault.began_at:
+        yield f"The value began outside the selected nodes, at {fault.began_at.node}."
     elif fault.received:
         yield "A collective returned it, and no rank that was read made it: it overflowed, or another rank sent it."
     elif not call.tensors[0].op_type:
