@@ -3,6 +3,7 @@
 import json
 from fnmatch import fnmatch
 
+import numpy as np
 import pytest
 
 
@@ -53,6 +54,13 @@ def test_the_recommended_set_is_quiet_on_healthy_runs(samples, recommended_hits)
     healthy += [each.parent for each in samples.glob("planted/*/truth.json") if each.read_text() == "null"]
     assert len(healthy) > 25
     assert [dump.name for dump in healthy if recommended_hits(dump)] == []
+
+
+@pytest.mark.parametrize("name", ["fc.weight", "dense/kernel"])
+def test_the_recommended_set_sees_a_weight_jump_under_either_name(tmp_path, recommended_hits, name):
+    for step, scale in enumerate([1.0, 1.1, 50.0]):
+        np.savez(tmp_path / f"weights_step{step}.npz", **{name: np.full((4, 4), scale), "bias": np.full(16, scale)})
+    assert [(hit["tensor"]["node"], hit["tensor"]["iteration"]) for hit in recommended_hits(tmp_path)] == [(name, 2)]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from dumpscope.model.watchpoints import NewWatchpoint, Target
 # Biases and norm offsets start at zero, and a scalar or a handful of values is zero by chance.
 _ENOUGH = 16
 _MATRICES = [
-    Target(role="weight", node="*weight", min_elements=_ENOUGH),
+    Target(role="weight", node=["*weight", "*kernel"], min_elements=_ENOUGH),
     Target(role="weight", slots=["weight"], min_elements=_ENOUGH),
 ]
 # Other backward results, such as the untaken side of a `Select`, are often zero by construction.
