@@ -126,6 +126,14 @@ def test_statistics_that_do_not_tell_are_not_drawn_as_healthy(page, api, visit, 
     expect(page.locator(".map a")).to_have_class(["cell finite", "cell undecided"])
 
 
+def test_a_watchpoint_that_cannot_hit_says_so(page, api, visit, tmp_path):
+    save_tensor(tmp_path, "Add-op1", [1e30])
+    dump = api.register(tmp_path)
+    api.check(dump, "too_large")
+    visit(f"/dumps/{dump}/watchpoints")
+    expect(page.locator(".watchpoints .badge")).to_contain_text("has no threshold")
+
+
 def test_a_mask_is_told_from_the_fault_on_the_map(page, api, visit, copy_of):
     visit(f"/dumps/{api.register(copy_of('hard-cases/probe-mask-fault'))}")
     expect(page.locator(".map a").first).to_have_class("cell expected")

@@ -82,6 +82,7 @@ declare namespace Api {
     undecided: number;
     set_aside: Record<string, number>;
     unmatched: number[];
+    inert: number[];
   }
   interface Job<Result = unknown> {
     id: number;

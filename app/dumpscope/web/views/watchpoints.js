@@ -31,14 +31,14 @@ export function watchpointsView(page, dump) {
         getAll(`dumps/${dump}/watchpoints`),
         latestJobs(dump, "check"),
       ]);
-      return { watchpoints, unmatched: check?.result?.unmatched ?? [] };
+      return { watchpoints, result: check?.result };
     },
-    draw: ({ watchpoints, unmatched }) =>
+    draw: ({ watchpoints, result }) =>
       watchpoints.length
         ? h(
             "ul",
             "watchpoints",
-            watchpoints.map((each) => entry(page, each, unmatched.includes(each.id), edit)),
+            watchpoints.map((each) => entry(page, each, result, edit)),
           )
         : empty(
             "No watchpoints",
@@ -58,8 +58,8 @@ export function watchpointsView(page, dump) {
   );
 }
 
-/** @param {Page} page @param {Api.Watchpoint} watchpoint @param {boolean} unmatched @param {(watchpoint: Api.Watchpoint) => Promise<void>} edit */
-function entry(page, watchpoint, unmatched, edit) {
+/** @param {Page} page @param {Api.Watchpoint} watchpoint @param {Api.CheckResult | null | undefined} result Of the latest check. @param {(watchpoint: Api.Watchpoint) => Promise<void>} edit */
+function entry(page, watchpoint, result, edit) {
   const path = `watchpoints/${watchpoint.id}`;
   const parameters = Object.entries(watchpoint.parameters).map(([name, value]) => `${name} ${value}`);
   return h(
@@ -70,7 +70,8 @@ function entry(page, watchpoint, unmatched, edit) {
       "row",
       h("strong", "", watchpoint.name),
       !watchpoint.enabled && h("span", "chip", "disabled"),
-      unmatched && badge("warn", "matches no node"),
+      result?.unmatched.includes(watchpoint.id) && badge("warn", "matches no node"),
+      result?.inert.includes(watchpoint.id) && badge("warn", "has no threshold, so it cannot hit"),
     ),
     h("small", "mono", [watchpoint.condition, ...parameters].join(" · ")),
     h("small", "", "on ", targetsInWords(watchpoint.targets)),
