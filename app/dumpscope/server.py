@@ -36,8 +36,7 @@ from dumpscope.settings import Settings
 
 _GRACE_SECONDS = 2
 _SWITCH_SECONDS = 0.0005
-# Any rarer, and the buffers of abandoned downloads pile up in cycles that wait for the collector.
-_OBJECTS_PER_COLLECTION = 2000
+_OBJECTS_PER_COLLECTION = 50_000
 
 
 class StateInUse(Conflict):

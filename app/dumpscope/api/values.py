@@ -1,7 +1,8 @@
 """Routes that read a tensor's values."""
 
+import asyncio
 import math
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from hashlib import blake2b
 from typing import Annotated, Any, Literal
@@ -9,7 +10,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Header, Query, Response
 from pydantic import Field, FiniteFloat
 from starlette.concurrency import run_in_threadpool
-from starlette.responses import PlainTextResponse, StreamingResponse
+from starlette.responses import PlainTextResponse
 from starlette.types import Receive, Scope, Send
 
 from dumpscope.api.context import PathId, Served, Service
@@ -63,22 +64,34 @@ class PreviewQuery(SliceQuery):
     columns: Annotated[int, Field(ge=1, le=512)] = 64
 
 
-class _Download(StreamingResponse):
-    """Closes the tensor however the download ends."""
+class _Download(Response):
+    """Closes the tensor however the download ends.
+
+    A `StreamingResponse` would cancel an abandoned one, and the exception keeps its buffers until the next collection.
+    """
 
     def __init__(
         self, service: Service, chunks: Iterator[bytes | memoryview], resources: AsyncExitStack, **details: Any
     ) -> None:
-        async def body() -> AsyncIterator[bytes | memoryview]:
-            while (chunk := await service.read(next, chunks, None)) is not None:
-                yield chunk
-
-        super().__init__(body(), **details)
+        super().__init__(**details)
+        self._service = service
+        self._chunks = chunks
         self._resources = resources
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def disconnect() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+
         async with self._resources:
-            await super().__call__(scope, receive, send)
+            abandoned = asyncio.create_task(disconnect())
+            self._resources.callback(abandoned.cancel)
+            await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+            while not abandoned.done():
+                chunk = await self._service.read(next, self._chunks, None)
+                await send({"type": "http.response.body", "body": chunk or b"", "more_body": chunk is not None})
+                if chunk is None:
+                    return
 
 
 def _negotiated(accept: str) -> str:
