@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 from pydantic import SecretStr
 
 from dumpscope.api.app import create_app
+from dumpscope.api.bursts import BurstingProtocol
 from dumpscope.api.context import Service
 from dumpscope.api.logs import log_to_stderr
 from dumpscope.catalog.database import Catalog
@@ -177,6 +178,7 @@ class _Http(uvicorn.Server):
             server_header=False,
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
+            ws=BurstingProtocol,
             ws_max_size=4096,
             ws_per_message_deflate=False,
             # A client may stop reading for as long as it likes; TCP notices one that is gone.

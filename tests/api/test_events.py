@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from websockets.exceptions import InvalidStatus
 
+from dumpscope.model.watchpoints import Hit
 from tests.serving import job_ended, receive_until, save_tensor, serving
 
 
@@ -58,6 +59,24 @@ def test_undecided_hits_come_only_when_asked_for(api, tmp_path):
         assert api.all(f"/jobs/{job['id']}/hits", **query) == pushed
     groups = api.all(f"/jobs/{job['id']}/hits/groups", by="node", outcome="all", limit=1)
     assert groups == [{"key": "Add-op1", "count": 1}, {"key": "Add-op2", "count": 1}]
+
+
+def test_a_burst_keeps_messages_of_any_length_and_names_of_any_character(api, tmp_path):
+    name = 'é "quoted" \\ \n \u2028 %s 🙂'
+    np.save(tmp_path / f"{name}.npy", np.array([np.nan, -np.inf]))
+    dump = api.register(tmp_path)
+    after = api.ok("GET", "/dumps")["seq"]
+    for count in 1, 100, 10_000:
+        targets = [{"node": ["*", *(f"nœud{number}" for number in range(count))]}]
+        api.ok("POST", f"/dumps/{dump}/watchpoints", {"name": name, "condition": "has_nan", "targets": targets})
+    api.run(f"/dumps/{dump}/checks")
+    with api.socket(f"after={after}&dump={dump}") as socket:
+        events = receive_until(socket, lambda event: job_ended(event) and event["data"]["kind"] == "check")
+    assert events == api.all("/events", after=after, dump=dump)
+    assert max(len(json.dumps(event)) for event in events) > 100_000
+    hits = hits_in(events)
+    assert [(hit["name"], hit["tensor"]["file"]) for hit in hits] == [(name, f"{name}.npy")] * 3
+    assert hits == [Hit.model_validate(hit).model_dump(mode="json") for hit in hits]
 
 
 def test_a_heartbeat_moves_an_idle_cursor_on(tmp_path):

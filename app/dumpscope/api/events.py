@@ -9,6 +9,7 @@ from fastapi import APIRouter, Query, Response, WebSocket, WebSocketDisconnect
 from starlette.concurrency import run_in_threadpool
 
 from dumpscope.api.access import SUBPROTOCOL
+from dumpscope.api.bursts import send_texts
 from dumpscope.api.context import Served, Service
 from dumpscope.api.hits import OutcomeQuery
 from dumpscope.api.queries import ListQuery, Several, as_json_page
@@ -38,7 +39,7 @@ class EventListQuery(EventQuery, ListQuery):
 
 def _read(service: Service, query: EventQuery, after: int | None, limit: int) -> tuple[list[str], int, bool]:
     """The next events as JSON, the `seq` that they reach, and whether the log goes on."""
-    wanted = EventFilter(query.dump, query.job, query.type or None, query.met)
+    wanted = EventFilter(query.dump, query.job, tuple(query.type) or None, query.met)
     with service.catalog.reading() as connection:
         newest = events.newest(connection)
         messages, reached = events.read(connection, newest if after is None else after, wanted, limit)
@@ -96,9 +97,9 @@ async def _push(service: Service, socket: WebSocket, query: EventQuery, after: i
                     return await socket.close(_CLOSED_FOR_EXPIRY, error.detail)
             if not messages and now() >= beat:
                 messages = [events.heartbeat(after)]
-            for message in messages:
-                await socket.send_text(message)
-            beat = now() + pause if messages else beat
+            if messages:
+                await send_texts(socket, messages)
+                beat = now() + pause
             if not more:
                 await service.changes.wait(change, beat)
     return None
