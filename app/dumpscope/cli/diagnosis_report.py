@@ -59,7 +59,7 @@ def _source(origin: Origin) -> Iterator[_Line]:
 
 
 def _event(origin: Origin) -> Iterator[_Line]:
-    when = "a constant" if origin.iteration is None else f"iteration {origin.iteration}"
+    when = "outside the iterations" if origin.iteration is None else f"iteration {origin.iteration}"
     what = {"operation": "Origin", "input": "Bad input", "parameter": "Bad parameter"}[origin.kind]
     yield f"{what}: {when}, rank {origin.rank}", "bold"
     name = _ending(origin.node, _LONGEST_NAME)
@@ -112,7 +112,7 @@ def _course(origin: Origin) -> str:
     path = origin.path
     parts = []
     if path.reaches_weights is not None and origin.kind != "parameter":
-        parts.append("it reached the weights" if path.reaches_weights else "the weights stayed finite")
+        parts.append("it reached the weights" if path.reaches_weights else "the weights stayed finite in that step")
     absorbed = [each.op_type for each in path.nodes if each.state == "absorbed"]
     if absorbed and not path.reaches_weights:
         parts.append(f"it vanished in {absorbed[0]}")

@@ -112,7 +112,7 @@ def course(origin: Origin) -> Iterator[str]:
     if absorbed and not path.reaches_weights:
         yield f"It vanished in {_listed(absorbed)}."
     if path.reaches_weights is not None and origin.kind != "parameter":
-        yield "It reached the weights." if path.reaches_weights else "The weights stayed finite."
+        yield "It reached the weights." if path.reaches_weights else "The weights stayed finite in that step."
     for received, verb in ((True, "It reached rank {} through {}."), (False, "Rank {} went bad too, at {}.")):
         if ranks := [each for each in origin.ranks_reached if each.received == received]:
             others = f" (as did {len(ranks) - 1:,} more)" if len(ranks) > 1 else ""
