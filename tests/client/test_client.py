@@ -33,6 +33,10 @@ def non_finite_outputs(dump):
     return {str(file.relative_to(dump.path)) for file in files if not np.isfinite(np.load(file)).all()}
 
 
+def test_a_copy_of_a_record_still_reaches_its_server(faulty):
+    assert len(list(faulty.model_copy().tensors())) == 337
+
+
 def test_importing_it_loads_no_part_of_the_server():
     script = "import sys; from dumpscope import Client; print({'numba', 'fastapi', 'sqlalchemy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -1,6 +1,6 @@
 """What the client's objects share: each is a record of the API that remembers its server."""
 
-from typing import Any, Generic, cast
+from typing import Any, Generic, Self, cast
 
 from pydantic import ConfigDict
 
@@ -25,6 +25,11 @@ class Handle(Record, Generic[Mode]):
     @property
     def _mode(self) -> Mode:
         return cast(Mode, self.link.mode)
+
+    def __copy__(self) -> Self:
+        copied = super().__copy__()
+        copied.model_post_init(self.link)
+        return copied
 
     def _become(self, newer: Record) -> None:
         self.__dict__.update(newer.__dict__)
