@@ -4,22 +4,14 @@ import json
 import os
 import subprocess
 import sys
-import tarfile
-from importlib.resources import files
-from pathlib import Path
 from statistics import median
 
 from benchmarks.bench import Bench, timed
-
-
-def _unpack(folder: Path) -> None:
-    with tarfile.open(str(files("dumpscope.cli") / "demo.tar.xz")) as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # new in Python 3.11.4
-        archive.extractall(folder)
+from dumpscope.cli import demo
 
 
 def diagnosis(bench: Bench) -> None:
-    with bench.workload(_unpack) as folder:
+    with bench.workload(demo.unpack) as folder:
 
         def diagnose(kernels: int, catalog: int) -> float:
             caches = {"NUMBA_CACHE_DIR": f"{folder}/kernels{kernels}", "XDG_CACHE_HOME": f"{folder}/cache{catalog}"}

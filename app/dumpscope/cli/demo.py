@@ -20,13 +20,17 @@ from dumpscope.settings import Settings
 _HITS_SHOWN = 3
 
 
+def unpack(folder: Path) -> None:
+    with (files(__package__) / "demo.tar.xz").open("rb") as packed, tarfile.open(fileobj=packed) as archive:
+        # Our own archive, and Python before 3.11.4 has no filters.
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(folder)
+
+
 def run(flags: dict[str, Any]) -> None:
     with TemporaryDirectory(prefix="dumpscope-demo-") as scratch:
         root = Path(scratch, "dumps")
-        with (files(__package__) / "demo.tar.xz").open("rb") as packed, tarfile.open(fileobj=packed) as archive:
-            # Our own archive, and Python before 3.11.4 has no filters.
-            archive.extraction_filter = getattr(tarfile, "data_filter", None)
-            archive.extractall(root)
+        unpack(root)
         own = {"roots": [root], "state": Path(scratch, "state"), "log_level": "warning", "log_format": "text"}
         settings = Settings.load(None, flags | own | {"follow": False})
         if "port" not in settings.model_fields_set and _is_taken(settings.host, settings.port):
