@@ -106,7 +106,7 @@ class Settings(BaseSettings):
     poll_seconds: Duration = 1
     """How often a followed dump is polled."""
     settle_seconds: Duration = 300
-    """How long a half-written file of a followed dump waits before it is a problem."""
+    """In a followed dump: how long a half-written file is no problem, and a quiet first step awaits more ranks."""
     resume_jobs: bool = True
     """Whether a restart resumes unfinished jobs, rather than failing them."""
     stall_seconds: Duration = 600
