@@ -20,7 +20,7 @@ from benchmarks.workloads import GIB, THRESHOLD
 from dumpscope.catalog import summaries
 from dumpscope.catalog.database import Catalog
 from dumpscope.catalog.tensors import EVERYTHING, TensorFilter
-from dumpscope.jobs.summarising import BATCH_TENSORS
+from dumpscope.jobs.batches import BATCH_TENSORS
 from dumpscope.tensors.figures import Figures
 
 _PAGE_REPEATS = 30
@@ -164,11 +164,12 @@ def writer(bench: Bench) -> None:
             while True:
                 with catalog.reading() as connection:
                     batch = summaries.unread(connection, TensorFilter(1), span, BATCH_TENSORS)
-                if not batch:
+                if not batch.keys:
                     break
-                span, before = span._replace(after=batch[-1].key), time.perf_counter()
+                span, before = span._replace(after=batch.keys[-1]), time.perf_counter()
                 with catalog.writing() as connection:
-                    summaries.keep(connection, [(each.key[3], each.storage.stamp, figures) for each in batch])
+                    ids, stamps = [key[3] for key in batch.keys], [storage.stamp for storage in batch.storages]
+                    summaries.keep(connection, ids, stamps, [figures] * len(ids))
                 writing += time.perf_counter() - before
             total = time.perf_counter() - started
     bench.row("summaries that the catalog's writer takes", f"{round(count / writing, -3):,.0f} a second")

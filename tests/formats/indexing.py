@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from dumpscope.formats.detection import FORMATS
 from dumpscope.formats.records import Folder, NodeRecord, TensorRecord
-from dumpscope.tensors.files import Files, Place, join
+from dumpscope.tensors.confinement import Place
+from dumpscope.tensors.files import Files, join
 from dumpscope.tensors.reading import Reader, whole
 from dumpscope.tensors.storage import Storage
 
@@ -51,6 +52,10 @@ class Index:
         return next(node for node in self.nodes if node.name.endswith(ending))
 
 
+def with_side_names(layout, folder, entries):
+    return folder._replace(side_names=tuple(entry.name for entry in entries if layout.is_side_file(entry.name)))
+
+
 def index(path, format_name="mindspore", opaque_dtype=None, batch=2000):
     layout = FORMATS[format_name]
     result, lookups = Index(), {}
@@ -65,6 +70,7 @@ def index(path, format_name="mindspore", opaque_dtype=None, batch=2000):
                 by_label = {(node.graph, label): node for node in wiring.nodes for label in node.labels}
                 lookups[folder.wiring] = {(node.graph, node.name): node for node in wiring.nodes} | by_label
             entries = sorted(files.listing(folder.path).files)
+            folder = with_side_names(layout, folder, entries)
             for start in range(0, len(entries), batch):
                 findings = layout.read(files, folder, entries[start : start + batch], opaque_dtype)
                 result.problems += findings.problems

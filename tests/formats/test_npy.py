@@ -7,7 +7,8 @@ import pytest
 
 from dumpscope.errors import Incomplete, Unreadable
 from dumpscope.formats.npy import parse_header, read_header
-from dumpscope.tensors.files import Files, Place
+from dumpscope.tensors.confinement import Place
+from dumpscope.tensors.files import Files
 from dumpscope.tensors.reading import Reader, whole
 from dumpscope.tensors.storage import Storage
 

@@ -8,7 +8,8 @@ import pytest
 from dumpscope.catalog import dumps
 from dumpscope.catalog.database import Catalog
 from dumpscope.jobs.polling import Poller
-from dumpscope.tensors.files import Files, Place
+from dumpscope.tensors.confinement import Place
+from dumpscope.tensors.files import Files
 from tests.serving import receive_until, save_tensor, serving
 
 

@@ -8,8 +8,9 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from dumpscope.tensors.confinement import Place
 from dumpscope.tensors.dtypes import DTYPES
-from dumpscope.tensors.files import Files, Place
+from dumpscope.tensors.files import Files
 from dumpscope.tensors.reading import Reader
 from dumpscope.tensors.slices import select
 from dumpscope.tensors.storage import Axis, Encoding, Storage, c_axes, fortran_axes

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from dumpscope.errors import Changed, Gone, Incomplete, Unreadable
+from dumpscope.tensors.confinement import Place
 from dumpscope.tensors.dtypes import DTYPES
-from dumpscope.tensors.files import Files, Place, stamp_of
+from dumpscope.tensors.files import Files
+from dumpscope.tensors.stamps import stamp_of
 from dumpscope.tensors.storage import Encoding, Storage
 from dumpscope.tensors.summaries import summarise
 
@@ -54,10 +56,24 @@ def test_reading_falls_back_for_each_file_that_is_not_as_indexed(files, tmp_path
     assert [type(each) for each in found[:4]] == [Changed, Gone, Unreadable, Unreadable]
     assert [(each.size, each.max) for each in found[4:]] == [(number % 5 + 1, number) for number in range(4, COUNT)]
 
-    files.fetch_heads("step", [entry.name for entry in entries], 10)
-    assert all(files.read_at(f"step/{name}", 0, 10) == (folder / name).read_bytes()[:10] for name, _, _ in entries[4:])
-    with pytest.raises(Unreadable, match="outside the roots"):
-        files.read_at("step/2", 0, 10)
+    heads = files.heads("step", [entry.name for entry in entries], 10)
+    assert heads[1:4] == [None] * 3
+    assert heads[4:] == [(folder / name).read_bytes()[:10] for name, _, _ in entries[4:]]
+
+
+def test_small_tensors_of_many_folders_are_each_read_from_their_own(files, tmp_path):
+    storages = []
+    for number in range(COUNT):
+        file = tmp_path / f"root/{number % 3}/{number // 2}/values"
+        file.parent.mkdir(parents=True)
+        file.write_bytes(np.full(3, number, np.float32).tobytes())
+        path = str(file.relative_to(tmp_path / "root"))
+        storages.append(Storage(path, 0, stamp_of(file.stat()), Encoding("float32", (3,))))
+    (tmp_path / "root/0/0").rename(tmp_path / "moved")
+    (tmp_path / "root/0/0").symlink_to(tmp_path / "moved")
+    escaped, *found = summarise(files, storages)
+    assert "outside the roots" in escaped.detail
+    assert [each.max for each in found] == list(range(1, COUNT))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])

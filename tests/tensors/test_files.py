@@ -4,7 +4,9 @@ import psutil
 import pytest
 
 from dumpscope.errors import Gone, Unreadable
-from dumpscope.tensors.files import Files, Place, written_part
+from dumpscope.tensors.confinement import Place
+from dumpscope.tensors.files import Files
+from dumpscope.tensors.stamps import written_part
 
 READS = {
     "open": lambda files, path: os.close(files.open(path)[0]),

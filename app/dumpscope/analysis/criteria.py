@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 from statistics import median_high, median_low
 from typing import NamedTuple
 
-from dumpscope.analysis.evidence import Evidence, Measure, Undecidable
+from dumpscope.analysis.evidence import Copy, Evidence, Measure, Undecidable
 from dumpscope.analysis.statistics import OF_SUMMARY, Parameters
 from dumpscope.tensors.dtypes import DTYPES, is_float, largest_finite
 from dumpscope.tensors.figures import Figures
-from dumpscope.tensors.indexed import IndexedTensor
 
 _FLOAT16_ROUNDS_TO_INF = 65520.0
 _FLOAT16_ROUNDS_TO_ZERO = 2.0**-25
@@ -28,15 +27,15 @@ class Answer(NamedTuple):
     """For parameters that the test used: name, what was found, and whether that hit."""
 
 
-Copy = tuple[IndexedTensor, Figures]
 #: Its parameters include the condition's default settings.
 Criterion = Callable[[Evidence, Parameters], Answer]
+_YES, _NO = Answer(True), Answer(False)
 
 
 def _known(answer: bool | None) -> Answer:
     if answer is None:
         raise Undecidable("no_values")
-    return Answer(answer)
+    return _YES if answer else _NO
 
 
 def has_nan(evidence: Evidence, _: Parameters) -> Answer:
@@ -58,7 +57,7 @@ def device_overflow(evidence: Evidence, _: Parameters) -> Answer:
 def saturated(evidence: Evidence, _: Parameters) -> Answer:
     dtype, figures = evidence.tensor.encoding.dtype, evidence.figures
     if not is_float(dtype) or not figures.size:
-        return Answer(False)
+        return _NO
     if figures.abs_max is None or dtype not in DTYPES:
         return _known(False if evidence.tensor.has_values else None)
     limit = largest_finite(dtype)
@@ -69,14 +68,14 @@ def saturated(evidence: Evidence, _: Parameters) -> Answer:
 def outside_float16(evidence: Evidence, parameters: Parameters) -> Answer:
     tensor, figures = evidence.tensor, evidence.figures
     if not is_float(tensor.encoding.dtype) or not figures.size:
-        return Answer(False)
+        return _NO
     if figures.min is None or figures.max is None or figures.abs_max is None:
         return _known(False if tensor.has_values else None)
     if figures.abs_max >= _FLOAT16_ROUNDS_TO_INF:
         return Answer(True, f"A magnitude of {figures.abs_max:g} would overflow float16, whose limit is 65504.")
     clear_of_zero = figures.min > _FLOAT16_ROUNDS_TO_ZERO or figures.max < -_FLOAT16_ROUNDS_TO_ZERO
     if clear_of_zero or not figures.abs_max or tensor.encoding.dtype == "float16":
-        return Answer(False)
+        return _NO
     tolerated = parameters["flushed_percentage"]
     if not tensor.has_values and not tolerated and figures.abs_max <= _FLOAT16_ROUNDS_TO_ZERO:
         return Answer(True, "Every value would flush to zero in float16.")
@@ -113,7 +112,7 @@ def not_changed(evidence: Evidence, parameters: Parameters) -> Answer:
     previous, before = evidence.previous()
     rtol, atol = parameters["rtol"], parameters["atol"]
     if _figures_differ(evidence.figures, before, rtol, atol):
-        return Answer(False)
+        return _NO
     # The largest change settles most tolerances, so a later check with others need not read again.
     pair = (evidence.tensor, previous)
     ((_, largest),) = evidence.measure(Measure("difference", pair))
@@ -123,7 +122,7 @@ def not_changed(evidence: Evidence, parameters: Parameters) -> Answer:
 
 
 def _read_peers(evidence: Evidence) -> list[Copy]:
-    peers = [(peer, peer.figures) for peer in evidence.peers if peer.figures]
+    peers = [(peer, peer.figures) for peer in evidence.peers.tensors if peer.figures]
     if len(peers) < 2:
         raise Undecidable("no_peers")
     return peers
@@ -150,21 +149,26 @@ def _largest_groups(evidence: Evidence, rest: list[Copy], tolerance: tuple[float
     return groups
 
 
-def rank_mismatch(evidence: Evidence, parameters: Parameters) -> Answer:
-    """The largest group of equal copies is right; among groups of one size, a finite one, then the lowest rank's."""
-    tolerance = parameters["rtol"], parameters["atol"]
-    peers = _read_peers(evidence)
+def _majority(evidence: Evidence, tolerance: tuple[float, float]) -> list[Copy]:
+    """The largest group of equal copies; among groups of one size, a finite one, then the lowest rank's."""
     # Exact copies have the same extremes, which sorts shards of a weight apart without comparing each pair.
     lots: dict[object, list[Copy]] = {}
-    for peer, figures in peers:
+    for peer, figures in _read_peers(evidence):
         lots.setdefault(None if any(tolerance) else (figures.min, figures.max), []).append((peer, figures))
     groups = [group for lot in lots.values() for group in _largest_groups(evidence, lot, tolerance)]
-    right = max(groups, key=lambda group: (len(group), not group[0][1].non_finite, -group[0][0].rank))
+    return max(groups, key=lambda group: (len(group), not group[0][1].non_finite, -group[0][0].rank))
+
+
+def rank_mismatch(evidence: Evidence, parameters: Parameters) -> Answer:
+    tolerance, majorities = (parameters["rtol"], parameters["atol"]), evidence.peers.majorities
+    if tolerance not in majorities:
+        majorities[tolerance] = _majority(evidence, tolerance)
+    right = majorities[tolerance]
     if all(tensor.id != evidence.tensor.id for tensor, _ in right):
         return Answer(True, f"Rank {evidence.tensor.rank} differs from {_ranks(right)}.")
     if len(right) > 1 and not (evidence.tensor.has_values and right[0][0].has_values):
         raise Undecidable("no_values", "The recorded statistics agree, which does not prove that the values do.")
-    return Answer(False)
+    return _NO
 
 
 def _far(

@@ -1,7 +1,7 @@
 """What a condition may look at: a tensor, its relatives, and measurements that need their values."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from dumpscope.model.watchpoints import Obstacle
@@ -35,6 +35,21 @@ class Undecidable(Exception):
         self.note = note
 
 
+Copy = tuple[IndexedTensor, Figures]
+
+
+@dataclass(frozen=True, eq=False)
+class Peers:
+    """The same tensor on every rank, in the ranks' order. They share this, so that they are sorted out only once."""
+
+    tensors: Sequence[IndexedTensor] = ()
+    majorities: dict[tuple[float, float], list[Copy]] = field(default_factory=dict)
+    """The copies that agree, by tolerance."""
+
+
+_NO_PEERS = Peers()
+
+
 @dataclass(slots=True)
 class Evidence:
     tensor: IndexedTensor
@@ -42,8 +57,7 @@ class Evidence:
     answers: Mapping[tuple[int, str], Any]
     earlier: Sequence[IndexedTensor | None] = ()
     """The same tensor at the graph's preceding dumped iterations, latest first; None where it is missing."""
-    peers: Sequence[IndexedTensor] = ()
-    """The same tensor on every rank, this one included, in the ranks' order."""
+    peers: Peers = _NO_PEERS
 
     def measure(self, *measures: Measure) -> list[Any]:
         if not all(tensor.has_values for measure in measures for tensor in measure.tensors):

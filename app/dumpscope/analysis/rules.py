@@ -11,7 +11,6 @@ from dumpscope.model.watchpoints import Obstacle, Verdict
 
 # Conditions whose own criterion is never met by a summary that is known and all finite.
 _MET_BY_NON_FINITE_ONLY = (None, criteria.has_nan, criteria.has_inf, criteria.non_finite, criteria.device_overflow)
-_UNTESTED: tuple[float | None, bool] = None, False
 
 
 class Rule:
@@ -23,6 +22,12 @@ class Rule:
         self._tests = {name: test for name in parameters if (test := self.condition.test(name))}
         if not parameters.keys() & OF_VALUES["range_percentage"].settings:
             self._tests = {name: test for name, test in self._tests.items() if test.statistic != "range_percentage"}
+        self._thresholds = [
+            (name, test.statistic, COMPARISONS[test.comparison], parameters[name]) for name, test in self._tests.items()
+        ]
+        self._untested: dict[str, tuple[str, float, float | None, bool]] = {
+            name: (name, value, None, False) for name, value in parameters.items()
+        }
         changes = any(test.statistic == "abs_mean_update_ratio" for test in self._tests.values())
         self._needs_previous = changes or self.condition.needs == "previous"
         self.lookback = (
@@ -52,36 +57,35 @@ class Rule:
 
     def judge(self, evidence: Evidence) -> Verdict | None:
         """None when the tensor is clean. The criterion and the thresholds combine by OR. May raise `Unmeasured`."""
-        obstacles = self._blockers(evidence)
-        actuals: dict[str, tuple[float | None, bool]] = {}
+        obstacles = [] if self.condition.judges_anything else self._blockers(evidence)
+        results = self._untested.copy()
         met, note = False, None
         if not obstacles:
             if self.condition.criterion:
                 try:
                     met, note, found = self.condition.criterion(evidence, self._parameters)
-                    actuals = {name: (actual, hit) for name, actual, hit in found}
+                    for name, actual, hit in found:
+                        if name in results:
+                            results[name] = name, self._given[name], actual, hit
                 except Undecidable as reason:
                     obstacles, note = [reason.obstacle], reason.note
             note = note if met or obstacles else None
-            for name, test in self._tests.items():
+            for name, tested, passes, threshold in self._thresholds:
                 try:
-                    actual = statistic(test.statistic, evidence, self._parameters) if evidence.figures.size else None
-                    if actual is None:
+                    value = statistic(tested, evidence, self._parameters) if evidence.figures.size else None
+                    if value is None:
                         raise Undecidable((_unusable(evidence) or ["no_values"])[0])
-                    actuals[name] = actual, COMPARISONS[test.comparison](actual, self._given[name])
-                    met = met or actuals[name][1]
+                    hit = passes(value, threshold)
+                    results[name], met = (name, threshold, value, hit), met or hit
                 except Undecidable as reason:
                     obstacles += [reason.obstacle] * (reason.obstacle not in obstacles)
                     note = note or reason.note
         if not met and not obstacles:
             return None
-        parameters = [(name, value, *actuals.get(name, _UNTESTED)) for name, value in self._given.items()]
-        return Verdict(met, parameters, [] if met else obstacles, note)
+        return Verdict(met, [*results.values()], [] if met else obstacles, note)
 
     def _blockers(self, evidence: Evidence) -> list[Obstacle]:
         """What keeps anything from being evaluated."""
-        if self.condition.judges_anything:
-            return []
         found = _unusable(evidence)
         if self.condition.needs == "previous" and not (evidence.earlier and evidence.earlier[0]):
             found.append("no_previous")

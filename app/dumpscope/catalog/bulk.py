@@ -6,14 +6,17 @@ so these do as much as they can in one step.
 
 import json
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from pydantic_core import from_json, to_json
 from sqlalchemy import ColumnElement, Connection, Table, exists, func, literal_column, or_, select, true
 
 from dumpscope.model.select import Spans
+
+#: FAIL spares SQLite a journal for undoing the one statement; a failure undoes the whole write anyway.
+Conflict = Literal["FAIL", "IGNORE"]
 
 # Few sizes, so that SQLite keeps each statement prepared.
 _ROWS_PER_STATEMENT = (512, 256, 128, 32, 8, 1)
@@ -27,16 +30,41 @@ def driver(connection: Connection) -> sqlite3.Connection:
     return cast(sqlite3.Connection, connection.connection.driver_connection)
 
 
-def insert_rows(connection: Connection, table: Table, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    # OR FAIL spares SQLite a journal for undoing the one statement; a failure undoes the whole write anyway.
-    head = f"INSERT OR FAIL INTO {table.name} ({', '.join(columns)}) VALUES "
+def insert_rows(
+    connection: Connection,
+    table: Table,
+    columns: Sequence[str],
+    rows: Sequence[Sequence[Any]],
+    on_conflict: Conflict = "FAIL",
+    **shared: Any,
+) -> None:
+    """`shared` are further columns, each with its value in all the rows."""
+    _insert(connection, table, columns, list(chain.from_iterable(rows)), shared, on_conflict)
+
+
+def insert_columns(connection: Connection, table: Table, columns: Mapping[str, Sequence[Any]], **shared: Any) -> None:
+    values: list[Any] = [None] * sum(map(len, columns.values()))
+    for place, column in enumerate(columns.values()):
+        values[place :: len(columns)] = column
+    _insert(connection, table, list(columns), values, shared, "FAIL")
+
+
+def _insert(
+    connection: Connection,
+    table: Table,
+    columns: Sequence[str],
+    values: list[Any],
+    shared: dict[str, Any],
+    on_conflict: Conflict,
+) -> None:
+    head = f"INSERT OR {on_conflict} INTO {table.name} ({', '.join((*shared, *columns))}) SELECT {'?, ' * len(shared)}*"
     marks = f"({', '.join('?' * len(columns))})"
     start = 0
     for count in _ROWS_PER_STATEMENT:
-        while start + count <= len(rows):
-            values = tuple(chain.from_iterable(rows[start : start + count]))
-            connection.exec_driver_sql(head + ", ".join([marks] * count), values)
-            start += count
+        while (stop := start + count * len(columns)) <= len(values):
+            statement = f"{head} FROM (VALUES {', '.join([marks] * count)})"
+            connection.exec_driver_sql(statement, (*shared.values(), *values[start:stop]))
+            start = stop
 
 
 def last_id(connection: Connection, table: Table) -> int:
@@ -66,3 +94,9 @@ def as_json_rows(connection: Connection, query: Any) -> list[Any]:
     """A query's rows, in no certain order. For integers and text only: SQLite's JSON rounds floats."""
     rows = query.subquery()
     return cast(list[Any], from_json(connection.scalar(select(func.json_group_array(func.json_array(*rows.c))))))
+
+
+def as_json_columns(connection: Connection, query: Any) -> list[list[Any]]:
+    """As `as_json_rows`, by column. A query with a limit keeps its order."""
+    arrays = connection.execute(select(*map(func.json_group_array, query.subquery().c))).one()
+    return list(map(from_json, arrays))

@@ -36,21 +36,14 @@ def page(
     order: Sequence[ColumnElement[Any]],
     paging: Paging,
     convert: Callable[[Sequence[Row[*tuple[Any, ...]]]], list[Item]],
+    positioned: bool = False,
 ) -> Page[Item]:
-    """One page of `query` by the integer columns `order`, which are added at the end of each row."""
-    if after := paging.after(len(order)):
+    """One page of `query` by the integer columns `order`, which are added at the end of each row.
+
+    A query that is `positioned` starts after the cursor already, in a way that suits its index.
+    """
+    if not positioned and (after := paging.after(len(order))):
         query = query.where(tuple_(*order) > after)
-    return cut(connection, query, order, paging, convert)
-
-
-def cut(
-    connection: Connection,
-    query: Select[*tuple[Any, ...]],
-    order: Sequence[ColumnElement[Any]],
-    paging: Paging,
-    convert: Callable[[Sequence[Row[*tuple[Any, ...]]]], list[Item]],
-) -> Page[Item]:
-    """As `page`, for a query that already starts after the cursor."""
     keyed = query.add_columns(*(column.label(f"key_{index}") for index, column in enumerate(order)))
     rows = connection.execute(keyed.order_by(*order).limit(paging.limit + 1)).all()
     more = len(rows) > paging.limit

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, delete, func, insert, select
+from sqlalchemy import Connection, Select, bindparam, delete, func, insert, select
 
 from dumpscope.catalog import schema
-from dumpscope.catalog.bulk import insert_rows, last_id
+from dumpscope.catalog.bulk import insert_columns, last_id
 from dumpscope.errors import CursorExpired
 from dumpscope.model.base import Record
 from dumpscope.model.events import EventType
@@ -16,12 +17,13 @@ _events = schema.events
 # How much of the log one read looks through, so that a narrow filter cannot make it long.
 _WINDOW = 50_000
 _MESSAGE = '{"seq":%d,"type":"%s","dump":%s,"job":%s,"data":%s}'
+_FIRST = select(func.min(_events.c.id))
 
 
 class EventFilter(NamedTuple):
     dump: int | None
     job: int | None
-    types: Sequence[EventType] | None
+    types: tuple[EventType, ...] | None
     met: bool | None
 
 
@@ -32,9 +34,7 @@ def announce(connection: Connection, kind: EventType, dump: int, resource: Recor
 
 
 def announce_hits(connection: Connection, dump: int, job: int, hits: Sequence[int]) -> None:
-    now = int(time.time())
-    rows = [("hit", dump, job, now, hit) for hit in hits]
-    insert_rows(connection, _events, ("type", "dump", "job", "created", "hit"), rows)
+    insert_columns(connection, _events, {"hit": hits}, type="hit", dump=dump, job=job, created=int(time.time()))
     connection.info["events"] = True
 
 
@@ -44,7 +44,7 @@ def newest(connection: Connection) -> int:
 
 def oldest_cursor(connection: Connection) -> int:
     """The lowest `after` from which nothing is missing."""
-    first = connection.scalar(select(func.min(_events.c.id)))
+    first = connection.scalar(_FIRST)
     return newest(connection) if first is None else int(first) - 1
 
 
@@ -59,12 +59,20 @@ def read(connection: Connection, after: int, wanted: EventFilter, limit: int) ->
     """The next wanted events as JSON, and the `seq` up to which the log has been looked through."""
     ensure_resumable(connection, after)
     end = min(newest(connection), after + _WINDOW)
+    lines, last = connection.execute(_messages(wanted), {"after": after, "end": end, "limit": limit}).one()
+    messages = lines.split("\n") if lines else []
+    return messages, last if len(messages) == limit else end
+
+
+@lru_cache(maxsize=256)
+def _messages(wanted: EventFilter) -> Select[Any, Any]:
+    """Building this takes as long as running it for a few hundred events."""
     e, hits = _events.c, schema.hits.c
     data = func.coalesce(e.data, hits.document)
     message = func.printf(_MESSAGE, e.id, e.type, e.dump, func.coalesce(e.job, "null"), data).label("message")
-    query = select(message).select_from(_events.outerjoin(schema.hits, hits.id == e.hit))
+    query = select(e.id, message).select_from(_events.outerjoin(schema.hits, hits.id == e.hit))
     # The hits of a deleted dump go before their events do.
-    query = query.where(e.id > after, e.id <= end, e.hit.is_(None) | hits.id.is_not(None))
+    query = query.where(e.id > bindparam("after"), e.id <= bindparam("end"), e.hit.is_(None) | hits.id.is_not(None))
     query = query.where(
         *(column == value for column, value in ((e.dump, wanted.dump), (e.job, wanted.job)) if value is not None)
     )
@@ -72,17 +80,12 @@ def read(connection: Connection, after: int, wanted: EventFilter, limit: int) ->
         query = query.where(e.type.in_(wanted.types))
     if wanted.met is not None:
         query = query.where(e.hit.is_(None) | (hits.met == int(wanted.met)))
-    lines = connection.scalar(select(func.group_concat(query.order_by(e.id).limit(limit).subquery().c.message, "\n")))
-    messages = sorted(lines.split("\n"), key=_seq) if lines else []
-    return messages, _seq(messages[-1]) if len(messages) == limit else end
+    found = query.order_by(e.id).limit(bindparam("limit")).subquery()
+    return select(func.group_concat(found.c.message, "\n"), func.max(found.c.id))
 
 
 def heartbeat(seq: int) -> str:
     return _MESSAGE % (seq, "heartbeat", "null", "null", "null")
-
-
-def _seq(message: str) -> int:
-    return int(message[len('{"seq":') : message.index(",")])
 
 
 def expire(connection: Connection, before: float, limit: int) -> int:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, delete, func, select, update
 
 from dumpscope.catalog import problems, schema, summaries, tensors
-from dumpscope.catalog.bulk import among, as_json_rows, insert_rows, last_id
+from dumpscope.catalog.bulk import among, as_json_rows, insert_columns, insert_rows, last_id
 from dumpscope.catalog.schema import GONE, IOS, ROLES, STATISTICS_ONLY, WITH_VALUES
 from dumpscope.formats.records import Folder, TensorRecord
 from dumpscope.model.tensors import Role
@@ -17,10 +17,6 @@ _f, _t = schema.folders.c, schema.tensors.c
 _SAME = (_t.node, _t.io, _t.graph, _t.slot)
 _IO_CODES = {io: code for code, io in enumerate(IOS)}
 _ROLE_CODES = {role: code for code, role in enumerate(ROLES)}
-_COLUMNS = (
-    *("dump", "folder", "graph", "node", "role", "position", "iteration", "rank", "io", "slot", "state", "stamp"),
-    *("encoding", "overflowed", "timestamp", "start", "source", "part", "file", "occurrence", "superseded"),
-)
 
 
 class KnownFolder(NamedTuple):
@@ -36,8 +32,8 @@ class KnownTensor(NamedTuple):
     gone: bool
 
 
-#: A record with what the wiring settled about it: node id, role and position.
-Placed = tuple[TensorRecord, int, Role, int]
+#: A record with what the wiring settled about it (node id, role and position), its folder's id and its graph.
+Placed = tuple[TensorRecord, int, Role, int, int, int]
 
 
 def known(connection: Connection, dump: int, paths: Iterable[str] | None = None) -> dict[str, KnownFolder]:
@@ -63,31 +59,33 @@ def describe(connection: Connection, changes: Sequence[dict[str, Any]]) -> None:
         connection.execute(update(schema.folders).where(_f.id == bindparam("folder")), changes)
 
 
-def tensors_by_source(connection: Connection, folder: int) -> dict[str, list[KnownTensor]]:
-    query = select(_t.source, _t.part, _t.id, _t.stamp, _t.state).where(_t.folder == folder)
-    found: dict[str, list[KnownTensor]] = {}
-    for source, part, tensor, stamp, state in as_json_rows(connection, query):
-        found.setdefault(source, []).append(KnownTensor(part, tensor, stamp, state == GONE))
+def tensors_by_source(connection: Connection, ids: Iterable[int]) -> dict[int, dict[str, list[KnownTensor]]]:
+    """For those of the folders that have any."""
+    query = select(_t.folder, _t.source, _t.part, _t.id, _t.stamp, _t.state).where(among(_t.folder, ids))
+    found: dict[int, dict[str, list[KnownTensor]]] = {}
+    for folder, source, part, tensor, stamp, state in as_json_rows(connection, query):
+        found.setdefault(folder, {}).setdefault(source, []).append(KnownTensor(part, tensor, stamp, state == GONE))
     return found
 
 
-def add_tensors(connection: Connection, dump: int, folder: int, graph: int, placed: Sequence[Placed]) -> None:
+def add_tensors(connection: Connection, dump: int, placed: Sequence[Placed]) -> None:
+    if not placed:
+        return
     first = last_id(connection, schema.tensors) + 1
-    insert_rows(connection, schema.tensors, _COLUMNS, _rows(connection, dump, folder, graph, placed))
+    insert_columns(connection, schema.tensors, _columns(connection, placed), dump=dump, occurrence=0, superseded=0)
     summaries.add(connection, {first + index: p[0].figures for index, p in enumerate(placed) if p[0].figures})
 
 
-def replace_tensors(
-    connection: Connection, dump: int, folder: int, graph: int, pairs: Sequence[tuple[KnownTensor, Placed]]
-) -> int:
+def replace_tensors(connection: Connection, pairs: Sequence[tuple[KnownTensor, Placed]]) -> int:
     """Keeps the ids, and the summaries of unchanged files. Returns how many tensors changed."""
     if not pairs:
         return 0
-    rows = _rows(connection, dump, folder, graph, [placed for _, placed in pairs])
+    columns = _columns(connection, [placed for _, placed in pairs]) | {"tensor": [old.id for old, _ in pairs]}
     query = select(_t.id, _t.encoding, _t.start).where(among(_t.id, [old.id for old, _ in pairs]))
     stored = {tensor: (encoding, start) for tensor, encoding, start in as_json_rows(connection, query)}
-    changes = [dict(zip(_COLUMNS, row, strict=True), tensor=old.id) for row, (old, _) in zip(rows, pairs, strict=True)]
-    connection.execute(update(schema.tensors).where(_t.id == bindparam("tensor")), changes)
+    changes = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    change = update(schema.tensors).where(_t.id == bindparam("tensor"))
+    connection.execute(change.values(occurrence=0, superseded=0), changes)
     changed = {
         old.id: placed[0].figures
         for (old, placed), new in zip(pairs, changes, strict=True)
@@ -98,18 +96,23 @@ def replace_tensors(
     return len(changed)
 
 
-def _rows(
-    connection: Connection, dump: int, folder: int, graph: int, placed: Sequence[Placed]
-) -> list[tuple[Any, ...]]:
-    encodings = _intern_encodings(connection, {record.encoding for record, _, _, _ in placed})
-    return [
-        (
-            dump, folder, graph, node, _ROLE_CODES[role], position, r.iteration, r.rank, _IO_CODES[r.io], r.slot,
-            STATISTICS_ONLY if r.offset is None else WITH_VALUES, r.stamp, encodings[r.encoding], int(r.overflowed),
-            r.timestamp, r.offset, r.source, r.part, r.file or "", 0, 0,
-        )
-        for r, node, role, position in placed
-    ]  # fmt: skip
+def _columns(connection: Connection, placed: Sequence[Placed]) -> dict[str, Sequence[Any]]:
+    records, nodes, roles, positions, folders, graphs = zip(*placed, strict=True)
+    found = dict(zip(TensorRecord._fields, zip(*records, strict=True), strict=True))
+    encodings = _intern_encodings(connection, set(found["encoding"]))
+    return {name: found[name] for name in ("iteration", "rank", "slot", "stamp", "timestamp", "source", "part")} | {
+        "folder": folders,
+        "graph": graphs,
+        "node": nodes,
+        "position": positions,
+        "start": found["offset"],
+        "role": [_ROLE_CODES[role] for role in roles],
+        "io": [_IO_CODES[io] for io in found["io"]],
+        "state": [STATISTICS_ONLY if offset is None else WITH_VALUES for offset in found["offset"]],
+        "encoding": [encodings[encoding] for encoding in found["encoding"]],
+        "overflowed": [1 if overflowed else 0 for overflowed in found["overflowed"]],
+        "file": [file or "" for file in found["file"]],
+    }
 
 
 def _intern_encodings(connection: Connection, encodings: set[Encoding]) -> dict[Encoding, int]:

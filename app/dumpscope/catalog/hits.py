@@ -2,19 +2,20 @@
 
 import zlib
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from pydantic_core import to_json
 from sqlalchemy import ColumnElement, Connection, FromClause, Select, func, select, tuple_
 
 from dumpscope.catalog import events, schema, tensors
-from dumpscope.catalog.bulk import among, as_json_rows, insert_rows, last_id
-from dumpscope.catalog.cursors import Paging, cut, page
+from dumpscope.catalog.bulk import among, as_json_rows, insert_columns, insert_rows, last_id
+from dumpscope.catalog.cursors import Paging, page
 from dumpscope.catalog.tensors import TensorFilter
 from dumpscope.model.base import Page
 from dumpscope.model.watchpoints import HitGroup, Verdict, Watchpoint
-from dumpscope.tensors.files import written_part
-from dumpscope.tensors.indexed import IndexedTensor, public_iteration
+from dumpscope.tensors.indexed import IndexedTensor, members, public_iteration
+from dumpscope.tensors.stamps import written_part
 
 _h, _t, _r, _listed = schema.hits.c, schema.tensors.c, schema.revisions.c, schema.job_hits.c
 
@@ -57,13 +58,13 @@ def record(connection: Connection, dump: int, job: int, findings: Sequence[Findi
         hit = ids.get((tensor.id, revision, version))
         if hit is None:
             hit = newest = newest + 1
-            rows.append((hit, dump, int(verdict.met), *tensor.key, revision, version, _document(hit, finding)))
+            rows.append((hit, int(verdict.met), *tensor.key, revision, version, _document(hit, finding)))
         elif only_new:
             continue
         listed[hit] = finding
-    columns = ("id", "dump", "met", "iteration", "rank", "position", "tensor", "revision", "version", "document")
-    insert_rows(connection, schema.hits, columns, rows)
-    insert_rows(connection, schema.job_hits, ("job", "hit"), [(job, hit) for hit in listed])
+    columns = ("id", "met", "iteration", "rank", "position", "tensor", "revision", "version", "document")
+    insert_rows(connection, schema.hits, columns, rows, dump=dump)
+    insert_columns(connection, schema.job_hits, {"hit": list(listed)}, job=job)
     events.announce_hits(connection, dump, job, list(listed))
     return list(listed.values())
 
@@ -71,19 +72,16 @@ def record(connection: Connection, dump: int, job: int, findings: Sequence[Findi
 def _document(hit: int, finding: Finding) -> str:
     """A `Hit` as JSON. Building the record itself would take longer than all else that a hit costs."""
     tensor, _, watchpoint, (met, parameters, errors, note) = finding
-    fields = {
-        "id": hit,
-        "watchpoint": watchpoint.id,
-        "revision": watchpoint.revision,
-        "name": watchpoint.name,
-        "condition": watchpoint.condition,
-        "outcome": "met" if met else "undecided",
-        "tensor": tensor.document(),
-        "parameters": [{"name": p[0], "value": p[1], "actual": p[2], "hit": p[3]} for p in parameters],
-        "errors": errors,
-        "note": note,
-    }
-    return to_json(fields, inf_nan_mode="strings").decode()
+    rule = _rule(watchpoint.id, watchpoint.revision, watchpoint.name, watchpoint.condition, met)
+    results = [{"name": name, "value": value, "actual": actual, "hit": hit} for name, value, actual, hit in parameters]
+    rest = to_json({"parameters": results, "errors": errors, "note": note}, inf_nan_mode="strings").decode()
+    return f'{{"id":{hit},{rule},"tensor":{tensor.json()},{rest[1:]}'
+
+
+@lru_cache(maxsize=1024)
+def _rule(watchpoint: int, revision: int, name: str, condition: str, met: bool) -> str:
+    outcome = "met" if met else "undecided"
+    return members(watchpoint=watchpoint, revision=revision, name=name, condition=condition, outcome=outcome)
 
 
 def _joined(source: FromClause) -> FromClause:
@@ -114,7 +112,8 @@ def listing(connection: Connection, wanted: HitFilter, paging: Paging) -> Page[s
         return page(connection, query, [_listed.id], paging, documents)
     order, hull = (_h.iteration, _h.rank, _h.position, _h.tensor, _h.id), tensors.hull_of(wanted.tensors)
     after = max(paging.after(len(order)) or (), (*hull.after, 0))
-    return cut(connection, query.where(tuple_(*order) > after, _h.iteration <= hull.until[0]), order, paging, documents)
+    query = query.where(tuple_(*order) > after, _h.iteration <= hull.until[0])
+    return page(connection, query, order, paging, documents, positioned=True)
 
 
 def groups(connection: Connection, wanted: HitFilter, by: GroupBy, paging: Paging) -> Page[HitGroup]:

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select
 
 from dumpscope.catalog import schema
-from dumpscope.catalog.bulk import among, in_spans
+from dumpscope.catalog.bulk import among, as_json_rows, in_spans
 from dumpscope.catalog.cursors import Paging, page
 from dumpscope.formats import records
 from dumpscope.model.base import Page
@@ -61,8 +61,12 @@ def clear(connection: Connection, dump: int, stage: Stage, files: Iterable[str] 
     connection.execute(query if files is None else query.where(among(_c.file, files)))
 
 
-def sources(connection: Connection, folder: int) -> set[str]:
-    return set(connection.scalars(select(_c.source).where(_c.folder == folder)))
+def sources(connection: Connection, folders: Iterable[int]) -> dict[int, set[str]]:
+    """By folder: the entries whose reading found a problem."""
+    found: dict[int, set[str]] = {}
+    for folder, source in as_json_rows(connection, select(_c.folder, _c.source).where(among(_c.folder, folders))):
+        found.setdefault(folder, set()).add(source)
+    return found
 
 
 def troubled_folders(connection: Connection, dump: int) -> set[int | None]:

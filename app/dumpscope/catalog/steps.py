@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, delete, func, insert, literal, select, update
 
 from dumpscope.catalog import schema, tensors
-from dumpscope.catalog.bulk import among, as_json_rows, in_spans
+from dumpscope.catalog.bulk import among, as_json_rows, in_spans, insert_rows
 from dumpscope.catalog.cursors import Paging, page
 from dumpscope.model.base import Page
 from dumpscope.model.dumps import Health
@@ -61,7 +61,8 @@ def recount(connection: Connection, folders: Collection[int]) -> None:
     columns = ["dump", "iteration", "rank", "folder", *totals]
     connection.execute(insert(schema.steps).from_select([*columns, "abs_max"], filled))
     bare = select(_folders.dump, _folders.iteration, func.coalesce(_folders.rank, _ANY_RANK), _folders.id)
-    add_empty(connection, connection.execute(bare.where(among(_folders.id, folders), _folders.iteration.is_not(None))))
+    bare = bare.where(among(_folders.id, folders), _folders.iteration.is_not(None))
+    add_empty(connection, as_json_rows(connection, bare))
     for dump, iteration, rank, news, waiting in kept:
         _set(connection, dump, [(iteration, rank)], news=func.max(_c.news, news), waiting=func.max(_c.waiting, waiting))
 
@@ -69,8 +70,7 @@ def recount(connection: Connection, folders: Collection[int]) -> None:
 def add_empty(connection: Connection, dumped: Iterable[Sequence[int]]) -> None:
     """Takes dump, iteration, rank and folder of steps that are on disk, though their tensors may not be indexed."""
     zeros = dict.fromkeys(("tensors", "statistics_only", "bytes", *_COUNTS, "news", "waiting"), 0)
-    if rows := [dict(zip(("dump", "iteration", "rank", "folder"), step, strict=True)) | zeros for step in dumped]:
-        connection.execute(insert(schema.steps).prefix_with("OR IGNORE"), rows)
+    insert_rows(connection, schema.steps, ("dump", "iteration", "rank", "folder"), list(dumped), "IGNORE", **zeros)
 
 
 def count_in(connection: Connection, summarised: Iterable[int]) -> None:

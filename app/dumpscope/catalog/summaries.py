@@ -2,13 +2,15 @@
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, select
 
 from dumpscope.catalog import schema, steps, tensors
-from dumpscope.catalog.bulk import among, as_json_rows, insert_rows
+from dumpscope.catalog.bulk import among, as_json_columns, as_json_rows, insert_columns
 from dumpscope.catalog.tensors import ORDER, Span, TensorFilter
+from dumpscope.tensors.columns import from_columns
 from dumpscope.tensors.figures import Figures
 from dumpscope.tensors.files import join
 from dumpscope.tensors.indexed import Key
@@ -24,40 +26,44 @@ _STATISTICS: dict[str, ColumnElement[Any]] = {name: _s[name] for name in Figures
 
 
 class Unread(NamedTuple):
-    key: Key
-    storage: Storage
+    """Tensors that have no summary yet."""
+
+    keys: Sequence[Key]
+    storages: Sequence[Storage]
 
 
-def unread(connection: Connection, wanted: TensorFilter, span: Span, limit: int) -> list[Unread]:
-    """The first tensors of a span that have no summary yet."""
+def unread(connection: Connection, wanted: TensorFilter, span: Span, limit: int) -> Unread:
+    """The first of a span, in execution order."""
     name = func.coalesce(func.nullif(_t.file, ""), _t.source)
     query = select(*ORDER, _t.folder, name, _t.start, _t.stamp, _t.encoding).select_from(tensors.WITH_SUMMARIES)
     query = query.where(*tensors.matching(connection, wanted, span), _s.tensor.is_(None)).order_by(*ORDER).limit(limit)
-    rows = sorted(as_json_rows(connection, query))
+    *order, folders, names, starts, stamps, encodings = as_json_columns(connection, query)
     f, e = schema.folders.c, schema.encodings.c
-    paths = connection.execute(select(f.id, f.path).where(among(f.id, {row[4] for row in rows})))
-    prefixes = {folder: join(path, "") for folder, path in paths}
-    specs = connection.execute(select(e.id, e.spec).where(among(e.id, {row[8] for row in rows})))
-    encodings = {encoding: tensors.decode(spec) for encoding, spec in specs}
-    return [
-        Unread((iteration, rank, position, tensor), Storage(prefixes[folder] + file, start, stamp, encodings[encoding]))
-        for iteration, rank, position, tensor, folder, file, start, stamp, encoding in rows
-    ]
+    prefixes = {
+        folder: join(path, "")
+        for folder, path in as_json_rows(connection, select(f.id, f.path).where(among(f.id, set(folders))))
+    }
+    specs = as_json_rows(connection, select(e.id, e.spec).where(among(e.id, set(encodings))))
+    decoded = {encoding: tensors.decode(spec) for encoding, spec in specs}
+    paths = map(operator.add, map(prefixes.get, folders), names)
+    storages = from_columns(Storage, paths, starts, stamps, map(decoded.get, encodings))
+    return Unread([*zip(*order, strict=True)], storages)
 
 
-def keep(connection: Connection, read: Sequence[tuple[int, int, Figures]]) -> None:
-    """Takes ids with stamps and figures. Passes over a tensor that was re-indexed or summarised meanwhile."""
+def keep(connection: Connection, ids: Sequence[int], stamps: Sequence[int], figures: Sequence[Figures]) -> None:
+    """Passes over a tensor whose stamp is now another, or that was summarised meanwhile."""
     query = select(_t.id, _t.stamp).select_from(tensors.WITH_SUMMARIES)
-    query = query.where(among(_t.id, [row[0] for row in read]), _s.tensor.is_(None), _t.state != schema.GONE)
-    stamps = dict(as_json_rows(connection, query))
-    fresh = {tensor: figures for tensor, stamp, figures in read if stamps.get(tensor) == stamp}
+    query = query.where(among(_t.id, ids), _s.tensor.is_(None), _t.state != schema.GONE)
+    waiting = dict(zip(*as_json_columns(connection, query), strict=True))
+    fresh = dict(compress(zip(ids, figures, strict=True), map(operator.eq, map(waiting.get, ids), stamps)))
     add(connection, fresh)
     steps.count_in(connection, fresh)
 
 
 def add(connection: Connection, figures: Mapping[int, Figures]) -> None:
-    rows = [(tensor, *each) for tensor, each in figures.items()]
-    insert_rows(connection, schema.summaries, ("tensor", *Figures._fields), rows)
+    if figures:
+        columns = dict(zip(Figures._fields, zip(*figures.values(), strict=True), strict=True))
+        insert_columns(connection, schema.summaries, {"tensor": list(figures), **columns})
 
 
 def drop(connection: Connection, ids: Sequence[int]) -> None:

@@ -5,11 +5,12 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
+from pydantic_core import from_json
 from sqlalchemy import ColumnElement, Connection, FromClause, Select, func, select, tuple_
 
 from dumpscope.catalog import schema
 from dumpscope.catalog.bulk import among, driver, in_spans
-from dumpscope.catalog.cursors import Item, Paging, cut
+from dumpscope.catalog.cursors import Item, Paging, page
 from dumpscope.catalog.schema import GONE, IOS, ROLES
 from dumpscope.errors import NotFound
 from dumpscope.model.base import Page
@@ -117,7 +118,7 @@ def _by_node(connection: Connection, wanted: TensorFilter, first_iteration: int 
     ranks = select(steps.rank).where(*here, in_spans(steps.rank, wanted.ranks))
     direct = (_t.iteration.in_(iterations), _t.rank.in_(ranks), among(_t.node, wanted.nodes or ()))
     rest = narrowing(connection, wanted._replace(nodes=None, iterations=None, ranks=None))
-    return FULL.where(_t.dump == wanted.dump, _t.state != GONE, *direct, *rest)
+    return _FULL.where(_t.dump == wanted.dump, _t.state != GONE, *direct, *rest)
 
 
 def encode(encoding: Encoding) -> str:
@@ -131,17 +132,17 @@ def decode(spec: str) -> Encoding:
     return Encoding(dtype, tuple(shape), layout, big_endian, axes, inflate_skip)
 
 
-COLUMNS = (
+_DESCRIPTION = (
     *(_t.id, _t.dump, _t.folder, _t.node, _nodes.net, _nodes.name, _nodes.op_type, _t.role, _t.io, _t.slot),
     *(_t.iteration, _t.rank, _t.graph, _t.position, _t.occurrence, _t.superseded, _t.timestamp, _t.overflowed),
     *(_t.state, schema.folders.c.path, _t.file, _t.source, _t.start, _t.stamp, schema.encodings.c.spec),
 )
-FIGURES = tuple(_summaries[name] for name in Figures._fields)
+_COUNTS, _MEASURED = ([_summaries[name] for name in names] for names in (Figures._fields[:-6], Figures._fields[-6:]))
 _TRUTH = {None: None, 0: False, 1: True}
 
 
 def described(source: FromClause) -> FromClause:
-    """Joins what `COLUMNS` needs. Outer joins, though each always matches, fix the order of SQLite's loops."""
+    """Joins nodes, folders and encodings. Outer joins, though each always matches, fix the order of SQLite's loops."""
     return (
         source.outerjoin(schema.nodes, _nodes.id == _t.node)
         .outerjoin(schema.folders, schema.folders.c.id == _t.folder)
@@ -150,49 +151,42 @@ def described(source: FromClause) -> FromClause:
 
 
 WITH_SUMMARIES = schema.tensors.outerjoin(schema.summaries, _summaries.tensor == _t.id)
-FULL: Select[*tuple[Any, ...]] = select(*COLUMNS, *FIGURES).select_from(described(WITH_SUMMARIES))
+# The sqlite3 module gives up the interpreter lock at every column, so all that JSON holds exactly come as one.
+_FULL: Select[*tuple[Any, ...]] = select(func.json_array(*_DESCRIPTION, *_COUNTS), *_MEASURED).select_from(
+    described(WITH_SUMMARIES)
+)
 
 
-def from_columns(row: Sequence[Any], figures: Figures | None = None) -> IndexedTensor:
-    """From a row that starts with `COLUMNS`."""
-    state, folder, file, source, start, stamp, spec = row[18:25]
-    return IndexedTensor._make(
-        (
-            *row[:7],
-            ROLES[row[7]],
-            IOS[row[8]],
-            *row[9:15],
-            bool(row[15]),
-            row[16],
-            bool(row[17]),
-            state == GONE,
-            join(folder, file or source),
-            start,
-            stamp,
-            decode(spec),
-            figures,
-        )
-    )
-
-
-def from_row(row: Sequence[Any]) -> IndexedTensor:
-    """From a row of `FULL`."""
-    if row[25] is None:
-        return from_columns(row)
-    return from_columns(row, Figures(row[25], _TRUTH[row[26]], _TRUTH[row[27]], _TRUTH[row[28]], *row[29:41]))
+def _from_row(row: Sequence[Any]) -> IndexedTensor:
+    (
+        tensor, dump, folder, node_id, net, node, op_type, role, io, slot,
+        iteration, rank, graph, position, occurrence, superseded, timestamp, overflowed,
+        state, path, file, source, start, stamp, spec,
+        size, has_nan, has_pos_inf, has_neg_inf, nan, pos_inf, neg_inf, zero, negative, positive,
+    ) = from_json(row[0], cache_strings=False)  # fmt: skip
+    figures = None if size is None else tuple.__new__(Figures, (
+        size, _TRUTH[has_nan], _TRUTH[has_pos_inf], _TRUTH[has_neg_inf], nan, pos_inf, neg_inf, zero, negative,
+        positive, *row[1:7],
+    ))  # fmt: skip
+    return tuple.__new__(IndexedTensor, (
+        tensor, dump, folder, node_id, net, node, op_type, ROLES[role], IOS[io], slot,
+        iteration, rank, graph, position, occurrence, superseded != 0, timestamp, overflowed != 0,
+        state == GONE, join(path, file or source), start, stamp, decode(spec), figures,
+    ))  # fmt: skip
 
 
 def get(connection: Connection, tensor: int) -> IndexedTensor:
     """Also one whose file is gone."""
     deleted = select(schema.dumps.c.deleted).where(schema.dumps.c.id == _t.dump).scalar_subquery()
-    row = connection.execute(FULL.where(_t.id == tensor, ~deleted)).first()
+    row = connection.execute(_FULL.where(_t.id == tensor, ~deleted)).first()
     if row is None:
         raise NotFound(f"There is no tensor {tensor}. GET /api/v1/dumps/{{id}}/tensors lists them.")
-    return from_row(row)
+    return _from_row(row)
 
 
 def by_id(connection: Connection, ids: Iterable[int]) -> dict[int, IndexedTensor]:
-    return {row[0]: from_row(row) for row in connection.execute(FULL.where(among(_t.id, ids))).all()}
+    found = map(_from_row, connection.execute(_FULL.where(among(_t.id, ids))).all())
+    return {tensor.id: tensor for tensor in found}
 
 
 def find(
@@ -202,8 +196,8 @@ def find(
     limit: int | None = None,
     only: ColumnElement[bool] | None = None,
 ) -> list[IndexedTensor]:
-    query = FULL.where(*matching(connection, wanted, span), *([] if only is None else [only]))
-    return [from_row(row) for row in connection.execute(query.order_by(*ORDER).limit(limit)).all()]
+    query = _FULL.where(*matching(connection, wanted, span), *([] if only is None else [only]))
+    return [_from_row(row) for row in connection.execute(query.order_by(*ORDER).limit(limit)).all()]
 
 
 def count(connection: Connection, wanted: TensorFilter, span: Span | None = None) -> tuple[int, int]:
@@ -222,10 +216,10 @@ def listing(
         query = _by_node(connection, wanted, after[0]).where(tuple_(_t.iteration + 0, *ORDER[1:]) > after)
         order = (_t.iteration, _t.rank, _t.position + 0, _t.id)
     else:
-        query = FULL.where(*matching(connection, wanted, EVERYTHING._replace(after=after)))
-    return cut(connection, query, order, paging, lambda rows: [convert(from_row(row)) for row in rows])
+        query = _FULL.where(*matching(connection, wanted, EVERYTHING._replace(after=after)))
+    return page(connection, query, order, paging, lambda rows: [*map(convert, map(_from_row, rows))], positioned=True)
 
 
 def of_nodes(connection: Connection, wanted: TensorFilter) -> list[IndexedTensor]:
     """Like `find`, for a filter that names nodes; its cost follows their number, not the size of the steps."""
-    return sorted(map(from_row, connection.execute(_by_node(connection, wanted)).all()), key=lambda tensor: tensor.key)
+    return sorted(map(_from_row, connection.execute(_by_node(connection, wanted)).all()), key=lambda tensor: tensor.key)

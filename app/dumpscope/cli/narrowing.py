@@ -10,7 +10,8 @@ from dumpscope.formats.detection import locate
 from dumpscope.formats.records import Folder
 from dumpscope.model.select import LARGEST, Select, Spans, as_spans, within
 from dumpscope.model.tensors import INIT_ITERATION
-from dumpscope.tensors.files import Files, Place
+from dumpscope.tensors.confinement import Place
+from dumpscope.tensors.files import Files
 
 
 class Reach(NamedTuple):

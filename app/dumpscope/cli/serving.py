@@ -74,7 +74,7 @@ def announce(server: "Server", token_given: bool) -> None:
 
 def _explain_barren_roots(server: "Server") -> None:
     from dumpscope.formats.detection import discover, locate
-    from dumpscope.tensors.files import Place
+    from dumpscope.tensors.confinement import Place
 
     roots = tuple(map(str, server.settings.roots))
     for place in (Place(roots, root) for root in roots):

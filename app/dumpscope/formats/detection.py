@@ -10,15 +10,16 @@ from dumpscope.formats.plain import Plain
 from dumpscope.formats.plain.kinds import is_tensor_file
 from dumpscope.formats.plain.tops import plain_tops
 from dumpscope.formats.plain.walking import Visit, walk
-from dumpscope.formats.records import Format
-from dumpscope.tensors.files import Files, Listing, Place, printable, root_of
+from dumpscope.formats.records import Format, Structured
+from dumpscope.tensors.confinement import Place, root_of
+from dumpscope.tensors.files import Files, Listing, printable
 
 #: How many folders below a root the search for dumps goes.
 DISCOVERY_DEPTH = 8
 _DEEPEST_LAYOUT = 7
 _MOST_NAMED_DUMPS = 20
 
-_STRUCTURED: tuple[Format, ...] = (MindSpore(), Ascend(), MindSporeBin(), Msprobe())
+_STRUCTURED: tuple[Structured, ...] = (MindSpore(), Ascend(), MindSporeBin(), Msprobe())
 _PLAIN: Format = Plain()
 FORMATS: dict[str, Format] = {format.name: format for format in (*_STRUCTURED, _PLAIN)}
 

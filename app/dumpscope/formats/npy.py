@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from dumpscope.errors import Incomplete, Unreadable
+from dumpscope.formats.shapes import checked_shape
 from dumpscope.tensors.dtypes import DTYPES, EXTENDED
 from dumpscope.tensors.files import Entry, Files
 from dumpscope.tensors.storage import Encoding, fortran_axes
 
 #: The longest header that is read, as in NumPy. This many bytes of a file are always enough for `parse_header`.
 LONGEST_HEADER = 10_000
-MOST_AXES = 64
 
 _MAGIC = b"\x93NUMPY"
 _FIRST_READ = 256
@@ -26,14 +26,17 @@ _CUT_HEADER = "it ends inside its header; its writer was probably stopped"
 _DAMAGED = "its npy header is damaged; save it again"
 
 
-def expect_headers(files: Files, folder: str, entries: Sequence[Entry]) -> None:
-    """Before `read_header` is called for each npy file among a folder's entries."""
-    files.fetch_heads(folder, [entry.name for entry in entries if entry.name.endswith(".npy")], _FIRST_READ)
+def heads_of(files: Files, folder: str, entries: Sequence[Entry]) -> dict[str, bytes | None]:
+    """By name: the `head` for `read_header` of the npy files among a folder's entries, where it is cheap to get."""
+    names = [entry.name for entry in entries if entry.name.endswith(".npy")]
+    return dict(zip(names, files.heads(folder, names, _FIRST_READ), strict=True))
 
 
-def read_header(files: Files, path: str, size: int, opaque_dtype: str | None = None) -> tuple[Encoding, int]:
+def read_header(
+    files: Files, path: str, size: int, opaque_dtype: str | None = None, head: bytes | None = None
+) -> tuple[Encoding, int]:
     """The encoding of an npy file of `size` bytes, and where its values start."""
-    head = files.read_at(path, 0, _FIRST_READ)
+    head = head or files.read_at(path, 0, _FIRST_READ)
     end = _header_end(head)
     if end > len(head):
         head = files.read_at(path, 0, end)
@@ -44,17 +47,6 @@ def parse_header(head: bytes, size: int, opaque_dtype: str | None = None) -> tup
     """As `read_header`, from the first bytes of an npy whose whole length is `size`."""
     end = _header_end(head)
     return _decode(head[:end], end, size, opaque_dtype)
-
-
-def checked_shape(lengths: object) -> tuple[int, ...]:
-    """A shape that a file claims, if an array can have it."""
-    if not isinstance(lengths, tuple) or not all(type(length) is int and length >= 0 for length in lengths):
-        raise Unreadable("its shape is not a list of lengths; save it again")
-    if len(lengths) > MOST_AXES:
-        raise Unreadable(f"it has {len(lengths):,} axes, and the limit is {MOST_AXES}; save it with fewer")
-    if math.prod(length or 1 for length in lengths) >= 1 << 63:
-        raise Unreadable("its shape claims more elements than any array holds; save it again")
-    return lengths
 
 
 def _header_end(head: bytes) -> int:

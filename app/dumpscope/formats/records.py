@@ -28,6 +28,8 @@ class Folder(NamedTuple):
     """The files that `Format.wiring` reads for this folder. Some may not exist."""
     side_files: tuple[str, ...] = ()
     """Files, or folders of files, elsewhere that `Format.read` also rests on. Some may not exist."""
+    side_names: tuple[str, ...] = ()
+    """For `Format.read`: the names in the folder that `Format.is_side_file` accepts, which spares it a listing."""
 
 
 class TensorRecord(NamedTuple):
@@ -151,9 +153,6 @@ class Format(Protocol):
     how_to_record_values: str
     """For the message to someone who asks a statistics-only dump for values."""
 
-    def recognises(self, files: Files, path: str) -> bool:
-        """Whether `path` is the top of such a dump. It looks at few folders, however large the dump."""
-
     def layout(self, files: Files) -> Layout:
         """The dump's folders, found through `files.names` and without opening a file."""
 
@@ -168,3 +167,10 @@ class Format(Protocol):
 
     def wiring(self, files: Files, paths: tuple[str, ...]) -> Wiring:
         """What the files of a `Folder.wiring` say."""
+
+
+class Structured(Format, Protocol):
+    """A layout that its folders give away."""
+
+    def recognises(self, files: Files, path: str) -> bool:
+        """Whether `path` is the top of such a dump. It looks at few folders, however large the dump."""

@@ -5,15 +5,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 from dumpscope.analysis.targets import Scope
-from dumpscope.catalog import hits, steps, summaries, tensors
+from dumpscope.catalog import hits, steps, tensors
 from dumpscope.catalog.steps import Step
 from dumpscope.catalog.summaries import Unread
 from dumpscope.catalog.tensors import EVERYTHING, Span, TensorFilter, step_span
 from dumpscope.jobs import judging, selection
+from dumpscope.jobs.batches import BATCH_TENSORS
 from dumpscope.jobs.freshness import current_dump
 from dumpscope.jobs.judging import Judge, Judgement, Watch
 from dumpscope.jobs.run import Run
-from dumpscope.jobs.summarising import BATCH_TENSORS, by_size
+from dumpscope.jobs.threads import Inline, Threads
 from dumpscope.model.base import Record
 from dumpscope.model.jobs import CheckRequest, CheckResult
 from dumpscope.model.select import within
@@ -100,11 +101,15 @@ class _Check:
         self._screen = self._judge.screen
 
     def walk(self) -> CheckResult:
-        for spans, _ in self._judge.summariser.read_ahead(self._stretches()):
-            for span in _joined(spans):
-                rest: Span | None = span
-                while rest:
-                    rest = self._check_start_of(rest)
+        # A batch is stored while the next is judged: SQLite's share of either leaves the interpreter to the other.
+        with Inline() if self._run.settings.debug else Threads(1) as storing:
+            stored = storing.submit(lambda: None)
+            try:
+                for judged in self._judged():
+                    stored.result()
+                    stored = storing.submit(self._commit, *judged)
+            finally:
+                stored.result()
         run = self._run
         if run.job.following:
             with run.committing() as connection:
@@ -121,29 +126,29 @@ class _Check:
     def _unread(self) -> int:
         return self._run.coverage.unreadable - self._plan.unindexed
 
-    def _stretches(self) -> Iterator[tuple[Span, Sequence[Unread]]]:
+    def _stretches(self) -> Iterator[tuple[Span, Unread]]:
         """Consecutive spans, each with the batch of its tensors that must be read first."""
         resumed = self._plan.after or EVERYTHING.after
         for window, has_unread in self._windows:
             after = max(window.after, resumed)
-            while has_unread and self._judge.reads_values and after < window.until:
-                with self._catalog.reading() as connection:
-                    unread = summaries.unread(connection, self._wanted, Span(after, window.until), BATCH_TENSORS)
-                has_unread = len(unread) == BATCH_TENSORS
-                for batch in by_size(unread, lambda each: each.storage.encoding.nbytes):
-                    yield Span(after, batch[-1].key), batch
-                    after = batch[-1].key
+            if has_unread and self._judge.reads_values:
+                for batch in self._judge.summariser.unread(self._wanted, Span(after, window.until)):
+                    yield Span(after, batch.keys[-1]), batch
+                    after = batch.keys[-1]
             if after < window.until:
-                yield Span(after, window.until), ()
+                yield Span(after, window.until), Unread((), ())
 
-    def _check_start_of(self, span: Span) -> Span | None:
-        """Checks as much of a span as one batch of candidates reaches, and returns the rest."""
-        with self._catalog.reading() as connection:
-            candidates = tensors.find(connection, self._wanted, span, BATCH_TENSORS, self._screen)
-            end = candidates[-1].key if len(candidates) == BATCH_TENSORS else span.until
-            counts = tensors.count(connection, self._wanted, Span(span.after, end))
-        self._commit(self._judge.judge(candidates), end, *counts)
-        return Span(end, span.until) if end < span.until else None
+    def _judged(self) -> Iterator[tuple[Judgement, Key, int, int]]:
+        """For each batch of candidates: what `_commit` takes."""
+        for spans, _ in self._judge.summariser.read_ahead(self._stretches()):
+            for after, until in _joined(spans):
+                while after < until:
+                    with self._catalog.reading() as connection:
+                        found = tensors.find(connection, self._wanted, Span(after, until), BATCH_TENSORS, self._screen)
+                        end = found[-1].key if len(found) == BATCH_TENSORS else until
+                        counts = tensors.count(connection, self._wanted, Span(after, end))
+                    yield self._judge.judge(found), end, *counts
+                    after = end
 
     def _commit(self, judgement: Judgement, end: Key, count: int, statistics_only: int) -> None:
         run, result = self._run, self._plan.result

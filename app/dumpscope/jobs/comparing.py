@@ -22,11 +22,11 @@ from dumpscope.catalog.pairs import NewPair
 from dumpscope.catalog.tensors import TensorFilter
 from dumpscope.errors import Invalid
 from dumpscope.jobs import selection
+from dumpscope.jobs.batches import BATCH_TENSORS
 from dumpscope.jobs.measuring import Measurer, Outcome
 from dumpscope.jobs.run import Run, place_of
 from dumpscope.jobs.sides import ComparedSide
 from dumpscope.jobs.sources import Sources
-from dumpscope.jobs.summarising import BATCH_TENSORS
 from dumpscope.model.base import Number, Record
 from dumpscope.model.comparison import Comparison, ComparisonRequest, Pair
 from dumpscope.model.select import Select, Spans, as_spans

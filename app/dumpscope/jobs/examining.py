@@ -1,7 +1,7 @@
 """Reads a dump iteration by iteration, and judges the steps that hold NaN or Inf. Diagnoses and checks share it."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -13,12 +13,12 @@ from dumpscope.analysis.diagnosis.scaling import Episode, Overflow, overflow_of
 from dumpscope.analysis.diagnosis.steps import Step
 from dumpscope.catalog import steps, summaries, tensors, wirings
 from dumpscope.catalog.dumps import Registration
-from dumpscope.catalog.summaries import Unread
 from dumpscope.catalog.tensors import Span, TensorFilter, step_span
 from dumpscope.formats.records import CONSTANT_ITERATION
 from dumpscope.jobs import selection
+from dumpscope.jobs.batches import BATCH_TENSORS
 from dumpscope.jobs.run import Run
-from dumpscope.jobs.summarising import BATCH_TENSORS, Summariser, by_size
+from dumpscope.jobs.summarising import Summariser
 from dumpscope.model.select import LARGEST, Spans
 from dumpscope.tensors.indexed import IndexedTensor
 
@@ -73,7 +73,7 @@ class Examiner:
 
     def screen(self, wanted: TensorFilter, span: Span) -> Screening:
         """Reads what is unread. Only the tensors that SQL cannot clear come into memory, a batch at a time."""
-        for _ in self._summariser.read_ahead(self._unread(wanted, span)):
+        for _ in self._summariser.read_ahead((None, batch) for batch in self._summariser.unread(wanted, span)):
             self._run.report_progress()
         found, suspect = Screening(), or_(summaries.suspect([]), summaries.overflowed())
         while True:
@@ -138,12 +138,3 @@ class Examiner:
     def _load_records(self, wiring: int) -> Records:
         with self._catalog.reading() as connection:
             return {(each.graph, each.name): each for each in wirings.load(connection, self._everything.dump, wiring)}
-
-    def _unread(self, wanted: TensorFilter, span: Span) -> Iterator[tuple[None, Sequence[Unread]]]:
-        while True:
-            with self._catalog.reading() as connection:
-                unread = summaries.unread(connection, wanted, span, BATCH_TENSORS)
-            yield from ((None, batch) for batch in by_size(unread, lambda each: each.storage.encoding.nbytes))
-            if len(unread) < BATCH_TENSORS:
-                return
-            span = Span(unread[-1].key, span.until)

@@ -3,57 +3,35 @@
 Every write leaves a state from which running again finishes the work, so an index job needs no checkpoint.
 """
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from operator import itemgetter
 from threading import Lock
 from typing import Any
 from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection
 
-from dumpscope.analysis import names
-from dumpscope.catalog import dumps, folders, nodes, problems, steps, wirings
+from dumpscope.catalog import dumps, folders, problems, steps, wirings
 from dumpscope.catalog.dumps import Registration
-from dumpscope.catalog.folders import KnownFolder, KnownTensor, Placed
+from dumpscope.catalog.folders import KnownFolder, KnownTensor
 from dumpscope.errors import Unreadable
-from dumpscope.formats.records import Findings, Folder, Problem, TensorRecord
+from dumpscope.formats.records import Folder
 from dumpscope.jobs import scanning
 from dumpscope.jobs.naming import Namer, Naming
+from dumpscope.jobs.recording import Part, Recorder, Work
 from dumpscope.jobs.run import Reading, Run, Stopped
 from dumpscope.jobs.scanning import Survey
 from dumpscope.model.jobs import IndexRequest, IndexResult, Progress
-from dumpscope.model.select import Select, listed
+from dumpscope.model.select import Select
 from dumpscope.tensors.files import Entry
 
 _BATCH_FILES = 4096
 _ROWS_PER_WRITE = 20_000
 _MOST_FOLDERS_PER_TASK = 128
-_DIGITS = re.compile(r"[0-9]+")
 
 _locks: WeakValueDictionary[tuple[int, int], Any] = WeakValueDictionary()
 _locks_guard = Lock()
-
-
-@dataclass
-class _Work:
-    """One changed folder on its way through the batches."""
-
-    folder: Folder
-    id: int
-    survey: Survey
-    naming: Naming
-    context: str
-    unconfirmed: dict[tuple[str, str], KnownTensor]
-    """Known tensors, by source and part, whose source is read again or has gone."""
-    problems: list[Problem]
-    steps: set[tuple[int, int]] = field(default_factory=set)
-    """The iterations and ranks of the files that were read, selected or not."""
-
-
-#: Some of a folder's entries, and whether they are its last.
-_Part = tuple[_Work, list[Entry], bool]
 
 
 def index(run: Run) -> IndexResult:
@@ -85,11 +63,9 @@ class Indexer:
         self._progress = progress
         with self._catalog.reading() as connection:
             self._dump: Registration = dumps.get(connection, dump)
-        self._select = self._dump.select or Select()
-        self._selected = self._select.covers()
-        self._options = wirings.fingerprint([self._select.model_dump(), self._dump.opaque_dtype])
-        self._namer = Namer(reading, self._dump)
-        self._node_ids: dict[str, dict[str, int]] = {}
+        select = self._dump.select or Select()
+        self._selected = select.covers()
+        self._options = wirings.fingerprint([select.model_dump(), self._dump.opaque_dtype])
         self._result = IndexResult()
         self._files_per_folder = _BATCH_FILES
 
@@ -100,9 +76,12 @@ class Indexer:
             if self._reading.stop.is_set():
                 raise Stopped
         try:
+            recorder = Recorder(self._dump, self._reading.problem_policy, self._result)
             batches = self._batches(self._changed(self._folders_to_survey(request)))
             for parts, found in self._reading.map(self._dump, batches):
-                self._store(parts, found)
+                with self._writing() as connection:
+                    recorder.record(connection, parts, found)
+                    self._progress.done += sum(last for _, _, last in parts)
         finally:
             lock.release()
         with self._catalog.reading() as connection:
@@ -115,7 +94,6 @@ class Indexer:
         dump = self._dump.id
         name, layout = self._reading.call(self._dump, scanning.find_layout, self._dump.format)
         self._dump = self._dump._replace(format=name)
-        self._namer = Namer(self._reading, self._dump)
         with self._catalog.reading() as connection:
             known = folders.known(connection, dump)
             in_use = folders.in_use(connection, dump)
@@ -151,7 +129,7 @@ class Indexer:
             if gone < _ROWS_PER_WRITE:
                 return
 
-    def _changed(self, candidates: list[tuple[Folder, KnownFolder]]) -> Iterator[tuple[Folder, KnownFolder, Survey]]:
+    def _changed(self, candidates: list[tuple[Folder, KnownFolder]]) -> Iterator[tuple[Work, list[Entry]]]:
         def tasks() -> Iterator[tuple[Any, Any, Any]]:
             start = 0
             while start < len(candidates):
@@ -160,21 +138,30 @@ class Indexer:
                 start += size
                 yield group, scanning.survey, (self._dump.format, [(folder, known.digest) for folder, known in group])
 
+        namer = Namer(self._reading, self._dump)
         for group, surveys in self._reading.map(self._dump, tasks()):
             self._files_per_folder = max(1, *(s if isinstance(s, int) else len(s.entries) for s in surveys))
-            for (folder, known), survey in zip(group, surveys, strict=True):
-                if isinstance(survey, int):
-                    self._progress.done += 1
-                else:
-                    yield folder, known, survey
+            changed = [(pair, found) for pair, found in zip(group, surveys, strict=True) if isinstance(found, Survey)]
+            self._progress.done += len(group) - len(changed)
+            with self._catalog.reading() as connection:
+                stored = folders.tensors_by_source(connection, [known.id for (_, known), _ in changed])
+                failed = problems.sources(connection, stored)
+            for (folder, known), survey in changed:
+                naming = namer.naming(folder, survey.wiring_digest)
+                yield self._plan(folder, known, survey, naming, stored.pop(known.id, {}), failed.get(known.id, ()))
 
-    def _plan(self, folder: Folder, known: KnownFolder, survey: Survey) -> tuple[_Work, list[Entry]]:
+    def _plan(
+        self,
+        folder: Folder,
+        known: KnownFolder,
+        survey: Survey,
+        naming: Naming,
+        by_source: dict[str, list[KnownTensor]],
+        failed: Iterable[str],
+    ) -> tuple[Work, list[Entry]]:
         """Decides which of a changed folder's files must be read."""
-        naming = self._namer.naming(folder, survey.wiring_digest)
         context = self._options + survey.side_digest + naming.digest
-        with self._catalog.reading() as connection:
-            by_source = folders.tensors_by_source(connection, known.id)
-            retried = {*survey.side_names, *(problems.sources(connection, known.id) if by_source else ())}
+        retried = {*survey.side_names, *failed}
         entries = survey.entries
         if context == known.context:
             entries = []
@@ -185,17 +172,18 @@ class Indexer:
                 else:
                     entries.append(entry)
         unconfirmed = {(source, tensor.part): tensor for source, group in by_source.items() for tensor in group}
-        return _Work(folder, known.id, survey, naming, context, unconfirmed, list(survey.problems)), sorted(entries)
+        folder = folder._replace(side_names=tuple(survey.side_names))
+        work = Work(folder, known.id, survey, naming, context, unconfirmed, list(survey.problems))
+        return work, sorted(entries, key=itemgetter(0))
 
-    def _batches(self, changed: Iterable[tuple[Folder, KnownFolder, Survey]]) -> Iterator[tuple[list[_Part], Any, Any]]:
-        def task(parts: list[_Part]) -> tuple[list[_Part], Any, Any]:
+    def _batches(self, changed: Iterable[tuple[Work, list[Entry]]]) -> Iterator[tuple[list[Part], Any, Any]]:
+        def task(parts: list[Part]) -> tuple[list[Part], Any, Any]:
             pieces = [(work.folder, entries) for work, entries, _ in parts]
             return parts, scanning.read_headers, (self._dump.format, pieces, self._dump.opaque_dtype)
 
-        parts: list[_Part] = []
+        parts: list[Part] = []
         weight = 0
-        for folder, known, survey in changed:
-            work, entries = self._plan(folder, known, survey)
+        for work, entries in changed:
             for start in range(0, len(entries) or 1, _BATCH_FILES):
                 some = entries[start : start + _BATCH_FILES]
                 # One file of a folder with a wiring of its own can declare all of its nodes' tensors.
@@ -207,85 +195,3 @@ class Indexer:
                 weight += load
         if parts:
             yield task(parts)
-
-    def _store(self, parts: Sequence[_Part], found: Sequence[Findings]) -> None:
-        finished = [work for work, _, last in parts if last]
-        with self._writing() as connection:
-            for (work, _, _), findings in zip(parts, found, strict=True):
-                work.problems += findings.problems
-                work.steps |= {(record.iteration, record.rank) for record in findings.tensors}
-                self._store_tensors(connection, work, findings.tensors)
-            folders.describe(connection, [{"folder": work.id, "digest": None, "context": None} for work, _, _ in parts])
-            if finished:
-                self._finish(connection, finished)
-
-    def _store_tensors(self, connection: Connection, work: _Work, records: list[TensorRecord]) -> None:
-        dump, graph = self._dump.id, work.folder.graph
-        placed = self._place(connection, work, records)
-        pairs = []
-        if work.unconfirmed:
-            matched = [(work.unconfirmed.pop((each[0].source, each[0].part), None), each) for each in placed]
-            pairs = [(old, each) for old, each in matched if old]
-            placed = [each for old, each in matched if not old]
-        folders.add_tensors(connection, dump, work.id, graph, placed)
-        self._result.added += len(placed)
-        self._result.changed += folders.replace_tensors(connection, dump, work.id, graph, pairs)
-
-    def _place(self, connection: Connection, work: _Work, records: list[TensorRecord]) -> list[Placed]:
-        """The selected records with their nodes, in execution order."""
-        labels, net = work.naming.labels, work.folder.net
-        if self._dump.select:
-            records = [record for record in records if self._selected(record.iteration, record.rank)]
-        named = [(record, labels.get(record.label) or (record.label, None, None)) for record in records]
-        if (selectors := listed(self._select.node)) is not None:
-            chosen = names.matching((node[0] for _, node in named), selectors)
-            named = [(record, node) for record, node in named if node[0] in chosen]
-        ids = self._node_ids.setdefault(net, {})
-        if new := {node[0]: record.op_type for record, node in named if node[0] not in ids}:
-            ids |= nodes.intern(connection, self._dump.id, net, {name: new[name] for name in sorted(new, key=_natural)})
-        placed: list[Placed] = [
-            (
-                record,
-                ids[name],
-                role or record.role,
-                _position(order, ids[name]) if record.position is None else record.position,
-            )
-            for record, (name, role, order) in named
-        ]
-        return sorted(placed, key=lambda each: each[3])
-
-    def _finish(self, connection: Connection, finished: list[_Work]) -> None:
-        dump, ids = self._dump.id, [work.id for work in finished]
-        vanished = [tensor.id for work in finished for tensor in work.unconfirmed.values() if not tensor.gone]
-        self._result.removed += folders.mark_gone(connection, vanished) if vanished else 0
-        problems.clear_folders(connection, ids)
-        for work in finished:
-            where = (work.id, work.folder.iteration, work.folder.rank)
-            problems.add(connection, dump, "headers", work.problems, self._reading.problem_policy, where)
-        folders.describe(
-            connection,
-            [
-                {"folder": work.id, "digest": work.survey.digest, "context": work.context, "wiring": work.naming.wiring}
-                | {"iteration": work.folder.iteration, "rank": work.folder.rank}
-                for work in finished
-            ],
-        )
-        steps.recount(connection, ids)
-        named = [
-            (*step, work.id) for work in finished for step in (*work.steps, *(p.step for p in work.problems)) if step
-        ]
-        steps.add_empty(connection, ((dump, *each) for each in named))
-        if self._dump.follow:
-            steps.mark_news(connection, dump, set().union(*(work.steps for work in finished)))
-        folders.number_occurrences(connection, dump, ids)
-        self._progress.done += len(finished)
-
-
-def _position(order: int | None, node: int) -> int:
-    """Nodes that no recorded order places, such as parameters and plain files, come last, as they were first seen."""
-    return 2**62 + node if order is None else order
-
-
-def _natural(name: str) -> str:
-    """Sorts `layer2` before `layer10`."""
-    return _DIGITS.sub(lambda digits: digits[0].zfill(20), name)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, or_
@@ -74,6 +74,9 @@ class Judge:
         self.reads_values = any(watch.rule.reads_values for watch in watches)
         self._relatives = Relatives(run.catalog, self.summariser, dump.id)
         self._expectations = Expectations(run, dump)
+        # Taken before any peers are loaded, so that a rank which arrives in between is still waited for.
+        waits = run.job.following and any(watch.rule.needs_peers for watch in watches)
+        self._progress = self._ranks_progress() if waits else None
         self._everywhere = [index for index, watch in enumerate(watches) if watch.scope.everywhere]
         self._by_node: dict[int, list[int]] = {}
         for index, watch in enumerate(watches):
@@ -101,9 +104,9 @@ class Judge:
         answers: dict[tuple[int, str], Any] = {}
         evidence = self._evidence(cases, answers)
         verdicts: list[Verdict | None] = [None] * len(cases)
-        open_cases = [
-            i for i, (t, watch) in enumerate(cases) if not self._awaits_ranks(evidence[t.id], watch, judgement)
-        ]
+        open_cases: Sequence[int] = range(len(cases))
+        if self._progress:
+            open_cases = [i for i, (t, w) in enumerate(cases) if not self._awaits_ranks(evidence[t.id], w, judgement)]
         while open_cases:
             asked: dict[int, Sequence[Measure]] = {}
             for index in open_cases:
@@ -121,7 +124,9 @@ class Judge:
         self._collect([(*case, verdict) for case, verdict in zip(cases, verdicts, strict=True) if verdict], judgement)
         return judgement
 
-    def _watching(self, t: IndexedTensor) -> list[Watch]:
+    def _watching(self, t: IndexedTensor) -> Sequence[Watch]:
+        if len(self._watches) == 1:  # the check has asked the catalog for just its tensors
+            return self._watches
         facts = (t.node_id, t.iteration, t.rank, t.graph, t.io, t.slot, t.role, t.superseded, t.encoding.size)
         named = self._by_node.get(t.node_id)
         indices = sorted(self._everywhere + named) if named else self._everywhere
@@ -138,8 +143,7 @@ class Judge:
                 found[tensor].peers = peers
         return found
 
-    @cached_property
-    def _progress(self) -> tuple[dict[int, int], list[int], bool]:
+    def _ranks_progress(self) -> tuple[dict[int, int], list[int], bool]:
         """Each rank's latest iteration, the last few of all, and whether more ranks may yet appear."""
         with self._run.catalog.reading() as connection:
             every = steps.of_dump(connection, self._dump.id)
@@ -150,9 +154,9 @@ class Judge:
 
     def _awaits_ranks(self, evidence: Evidence, watch: Watch, judgement: Judgement) -> bool:
         """Following holds a comparison across ranks until every rank has the tensor, has moved on, or seems dead."""
-        if not (self._run.job.following and watch.rule.needs_peers):
+        if not (self._progress and watch.rule.needs_peers):
             return False
-        tensor, present = evidence.tensor, {peer.rank for peer in evidence.peers}
+        tensor, present = evidence.tensor, {peer.rank for peer in evidence.peers.tensors}
         latest, recent, starting = self._progress
         lagging = any(rank not in present and at <= tensor.iteration for rank, at in latest.items())
         if not starting and not (lagging and tensor.iteration in recent):

@@ -9,10 +9,12 @@ from dumpscope.analysis.comparison.tolerances import of_coarser
 from dumpscope.catalog import summaries
 from dumpscope.catalog.dumps import Registration
 from dumpscope.errors import Unreadable
+from dumpscope.jobs.batches import Assembler, by_size
 from dumpscope.jobs.run import Run, place_of
-from dumpscope.jobs.summarising import Summariser, by_size
+from dumpscope.jobs.summarising import Summariser
 from dumpscope.tensors import gaps
-from dumpscope.tensors.files import Files, Place
+from dumpscope.tensors.confinement import Place
+from dumpscope.tensors.files import Files
 from dumpscope.tensors.gaps import Gap
 from dumpscope.tensors.indexed import IndexedTensor
 from dumpscope.tensors.overlap import overlapped
@@ -89,15 +91,11 @@ class Measurer:
             known = summaries.answers(connection, (left.id for left, _ in couples))
         keys = {couple[0].id: self._key(couple) for couple in couples}
         yield [(couple, Gap(*known[key])) for couple in couples if (key := keys[couple[0].id]) in known]
-        parts: list[Any] = []
+        assembler = Assembler(gaps.combine)
         tasks = self._tasks([couple for couple in couples if keys[couple[0].id] not in known])
         for (batch, count), found in self._run.map(self._left, tasks):
-            if count > 1:
-                parts += found
-                if len(parts) < count:
-                    continue
-                found = [next((part for part in parts if isinstance(part, Unreadable)), None) or gaps.combine(parts)]
-                parts = []
+            if count > 1 and not (found := assembler.add(found[0], count)):
+                continue
             answered = list(zip(batch, found, strict=True))
             with self._run.catalog.writing() as connection:
                 summaries.keep_answers(connection, {keys[c[0].id]: gap for c, gap in answered if isinstance(gap, Gap)})

@@ -17,8 +17,9 @@ from dumpscope.model.dumps import Dump, DumpOptions, NewDump
 from dumpscope.model.jobs import IndexRequest
 from dumpscope.model.select import listed
 from dumpscope.settings import Settings
+from dumpscope.tensors.confinement import Place
 from dumpscope.tensors.dtypes import EXTENDED
-from dumpscope.tensors.files import Place, printable
+from dumpscope.tensors.files import printable
 
 _OPAQUE_TYPES = [*EXTENDED, "float16", "int8", "uint8", "int16", "uint16"]
 

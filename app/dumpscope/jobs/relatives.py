@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 
+from dumpscope.analysis.evidence import Peers
 from dumpscope.catalog import steps, tensors
 from dumpscope.catalog.database import Catalog
 from dumpscope.catalog.tensors import TensorFilter
@@ -47,7 +48,7 @@ class Relatives:
         self._summariser = summariser
         self._dump = dump
         # A check meets an iteration's ranks one after another, and each asks for the same peers.
-        self._kept: dict[_Seat, list[IndexedTensor]] = {}
+        self._kept: dict[_Seat, Peers] = {}
         self._kept_iteration: int | None = None
         self._room = 0
 
@@ -66,32 +67,35 @@ class Relatives:
         read = self._with_figures([each for row in found.values() for each in row if each])
         return {tensor: [each and read[each.id] for each in row] for tensor, row in found.items()}
 
-    def peers(self, wanted: Sequence[IndexedTensor]) -> dict[int, list[IndexedTensor]]:
+    def peers(self, wanted: Sequence[IndexedTensor]) -> dict[int, Peers]:
         """By tensor id: its counterpart on every rank that has one, itself included."""
         groups = defaultdict(list)
         for tensor in wanted:
             groups[tensor.iteration].append(tensor)
-        found: dict[int, list[IndexedTensor]] = {}
+        found: dict[int, Peers] = {}
         for iteration, group in groups.items():
             if iteration != self._kept_iteration:
                 self._kept, self._kept_iteration, self._room = {}, iteration, _MOST_KEPT_PEERS
-            missing = {_seat(t): t for t in group if not _is_among(t, self._kept.get(_seat(t), ()))}
+            missing = {_seat(t): t for t in group if not _is_among(t, self._known(_seat(t)))}
             loaded = self._load_peers(list(missing.values()), iteration) if missing else {}
             for seat, row in loaded.items():
-                if seat in self._kept or len(row) <= self._room:
-                    self._room -= len(row) - len(self._kept.get(seat, ()))
+                if seat in self._kept or len(row.tensors) <= self._room:
+                    self._room -= len(row.tensors) - len(self._known(seat))
                     self._kept[seat] = row
             found |= {t.id: (loaded if _seat(t) in loaded else self._kept)[_seat(t)] for t in group}
         return found
 
-    def _load_peers(self, group: Sequence[IndexedTensor], iteration: int) -> dict[_Seat, list[IndexedTensor]]:
+    def _known(self, seat: _Seat) -> Sequence[IndexedTensor]:
+        return self._kept[seat].tensors if seat in self._kept else ()
+
+    def _load_peers(self, group: Sequence[IndexedTensor], iteration: int) -> dict[_Seat, Peers]:
         families = self._families(group, [iteration], None)
         rows = {
             _seat(t): [copy for _, each in sorted(families[_kind(t)].items()) if (copy := _counterpart(t, each))]
             for t in group
         }
         read = self._with_figures([each for row in rows.values() for each in row])
-        return {seat: [read[each.id] for each in row] for seat, row in rows.items()}
+        return {seat: Peers([read[each.id] for each in row]) for seat, row in rows.items()}
 
     def _families(
         self, group: Sequence[IndexedTensor], iterations: list[int], rank: int | None

@@ -22,7 +22,8 @@ from dumpscope.model.base import Record
 from dumpscope.model.jobs import Job
 from dumpscope.model.select import OnError
 from dumpscope.settings import Settings
-from dumpscope.tensors.files import Files, Place, root_of
+from dumpscope.tensors.confinement import Place, root_of
+from dumpscope.tensors.files import Files
 
 Tag = TypeVar("Tag")
 Result = TypeVar("Result")

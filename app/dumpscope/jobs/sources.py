@@ -11,7 +11,8 @@ from dumpscope.catalog import provenance
 from dumpscope.errors import Unreadable
 from dumpscope.formats.records import Frame, NodeRecord
 from dumpscope.model.nodes import Forward, Source, SourceLine
-from dumpscope.tensors.files import Files, Place
+from dumpscope.tensors.confinement import Place
+from dumpscope.tensors.files import Files
 
 _AROUND = 3
 _LARGEST_FILE = 4 << 20

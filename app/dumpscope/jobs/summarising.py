@@ -1,45 +1,38 @@
 """Gets tensors their summaries and measurements: from the catalog, or else from the workers, and then keeps them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
+from operator import not_
 from typing import Any, TypeVar
 
 from dumpscope.analysis.evidence import Measure
 from dumpscope.catalog import problems, summaries, tensors
 from dumpscope.catalog.dumps import Registration
 from dumpscope.catalog.summaries import Unread
+from dumpscope.catalog.tensors import Span, TensorFilter
 from dumpscope.errors import Changed, Gone, Unreadable
 from dumpscope.formats.records import Problem
 from dumpscope.jobs import indexing
+from dumpscope.jobs.batches import BATCH_TENSORS, Assembler, by_size
 from dumpscope.jobs.run import Reading
 from dumpscope.tensors import measures
 from dumpscope.tensors.figures import Figures
 from dumpscope.tensors.files import Files
 from dumpscope.tensors.indexed import IndexedTensor
-from dumpscope.tensors.storage import Storage
+from dumpscope.tensors.storage import Storage, bytes_of
 from dumpscope.tensors.summaries import Partial, combine, pieces, summarise, summarise_piece
 
-Item = TypeVar("Item")
 Tag = TypeVar("Tag")
 
-BATCH_TENSORS = 4096
-BATCH_BYTES = 64 << 20
 # Committing and judging a batch takes about as long as reading 64 MiB, however few tensors it has.
 _LINGER_SECONDS = 0.1
 
 
-def by_size(items: Iterable[Item], size: Callable[[Item], int]) -> Iterator[list[Item]]:
-    """Consecutive batches of bounded count and bytes. An item that exceeds the bound is alone in its batch."""
-    batch: list[Item] = []
-    total = 0
-    for item in items:
-        weight = size(item)
-        if batch and (len(batch) == BATCH_TENSORS or total + weight > BATCH_BYTES):
-            yield batch
-            batch, total = [], 0
-        batch.append(item)
-        total += weight
-    if batch:
-        yield batch
+def _batches(unread: Unread) -> Iterator[Unread]:
+    sizes = [bytes_of(storage.encoding) for storage in unread.storages]
+    for places in by_size(range(len(sizes)), sizes.__getitem__):
+        some = slice(places[0], places[-1] + 1)
+        yield Unread(unread.keys[some], unread.storages[some])
 
 
 def _piece(files: Files, storage: Storage, index: int) -> Partial | Unreadable:
@@ -65,40 +58,44 @@ class Summariser:
         self._catalog = reading.catalog
         self._dump = dump
 
-    def read_ahead(
-        self, batches: Iterable[tuple[Tag, Sequence[Unread]]]
-    ) -> Iterator[tuple[list[Tag], dict[int, Unreadable]]]:
+    def unread(self, wanted: TensorFilter, span: Span) -> Iterator[Unread]:
+        """Batches for `read_ahead`, each looked up only when it is asked for."""
+        while True:
+            with self._catalog.reading() as connection:
+                found = summaries.unread(connection, wanted, span, BATCH_TENSORS)
+            yield from _batches(found)
+            if len(found.keys) < BATCH_TENSORS:
+                return
+            span = Span(found.keys[-1], span.until)
+
+    def read_ahead(self, batches: Iterable[tuple[Tag, Unread]]) -> Iterator[tuple[list[Tag], dict[int, Unreadable]]]:
         """Yields batches' tags once their summaries are in the catalog, with the tensors that could not be read."""
 
         def tasks() -> Iterator[tuple[Any, Any, Any]]:
             for tag, batch in batches:
-                count = pieces(batch[0].storage.encoding) if len(batch) == 1 else 1
+                storages = batch.storages
+                count = pieces(storages[0].encoding) if len(storages) == 1 else 1
                 if count == 1:
-                    yield (tag, batch, 1), summarise if batch else None, ([each.storage for each in batch],)
+                    yield (tag, batch, 1), summarise if storages else None, (storages,)
                 else:
-                    yield from (((tag, batch, count), _piece, (batch[0].storage, index)) for index in range(count))
+                    yield from (((tag, batch, count), _piece, (storages[0], index)) for index in range(count))
 
-        partials: list[Any] = []
+        assembler = Assembler(combine)
         for gathered in self._reading.rounds(self._dump, tasks(), _LINGER_SECONDS):
-            tags, read, failures = [], [], {}
+            tags, ids, stamps, outcomes = [], [], [], list[Any]()
             for (tag, batch, count), result in gathered:
-                if count > 1:
-                    partials.append(result)
-                    if len(partials) < count:
-                        continue
-                    result = [next((p for p in partials if isinstance(p, Unreadable)), None) or combine(partials)]
-                    partials = []
+                if count > 1 and not (result := assembler.add(result, count)):
+                    continue
                 tags.append(tag)
-                for (key, storage), found in zip(batch, result or (), strict=True):
-                    if isinstance(found, Figures):
-                        read.append((key[3], storage.stamp, found))
-                    else:
-                        failures[key[3]] = found
-            if read:
+                ids += [key[3] for key in batch.keys]
+                stamps += [storage.stamp for storage in batch.storages]
+                outcomes += result or ()
+            read = [isinstance(outcome, Figures) for outcome in outcomes]
+            if any(read):
                 with self._catalog.writing() as connection:
-                    summaries.keep(connection, read)
+                    summaries.keep(connection, *([*compress(column, read)] for column in (ids, stamps, outcomes)))
             if tags:
-                yield tags, failures
+                yield tags, dict(compress(zip(ids, outcomes, strict=True), map(not_, read)))
 
     def summarised(self, wanted: Sequence[IndexedTensor]) -> list[IndexedTensor]:
         """The same tensors, with figures. One that is left without was unreadable, and is now a problem."""
@@ -135,8 +132,8 @@ class Summariser:
         return known
 
     def _read(self, wanted: Sequence[IndexedTensor]) -> tuple[dict[int, IndexedTensor], dict[int, Unreadable]]:
-        unread = {tensor.id: Unread(tensor.key, tensor.storage) for tensor in wanted}
-        batches = ((None, batch) for batch in by_size(unread.values(), lambda each: each.storage.encoding.nbytes))
+        unread = {tensor.key: tensor.storage for tensor in wanted}
+        batches = ((None, batch) for batch in _batches(Unread([*unread], [*unread.values()])))
         failures = {tensor: error for _, failed in self.read_ahead(batches) for tensor, error in failed.items()}
         return {tensor.id: tensor for tensor in wanted} | self._reload(wanted), failures
 

@@ -2,39 +2,29 @@
 
 import errno
 import os
-import re
 import stat
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import groupby
-from pathlib import PurePath
+from itertools import compress, groupby, repeat
+from operator import not_
 from typing import NamedTuple, Self
+
+import numpy as np
 
 from dumpscope.errors import Gone, Unreadable
 from dumpscope.tensors import crowds
+from dumpscope.tensors.columns import from_columns
+from dumpscope.tensors.confinement import Confinement, Place
+from dumpscope.tensors.dtypes import Array
+from dumpscope.tensors.stamps import stamp_of
 
 # Without O_NONBLOCK, opening a named pipe would wait for a writer.
-_FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-# O_PATH passes through a folder that may be entered but not listed, as home directories often are.
-_FOLDER_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
-_MOST_OPEN_FOLDERS = 32
+_FILE_FLAGS = os.O_RDONLY | os.O_NONBLOCK
+_FOLDERS_READ_AT_ONCE = 32
 _HEADER_BYTES = 4096
 _LISTED_AT_ONCE = 8192
-_FEW = 16
-_METADATA_BITS = 24
-_METADATA_MASK = (1 << _METADATA_BITS) - 1
-_WRITTEN_MASK = (1 << 63) - 1 - _METADATA_MASK
 _IRREGULAR = "it is not a regular file; only those are read"
-# NUL, and the surrogates that stand for no byte.
-_IMPOSSIBLE = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")
-
-
-class Place(NamedTuple):
-    """A directory and the roots that confine reading in it, all as resolved paths. Safe to send to a worker."""
-
-    roots: tuple[str, ...]
-    path: str
 
 
 class Entry(NamedTuple):
@@ -48,24 +38,6 @@ class Listing:
     files: list[Entry] = field(default_factory=list)
     refused: dict[str, str] = field(default_factory=dict)
     """Names that are neither a folder nor a usable file, each with the reason."""
-
-
-def stamp_of(status: os.stat_result) -> int:
-    """A file's identity in 63 bits. Any write or replacement changes it, even one that restores the time."""
-    return _stamp((status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns))
-
-
-def _stamp(identity: crowds.Identity) -> int:
-    return hash(identity[:2]) & _WRITTEN_MASK | hash(identity) & _METADATA_MASK
-
-
-def written_part(stamp: int) -> int:
-    """The part of a stamp that `chmod` and a new hard link leave alone."""
-    return stamp >> _METADATA_BITS
-
-
-def root_of(roots: tuple[str, ...], resolved: str) -> str | None:
-    return next((root for root in roots if PurePath(resolved).is_relative_to(root)), None)
 
 
 def join(folder: str, name: str) -> str:
@@ -93,20 +65,18 @@ class Files:
         self.place = place
         self.listed: set[str] = set()
         """The folders whose names were asked for: the ones to watch for news."""
-        self._folders: dict[str, int] = {}
-        self._heads: dict[tuple[str, int], bytes | None] = {}
+        self._confinement = Confinement(place)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        while self._folders:
-            os.close(self._folders.popitem()[1])
+        self._confinement.close()
 
     def open(self, path: str) -> tuple[int, os.stat_result]:
         """A descriptor that the caller closes, and the file's status."""
         try:
-            descriptor = self._open(path)
+            descriptor = self._confinement.open(path, _FILE_FLAGS)
         except OSError as error:
             raise refusal(error) from None
         try:
@@ -117,10 +87,8 @@ class Files:
 
     def read_at(self, path: str, offset: int, length: int) -> bytes:
         """Up to `length` bytes: fewer where the file ends."""
-        if not offset and (head := self._heads.pop((path, length), None)) is not None:
-            return head
         try:
-            descriptor = self._open(path)
+            descriptor = self._confinement.open(path, _FILE_FLAGS)
             try:
                 # A header costs one call less this way: a pipe or a folder refuses `pread` by itself.
                 if offset or length > _HEADER_BYTES:
@@ -131,32 +99,33 @@ class Files:
         except OSError as error:
             raise refusal(error) from None
 
-    def fetch_heads(self, folder: str, names: Sequence[str], length: int) -> None:
-        """Makes the coming `read_at(path, 0, length)` of each of these files cheap, if they are many."""
-        with suppress(OSError, ValueError, Unreadable):  # each read will then meet the fault itself
-            if crowds.is_crowd(len(names)) and (parent := self._parent(folder)) is not None:
-                heads, _ = crowds.contents(parent, names, [0] * len(names), [length] * len(names), identify=False)
-                prefix = join(folder, "")
-                self._heads.update(zip([(prefix + name, length) for name in names], heads, strict=True))
+    def heads(self, folder: str, names: Sequence[str], length: int) -> list[bytes | None]:
+        """The first bytes of each file, if they are many. Whatever is None is for the caller to read by itself."""
+        if crowds.is_crowd(len(names)):
+            with suppress(OSError, ValueError, Unreadable), self._confinement.folder(folder) as parent:
+                return crowds.heads(parent, names, length)
+        return [None] * len(names)
 
-    def fetch_unchanged(self, wanted: Sequence[tuple[str, int, int, int]]) -> list[bytes | None]:
-        """Takes paths, each with an offset, a length and a stamp. Gives what can be had cheaply, if they are many:
-        whatever is None, because it changed or for any other reason, is for the caller to read by itself.
+    def fill(
+        self, content: Array, bounds: Array, paths: Sequence[str], offsets: Sequence[int], stamps: Sequence[int]
+    ) -> list[int]:
+        """Reads each file from its offset into `content`, between two of the `bounds`, if they are many.
+
+        Gives the places of those that are left for the caller, because they changed or for any other reason.
         """
-        found: list[bytes | None] = []
-        for folder, group in groupby(wanted, lambda each: each[0].rpartition("/")[0]):
-            paths, offsets, lengths, stamps = zip(*group, strict=True)
-            fetched: list[bytes | None] = [None] * len(paths)
-            with suppress(OSError, ValueError, Unreadable):
-                if crowds.is_crowd(len(wanted)) and len(paths) > _FEW and (parent := self._parent(folder)) is not None:
-                    start = len(join(folder, ""))
-                    read = crowds.contents(parent, [path[start:] for path in paths], offsets, lengths, identify=True)
-                    fetched = [
-                        content if identity and _stamp(identity) == stamp and len(content or b"") == length else None
-                        for content, identity, length, stamp in zip(*read, lengths, stamps, strict=True)
-                    ]
-            found += fetched
-        return found
+        if not crowds.is_crowd(len(paths)):
+            return list(range(len(paths)))
+        folders, _, names = zip(*map(str.rpartition, paths, repeat("/")), strict=True)
+        runs = [(folder, len(list(group))) for folder, group in groupby(folders)]
+        done, stop = np.zeros(len(paths), bool), 0
+        for first in range(0, len(runs), _FOLDERS_READ_AT_ONCE):
+            own, counts = zip(*runs[first : first + _FOLDERS_READ_AT_ONCE], strict=True)
+            start, stop = stop, stop + sum(counts)
+            some, edges = slice(start, stop), bounds[start : stop + 1]
+            with suppress(OSError, ValueError, Unreadable), ExitStack() as held:
+                parents = np.repeat([held.enter_context(self._confinement.folder(folder)) for folder in own], counts)
+                done[some] = crowds.read_whole(content, edges, parents, names[some], offsets[some]) == stamps[some]
+        return list(compress(range(len(paths)), (~done).tolist()))
 
     def read(self, path: str, limit: int) -> bytes:
         """A whole file, unless it has more than `limit` bytes."""
@@ -168,7 +137,7 @@ class Files:
     def entry(self, path: str) -> Entry:
         """A regular file's size and stamp, without opening it."""
         try:
-            status = _regular(os.stat(self._resolve(path)[1]))
+            status = _regular(os.stat(self._confinement.resolve(path)[1]))
         except OSError as error:
             raise refusal(error) from None
         return Entry(path.rpartition("/")[2], status.st_size, stamp_of(status))
@@ -176,7 +145,7 @@ class Files:
     def folder_stamp(self, folder: str) -> int | None:
         """Changes when a name in the folder comes or goes. None if the folder cannot be reached."""
         try:
-            return stamp_of(os.stat(self._resolve(folder)[1]))
+            return stamp_of(os.stat(self._confinement.resolve(folder)[1]))
         except (OSError, Unreadable):
             return None
 
@@ -198,12 +167,13 @@ class Files:
             for start in range(0, len(entries), _LISTED_AT_ONCE):
                 some = entries[start : start + _LISTED_AT_ONCE]
                 names = [entry.name for entry in some]
-                known = crowds.identities(descriptor, names) if crowds.is_crowd(len(names)) else [None] * len(names)
-                for entry, name, identity in zip(some, names, known, strict=True):
-                    if identity and name.isascii():
-                        found.files.append(Entry(name, identity[0], _stamp(identity)))
-                    else:
-                        self._list(folder, entry, found)
+                if crowds.is_crowd(len(names)):
+                    sizes, stamps = crowds.sizes_and_stamps(descriptor, names)
+                    plain = [stamp >= 0 and name.isascii() for name, stamp in zip(names, stamps, strict=True)]
+                    found.files += compress(from_columns(Entry, names, sizes, stamps), plain)
+                    some = list(compress(some, map(not_, plain)))
+                for entry in some:
+                    self._list(folder, entry, found)
         return found
 
     def _list(self, folder: str, entry: os.DirEntry[str], found: Listing) -> None:
@@ -226,7 +196,7 @@ class Files:
     @contextmanager
     def _scan(self, folder: str) -> Iterator[tuple[int, Iterator[os.DirEntry[str]]]]:
         try:
-            descriptor = self._descend(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            descriptor = self._confinement.open(folder, os.O_RDONLY | os.O_DIRECTORY)
             try:
                 with os.scandir(descriptor) as entries:
                     yield descriptor, entries
@@ -234,53 +204,6 @@ class Files:
                 os.close(descriptor)
         except OSError as error:
             raise refusal(error) from None
-
-    def _parent(self, folder: str) -> int | None:
-        """An open folder, unless too many are."""
-        parent = self._folders.get(folder)
-        if parent is None and len(self._folders) < _MOST_OPEN_FOLDERS:
-            opened = self._descend(folder, _FOLDER_FLAGS)
-            parent = self._folders.setdefault(folder, opened)
-            if parent != opened:
-                os.close(opened)
-        return parent
-
-    def _open(self, path: str) -> int:
-        folder, _, name = path.rpartition("/")
-        parent = self._parent(folder)
-        if parent is not None and not path.startswith("/"):
-            try:
-                return os.open(name, _FILE_FLAGS, dir_fd=parent)
-            except ValueError:
-                pass  # an impossible name, which is refused below
-            except OSError as error:
-                if error.errno != errno.ELOOP:
-                    raise
-        return self._descend(path, _FILE_FLAGS)
-
-    def _resolve(self, path: str) -> tuple[str, str]:
-        if _IMPOSSIBLE.search(path):
-            raise Unreadable("its name holds a character that no file's can, such as NUL")
-        resolved = os.path.realpath(os.path.join(self.place.path, path))
-        root = root_of(self.place.roots, resolved)
-        if root is None:
-            raise Unreadable("it leads outside the roots; serve its target as a root too, or copy it in")
-        return root, resolved
-
-    def _descend(self, path: str, flags: int) -> int:
-        """Opens a resolved path one part at a time, so that a link swapped in meanwhile cannot lead outside."""
-        root, resolved = self._resolve(path)
-        *parents, last = root, *PurePath(resolved).relative_to(root).parts
-        descriptor = None
-        try:
-            for part in parents:
-                parent, descriptor = descriptor, os.open(part, _FOLDER_FLAGS, dir_fd=descriptor)
-                if parent is not None:
-                    os.close(parent)
-            return os.open(last, flags, dir_fd=descriptor)
-        finally:
-            if descriptor is not None:
-                os.close(descriptor)
 
 
 def printable(name: str) -> str:

@@ -1,6 +1,10 @@
 """A tensor as the catalog knows it: what jobs and analyses work on."""
 
-from typing import Any, NamedTuple
+from functools import lru_cache
+from json.encoder import encode_basestring
+from typing import NamedTuple
+
+from pydantic_core import to_json
 
 from dumpscope.errors import NoValues
 from dumpscope.model.tensors import INIT_ITERATION, Io, Role, Summary, Tensor
@@ -54,34 +58,37 @@ class IndexedTensor(NamedTuple):
             raise NoValues(f"The dump holds only statistics for {self.node}.")
         return Storage(self.file, self.offset, self.stamp, self.encoding)
 
-    def document(self) -> dict[str, Any]:
-        """The fields of a `Tensor`, for where building one would cost too much."""
-        return {
-            "id": self.id,
-            "dump": self.dump,
-            "net": self.net,
-            "node": self.node,
-            "node_id": self.node_id,
-            "op_type": self.op_type,
-            "role": self.role,
-            "io": self.io,
-            "slot": self.slot,
-            "iteration": public_iteration(self.iteration),
-            "rank": self.rank,
-            "graph": self.graph,
-            "occurrence": self.occurrence,
-            "timestamp": self.timestamp,
-            "file": self.file,
-            "dtype": self.encoding.dtype,
-            "shape": list(self.encoding.shape),
-            "layout": self.encoding.layout,
-            "has_values": self.offset is not None and not self.gone,
-            "summary": None,
-        }
+    def json(self) -> str:
+        """A `Tensor`, many times as fast as through the record: a check can write millions."""
+        tensor, dump, _, node_id, net, node, op_type, role, io, slot, iteration, rank, graph = self[:13]
+        occurrence, _, timestamp, _, gone, file, offset, _, encoding = self[14:23]
+        return (
+            f'{{"id":{tensor},{_slot(dump, net, node, node_id, op_type, role, io, slot)},'
+            f'"iteration":{"null" if iteration < INIT_ITERATION else iteration},"rank":{rank},"graph":{graph},'
+            f'"occurrence":{occurrence},"timestamp":{"null" if timestamp is None else timestamp},'
+            f'"file":{encode_basestring(file)},{_form(encoding)},'
+            f'"has_values":{"false" if offset is None or gone else "true"},"summary":null}}'
+        )
 
     def record(self, with_summary: bool = False) -> Tensor:
-        summary = summary_of(self.figures) if with_summary and self.figures else None
-        return Tensor(**self.document() | {"summary": summary})
+        tensor = Tensor.model_validate_json(self.json())
+        tensor.summary = summary_of(self.figures) if with_summary and self.figures else None
+        return tensor
+
+
+def members(**fields: object) -> str:
+    """A JSON object without its braces."""
+    return to_json(fields).decode()[1:-1]
+
+
+@lru_cache(maxsize=1 << 15)
+def _slot(dump: int, net: str, node: str, node_id: int, op_type: str, role: Role, io: Io, slot: str) -> str:
+    return members(dump=dump, net=net, node=node, node_id=node_id, op_type=op_type, role=role, io=io, slot=slot)
+
+
+@lru_cache(maxsize=4096)
+def _form(encoding: Encoding) -> str:
+    return members(dtype=encoding.dtype, shape=encoding.shape, layout=encoding.layout)
 
 
 def public_iteration(iteration: int) -> int | None:

@@ -11,6 +11,8 @@ Result = TypeVar("Result")
 _SAMPLE = 4
 SLOW_SECONDS = 0.0001
 _THREADS = 32
+# A call may wait this many times its own work for its turns at the interpreter lock.
+_BUSY_THREADS = 6
 
 
 def overlapped(call: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -20,11 +22,17 @@ def overlapped(call: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
     """
     results = []
     for item in items[:_SAMPLE]:
-        started = time.perf_counter() - time.thread_time()
+        before = _clocks()
         results.append(call(item))
-        if time.perf_counter() - time.thread_time() - started < SLOW_SECONDS:
+        passed, own, everyone = (now - then for now, then in zip(_clocks(), before, strict=True))
+        for_the_lock = min(everyone - own, _BUSY_THREADS * own)
+        if passed - own - for_the_lock < SLOW_SECONDS:
             return results + [call(item) for item in items[len(results) :]]
     return results + on_threads(call, items[_SAMPLE:])
+
+
+def _clocks() -> tuple[float, float, float]:
+    return time.perf_counter(), time.thread_time(), time.process_time()
 
 
 def on_threads(call: Callable[[Item], Result], items: Sequence[Item], most: int = _THREADS) -> list[Result]:

@@ -10,8 +10,9 @@ import numpy as np
 
 from dumpscope.errors import Changed, Incomplete
 from dumpscope.tensors.dtypes import DTYPES, Array, aligned_empty
-from dumpscope.tensors.files import Files, refusal, stamp_of
+from dumpscope.tensors.files import Files, refusal
 from dumpscope.tensors.inflating import Inflater
+from dumpscope.tensors.stamps import stamp_of
 from dumpscope.tensors.storage import Axis, Storage, c_axes
 
 Result = TypeVar("Result")

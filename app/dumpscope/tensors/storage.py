@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from dumpscope.model.tensors import HOST_LAYOUT
@@ -51,6 +52,12 @@ class Storage(NamedTuple):
     stamp: int
     """The identity that the file had when it was indexed."""
     encoding: Encoding
+
+
+@lru_cache(maxsize=4096)
+def bytes_of(encoding: Encoding) -> int:
+    """`nbytes`, for loops over many tensors with few encodings."""
+    return encoding.nbytes
 
 
 def fortran_axes(shape: Sequence[int]) -> tuple[Axis, ...]:

@@ -18,7 +18,7 @@ from dumpscope.tensors.figures import Figures
 from dumpscope.tensors.files import Files, refusal
 from dumpscope.tensors.overlap import overlapped
 from dumpscope.tensors.reading import Box, Reader, decode_in_place, ensure_filled, ensure_unchanged, split, whole
-from dumpscope.tensors.storage import Encoding, Storage
+from dumpscope.tensors.storage import Encoding, Storage, bytes_of
 from dumpscope.tensors.tallies import (
     BLOCK,
     CHUNK,
@@ -90,36 +90,34 @@ def _way(encoding: Encoding) -> tuple[str, bool] | bool:
 
 def _joined(files: Files, storages: Sequence[Storage]) -> list[Figures | Unreadable]:
     """Small tensors of one type, in one call of the kernel."""
-    encoding = storages[0].encoding
-    dtype = DTYPES[encoding.dtype]
-    itemsize = dtype.itemsize
-    fetched = files.fetch_unchanged([(s.file, s.offset, s.encoding.size * itemsize, s.stamp) for s in storages])
-    left = [storage for storage, content in zip(storages, fetched, strict=True) if content is None]
-    rest = iter(overlapped(partial(_read_small, files, itemsize), left))
-    contents = [next(rest) if content is None else content for content in fetched]
-    readable = [content for content in contents if isinstance(content, bytes)]
-    raw = np.frombuffer(bytearray().join(readable), np.uint8)
-    decode_in_place(raw, dtype, encoding.big_endian)
-    bounds = np.cumsum([0, *map(len, readable)], dtype=np.uint64) // dtype.itemsize
-    figures = iter(finish(tally_segments(raw.view(dtype), bounds)))
-    return [next(figures) if isinstance(content, bytes) else content for content in contents]
+    paths, offsets, stamps, encodings = zip(*storages, strict=True)
+    dtype = DTYPES[encodings[0].dtype]
+    bounds = np.cumsum([0, *map(bytes_of, encodings)])
+    raw = np.zeros(bounds[-1], np.uint8)
+    left = files.fill(raw, bounds, paths, offsets, stamps)
+    errors = overlapped(lambda i: _read_small(files, storages[i], raw[bounds[i] : bounds[i + 1]]), left)
+    decode_in_place(raw, dtype, encodings[0].big_endian)
+    found: list[Figures | Unreadable] = [
+        *finish(tally_segments(raw.view(dtype), bounds.astype(np.uint64) // dtype.itemsize))
+    ]
+    for index, error in zip(left, errors, strict=True):
+        found[index] = error or found[index]
+    return found
 
 
-def _read_small(files: Files, itemsize: int, storage: Storage) -> bytes | Unreadable:
-    length = storage.encoding.size * itemsize
+def _read_small(files: Files, storage: Storage, into: Array) -> Unreadable | None:
     try:
         descriptor, status = files.open(storage.file)
         try:
             ensure_unchanged(status, storage)
-            content = os.pread(descriptor, length, storage.offset)
+            ensure_filled(os.preadv(descriptor, [into.data], storage.offset), len(into))
         finally:
             os.close(descriptor)
-        ensure_filled(len(content), length)
     except OSError as error:
         return refusal(error)
     except Unreadable as error:
         return error.with_traceback(None)
-    return content
+    return None
 
 
 def _streamed(files: Files, storages: Sequence[Storage], overlap: bool) -> list[Figures | Unreadable]:

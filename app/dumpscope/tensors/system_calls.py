@@ -30,10 +30,11 @@ def stat_all(folder: int, names: Array, statuses: int) -> None:
 
 
 @compiled
-def read_all(folder: int, requests: Array, statuses: int, filled: Array, clock: Array, patient: bool) -> None:
-    """A request is the addresses of a name and a buffer, a length and an offset. With `statuses` 0, none is taken.
+def read_all(requests: Array, statuses: int, filled: Array, clock: Array, patient: bool) -> None:
+    """A request is an open folder, the addresses of a name and a buffer, a length and an offset.
 
-    Unless `patient`, gives up on a filesystem that is slow per call, where many threads do better than one.
+    With `statuses` 0, none is taken. Unless `patient`, gives up on a filesystem that is slow per call, where
+    many threads do better than one.
     """
     slow = before = 0
     for i in range(len(requests)):
@@ -43,10 +44,10 @@ def read_all(folder: int, requests: Array, statuses: int, filled: Array, clock: 
         before = now
         if slow == _MOST_SLOW_IN_A_ROW and not patient:
             return
-        file = _openat(folder, requests[i, 0], _OPEN_FLAGS)
+        file = _openat(requests[i, 0], requests[i, 1], _OPEN_FLAGS)
         filled[i] = -1
         if file >= 0:
-            filled[i] = _pread(file, requests[i, 1], requests[i, 2], requests[i, 3])
+            filled[i] = _pread(file, requests[i, 2], requests[i, 3], requests[i, 4])
             if statuses:
                 # The clock's last word is 0, so it serves as the empty name.
                 empty = np.intp(clock.ctypes.data) + 16

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dumpscope.tensors.columns import from_columns
 from dumpscope.tensors.dtypes import DTYPES, EXTENDED, Array, aligned_empty, as_float64
 from dumpscope.tensors.figures import Figures
 
@@ -114,7 +115,7 @@ def finish(tallies: Array) -> list[Figures]:
     measured[:, finite == 0] = None
     size, positive = finite + nan + pos_inf + neg_inf, finite - zero - negative
     counted = size, nan > 0, pos_inf > 0, neg_inf > 0, nan, pos_inf, neg_inf, zero, negative, positive
-    return list(map(Figures._make, zip(*(column.tolist() for column in (*counted, *measured)), strict=True)))
+    return from_columns(Figures, *(column.tolist() for column in (*counted, *measured)))
 
 
 def as_float(values: Array) -> Array:

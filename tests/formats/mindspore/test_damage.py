@@ -6,7 +6,7 @@ import pytest
 
 from dumpscope.formats.mindspore import MindSpore
 from dumpscope.formats.records import Folder
-from tests.formats.indexing import Found, files_at
+from tests.formats.indexing import Found, files_at, with_side_names
 from tests.formats.mindspore.test_statistics import OLDER, ROW
 
 ASYNC = "ascend-async-constructed"
@@ -31,7 +31,8 @@ def replace(path, content):
 def read(path, content):
     replace(path, content)
     with files_at(path.parent) as files:
-        return MindSpore().read(files, FOLDER, files.listing("").files, None)
+        entries = files.listing("").files
+        return MindSpore().read(files, with_side_names(MindSpore(), FOLDER, entries), entries, None)
 
 
 def wiring(path, content):

@@ -1,15 +1,12 @@
 """What a container holds, and the limits that every declared tensor must meet."""
 
-import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dumpscope.errors import Unreadable
-from dumpscope.formats.npy import MOST_AXES
 from dumpscope.tensors.files import printable
 from dumpscope.tensors.storage import Encoding
 
-INT64_END = 1 << 63
 MOST_TENSORS = 500_000
 LONGEST_NAME = 2_000
 
@@ -55,16 +52,3 @@ def checked_name(name: str) -> str:
     if len(name) > LONGEST_NAME:
         raise Unreadable(f"a name in it has more than {LONGEST_NAME:,} characters; save it with shorter names")
     return printable(name)
-
-
-def is_count(value: object) -> bool:
-    return type(value) is int and 0 <= value < INT64_END
-
-
-def checked_shape(shape: object) -> tuple[int, ...]:
-    if not isinstance(shape, list | tuple) or len(shape) > MOST_AXES or not all(map(is_count, shape)):
-        raise Unreadable(f"its shape is not a list of up to {MOST_AXES} lengths; save it again")
-    # The widest item has 16 bytes, and the count of bytes is stored too.
-    if math.prod(filter(None, shape)) * 16 >= INT64_END:
-        raise Unreadable("its shape claims more elements than any file holds; save it again")
-    return tuple(shape)

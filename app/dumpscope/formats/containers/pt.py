@@ -9,12 +9,11 @@ from dumpscope.formats.containers.contents import (
     MOST_TENSORS,
     Contents,
     checked_name,
-    checked_shape,
-    is_count,
     quoted,
 )
 from dumpscope.formats.containers.pickles import Builders, Global, Pairs, foreign_refusal, read_pickle
 from dumpscope.formats.containers.zips import SIGNATURE, Archive
+from dumpscope.formats.shapes import checked_shape, is_count
 from dumpscope.tensors.dtypes import DTYPES
 from dumpscope.tensors.files import Files
 from dumpscope.tensors.storage import Axis, Encoding, c_axes

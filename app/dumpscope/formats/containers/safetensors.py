@@ -4,7 +4,8 @@ import json
 from typing import Any
 
 from dumpscope.errors import Incomplete, Unreadable
-from dumpscope.formats.containers.contents import Contents, checked_shape, is_count, quoted
+from dumpscope.formats.containers.contents import Contents, quoted
+from dumpscope.formats.shapes import checked_shape, is_count
 from dumpscope.tensors.files import Files
 from dumpscope.tensors.storage import Encoding
 

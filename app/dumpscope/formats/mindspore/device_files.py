@@ -8,7 +8,7 @@ from dumpscope.errors import Incomplete, Unreadable
 from dumpscope.formats.mindspore.device_formats import host_axes
 from dumpscope.formats.mindspore.messages import DumpData
 from dumpscope.formats.mindspore.names import IO, layout_named
-from dumpscope.formats.npy import checked_shape
+from dumpscope.formats.shapes import checked_shape
 from dumpscope.model.tensors import Io
 from dumpscope.tensors.files import Files
 from dumpscope.tensors.storage import Encoding

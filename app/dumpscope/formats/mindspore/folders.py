@@ -9,7 +9,8 @@ from pathlib import PurePath
 from dumpscope.errors import Unreadable
 from dumpscope.formats.mindspore.names import storable
 from dumpscope.formats.records import Layout, Problem
-from dumpscope.tensors.files import Files, join, printable, root_of
+from dumpscope.tensors.confinement import root_of
+from dumpscope.tensors.files import Files, join, printable
 
 NUMBER = re.compile(r"([0-9]+)")
 #: How many folders of one level a format looks into, to recognise a dump.

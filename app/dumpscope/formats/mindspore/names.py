@@ -9,9 +9,10 @@ from dumpscope.model.tensors import HOST_LAYOUT, Io
 PARAMETER = "Parameter"
 IO: dict[str, Io] = {"input": "input", "output": "output"}
 
-# A name can hold dots, so the fixed fields are found from the right.
+# A name can hold dots, so it grows by one part at a time until the fixed fields follow.
 _NPY = re.compile(
-    r"([^.]+)\.(.+)\.(\d{1,20})\.(\d{1,20})\.(\d{1,20})\.(input|output)\.(\d{1,9})\.([A-Za-z]\w*)(?:\.(\w+))?\.npy",
+    r"([^.]++)\.(.[^.\n]*+(?:\.[^.\n]*+)*?)"
+    r"\.(\d{1,20})\.(\d{1,20})\.(\d{1,20})\.(input|output)\.(\d{1,9})\.([A-Za-z]\w*)(?:\.(\w+))?\.npy",
     re.ASCII,
 )
 # 1.2 has no stream, and CANN can add four more numbers.

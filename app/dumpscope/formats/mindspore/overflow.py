@@ -1,10 +1,8 @@
 """Finds Ascend's overflow records (`Opdebug` files), and the task and stream that each one blames."""
 
 import json
-import os
 import re
 import struct
-import time
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -27,32 +25,10 @@ _OLD_UNITS = ((256, 1040), (0, 512), (128, 768))
 _OLD_BYTES = 2048
 _TASK_RANGE = 1 << 16
 _MOST_JSON_BYTES = 1 << 20
-_SETTLED_SECONDS = 2
-_MOST_REMEMBERED = 256
-_remembered: dict[tuple[str, int, int], list[str]] = {}
 
 
 def is_record(name: str) -> bool:
     return name.startswith(RECORD_PREFIX) and _RECORD.fullmatch(name) is not None
-
-
-def records_in(files: Files, folder: str) -> list[str]:
-    """Every batch of a folder asks, so the answer for a folder that has stopped changing is kept."""
-    absolute = os.path.join(files.place.path, folder)
-    try:
-        status = os.stat(absolute)
-    except OSError:
-        return []
-    key = absolute, status.st_ino, status.st_ctime_ns
-    names = _remembered.get(key)
-    if names is None:
-        settled = time.time() - status.st_ctime > _SETTLED_SECONDS
-        names = [name for name in files.names(folder)[1] if name[0] == "O" and is_record(name)]
-        if len(_remembered) >= _MOST_REMEMBERED:
-            _remembered.clear()
-        if settled:
-            _remembered[key] = names
-    return names
 
 
 class Operators:

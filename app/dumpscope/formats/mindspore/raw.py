@@ -9,8 +9,8 @@ from dumpscope.formats.mindspore.graph_files import graph_paths
 from dumpscope.formats.mindspore.names import IO, PARAMETER, dtype_named, layout_named, op_type_of, storable
 from dumpscope.formats.mindspore.roles import role_by_name
 from dumpscope.formats.mindspore.wiring import read_wiring
-from dumpscope.formats.npy import checked_shape
 from dumpscope.formats.records import Findings, Folder, Layout, Problem, TensorRecord, Wiring
+from dumpscope.formats.shapes import checked_shape
 from dumpscope.tensors.dtypes import DTYPES
 from dumpscope.tensors.files import Entry, Files, join
 from dumpscope.tensors.storage import Encoding

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from dumpscope.errors import Incomplete, Unreadable
 from dumpscope.formats.mindspore.names import IO, FileName, dtype_named, is_number, layout_named, storable
 from dumpscope.formats.mindspore.tables import read_text, rows_of
-from dumpscope.formats.npy import checked_shape
+from dumpscope.formats.shapes import checked_shape
 from dumpscope.formats.signs import proven_signs
 from dumpscope.tensors.figures import Figures
 from dumpscope.tensors.files import Files

@@ -15,11 +15,11 @@ from dumpscope.formats.mindspore.names import (
     layout_named,
     parse_file_name,
 )
-from dumpscope.formats.mindspore.overflow import DEBUG_FILES, RECORD_PREFIX, Operators, Task, is_record, records_in
+from dumpscope.formats.mindspore.overflow import DEBUG_FILES, RECORD_PREFIX, Operators, Task, is_record
 from dumpscope.formats.mindspore.roles import role_by_name
 from dumpscope.formats.mindspore.statistics import STATISTICS, Row, read_statistics
 from dumpscope.formats.mindspore.tables import MAPPING, read_mapping
-from dumpscope.formats.npy import expect_headers, read_header
+from dumpscope.formats.npy import heads_of, read_header
 from dumpscope.formats.records import CONSTANT_ITERATION, Findings, Folder, Problem, TensorRecord
 from dumpscope.model.tensors import HOST_LAYOUT
 from dumpscope.tensors.files import Entry, Files, join
@@ -41,8 +41,8 @@ class StepFiles:
 
     def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> Findings:
         findings = Findings()
-        expect_headers(files, folder.path, entries)
-        for found in overlapped(_Step(files, folder, opaque_dtype).read, entries):
+        step = _Step(files, folder, opaque_dtype, heads_of(files, folder.path, entries))
+        for found in overlapped(step.read, entries):
             for item in found:
                 if isinstance(item, Problem):
                     findings.problems.append(item)
@@ -106,8 +106,9 @@ def _unpaired(rows: list[Row], file_times: list[int]) -> Iterator[Row]:
 
 
 class _Step:
-    def __init__(self, files: Files, folder: Folder, opaque_dtype: str | None) -> None:
+    def __init__(self, files: Files, folder: Folder, opaque_dtype: str | None, heads: dict[str, bytes | None]) -> None:
         self._files = files
+        self._heads = heads
         self._folder = folder
         self._opaque_dtype = opaque_dtype
         self._prefix = join(folder.path, "")
@@ -138,11 +139,12 @@ class _Step:
     def _read_tensors(self, entry: Entry, name: FileName) -> Sequence[TensorRecord | Problem]:
         if name.io is None:
             return self._read_device_file(entry, name)
+        source, size, stamp = entry
         opaque_dtype = "bfloat16" if name.dtype == "BFloat16" else self._opaque_dtype
-        encoding, offset = read_header(self._files, self._prefix + entry.name, entry.size, opaque_dtype)
+        encoding, offset = read_header(self._files, self._prefix + source, size, opaque_dtype, self._heads.get(source))
         if (layout := _layout_named(name.memory_format)) != HOST_LAYOUT:
             encoding = encoding._replace(layout=layout)
-        return (self._record(entry.name, "", name, encoding, offset, entry.stamp),)
+        return (self._record(source, "", name, encoding, offset, stamp),)
 
     def _read_numbered(self, entry: Entry) -> Sequence[TensorRecord | Problem]:
         if parsed := parse_file_name(self._contents.mapping.get(entry.name, "")):
@@ -203,11 +205,11 @@ class _Step:
 
     def _match_overflow_records(self) -> None:
         """A folder's `side_files` are the step's other folders, when the step has records in `debug_files`."""
-        records, names = [], []
-        for path in self._folder.path, *self._folder.side_files:
+        records, names = [join(self._folder.path, name) for name in self._folder.side_names if is_record(name)], []
+        for path in self._folder.side_files:
             with suppress(Unreadable):  # the folder's own listing reports it
-                if path == self._folder.path or path.split("/")[-2] == DEBUG_FILES:
-                    records += [join(path, name) for name in records_in(self._files, path)]
+                if path.split("/")[-2] == DEBUG_FILES:
+                    records += [join(path, name) for name in self._files.names(path)[1] if is_record(name)]
         if not records:
             return
         for path in self._folder.path, *self._folder.side_files:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from dumpscope.errors import Unreadable
-from dumpscope.formats.containers.contents import is_count
 from dumpscope.formats.msprobe.documents import CONSTRUCT, DUMP, STACK, VALUES
 from dumpscope.formats.msprobe.tensors import read_tensors
 from dumpscope.formats.msprobe.wiring import read_wiring
 from dumpscope.formats.records import Findings, Folder, Layout, Problem, Wiring
+from dumpscope.formats.shapes import is_count
 from dumpscope.tensors.files import Entry, Files, join
 
 _STEP = re.compile(r"step([0-9]+)")

@@ -6,13 +6,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from dumpscope.errors import Gone, Incomplete, Unreadable
-from dumpscope.formats.containers.contents import checked_name, checked_shape, quoted, refusals_in_brief
+from dumpscope.formats.containers.contents import checked_name, quoted, refusals_in_brief
 from dumpscope.formats.containers.pt import read_pt
 from dumpscope.formats.msprobe.documents import CONSTRUCT, DUMP, VALUES, Item, items_of, load_entries, load_parents
 from dumpscope.formats.msprobe.keys import FORWARD, PARAMETERS_GRAD, Key, ancestors, in_execution_order
 from dumpscope.formats.msprobe.statistics import recorded_figures
 from dumpscope.formats.npy import read_header
 from dumpscope.formats.records import Findings, Folder, Problem, TensorRecord
+from dumpscope.formats.shapes import checked_shape
 from dumpscope.model.tensors import Role
 from dumpscope.tensors.dtypes import DTYPES, EXTENDED
 from dumpscope.tensors.files import Files, join, printable

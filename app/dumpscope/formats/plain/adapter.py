@@ -3,12 +3,11 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
 
 from dumpscope.errors import Unreadable
-from dumpscope.formats.npy import expect_headers
+from dumpscope.formats.npy import heads_of
 from dumpscope.formats.plain.epochs import files_with_epochs, repeated_steps, without_repeated_steps
-from dumpscope.formats.plain.kinds import is_container, is_tensor_file, may_be_tensor_file
+from dumpscope.formats.plain.kinds import is_container, may_be_tensor_file
 from dumpscope.formats.plain.names import Reading, names_companion, names_iteration, read_folder
 from dumpscope.formats.plain.tensors import FolderReader, read_file_name, series_of
 from dumpscope.formats.plain.walking import walk
@@ -17,7 +16,6 @@ from dumpscope.tensors.files import Entry, Files
 from dumpscope.tensors.overlap import overlapped
 
 DEEPEST_FOLDER = 16
-_SAMPLED_FOLDERS = 1000
 # In order of preference: the stems that say no more than "this is the model".
 _MODEL_STEMS = ("model", "pytorch_model", "", "checkpoint", "ckpt", "weights", "state_dict", "adapter_model")
 
@@ -28,10 +26,6 @@ class Plain:
         ".npy, .npz, .safetensors, .pt, .pth, .ckpt or model.bin files, directly or in folders such as step_10/rank0"
     )
     how_to_record_values = "save the tensor itself, as .npy, .npz, .safetensors or .pt"
-
-    def recognises(self, files: Files, path: str) -> bool:
-        visits = islice(walk(files, path, []), _SAMPLED_FOLDERS)
-        return any(any(map(is_tensor_file, visit.names)) for visit in visits)
 
     def layout(self, files: Files) -> Layout:
         layout = Layout()
@@ -76,8 +70,8 @@ class Plain:
     def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> Findings:
         found = Findings()
         wanted = [entry for entry in entries if may_be_tensor_file(entry.name)]
-        expect_headers(files, folder.path, wanted)
-        for tensors, problem in overlapped(FolderReader(files, folder, opaque_dtype).read, wanted):
+        reader = FolderReader(files, folder, opaque_dtype, heads_of(files, folder.path, wanted))
+        for tensors, problem in overlapped(reader.read, wanted):
             found.tensors += tensors
             if problem:
                 found.problems.append(problem)

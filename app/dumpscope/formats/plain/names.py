@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from dumpscope.errors import Unreadable
-from dumpscope.formats.containers.contents import is_count
+from dumpscope.formats.shapes import is_count
 from dumpscope.model.tensors import Role
 
 _SEPARATORS = "-_.= "

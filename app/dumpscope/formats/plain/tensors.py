@@ -30,8 +30,9 @@ def series_of(reading: Reading, name: str) -> str:
 
 
 class FolderReader:
-    def __init__(self, files: Files, folder: Folder, opaque_dtype: str | None) -> None:
+    def __init__(self, files: Files, folder: Folder, opaque_dtype: str | None, heads: dict[str, bytes | None]) -> None:
         self._files = files
+        self._heads = heads
         self._folder = folder
         self._reading = names.read_folder(folder.path)
         self._opaque_dtype = names.dtype_named(folder.path) or opaque_dtype
@@ -55,8 +56,8 @@ class FolderReader:
         return None if iteration is None else (iteration, reading.rank or 0)
 
     def _array(self, entry: Entry, path: str, reading: Reading) -> TensorRecord:
-        stem = entry.name[:-4]
-        encoding, offset = read_header(self._files, path, entry.size, names.dtype_named(stem) or self._opaque_dtype)
+        opaque_dtype = names.dtype_named(entry.name[:-4]) or self._opaque_dtype
+        encoding, offset = read_header(self._files, path, entry.size, opaque_dtype, self._heads.get(entry.name))
         role = names.role_named(reading.name) or "activation"
         return self._record(entry, "", reading.name or _UNNAMED, role, reading, encoding, offset)
 

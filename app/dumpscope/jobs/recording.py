@@ -1,0 +1,131 @@
+"""Writes what indexing has read into the catalog: tensors with their nodes, problems, and the folders' totals."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter, itemgetter
+
+from sqlalchemy import Connection
+
+from dumpscope.analysis import names
+from dumpscope.catalog import folders, nodes, problems, steps
+from dumpscope.catalog.dumps import Registration
+from dumpscope.catalog.folders import KnownTensor, Placed
+from dumpscope.formats.records import Findings, Folder, Problem, TensorRecord
+from dumpscope.jobs.naming import Naming
+from dumpscope.jobs.scanning import Survey
+from dumpscope.model.jobs import IndexResult
+from dumpscope.model.select import Select, listed
+from dumpscope.tensors.files import Entry
+
+_DIGITS = re.compile(r"[0-9]+")
+
+
+@dataclass
+class Work:
+    """One changed folder on its way through the batches."""
+
+    folder: Folder
+    id: int
+    survey: Survey
+    naming: Naming
+    context: str
+    unconfirmed: dict[tuple[str, str], KnownTensor]
+    """Known tensors, by source and part, whose source is read again or has gone."""
+    problems: list[Problem]
+    steps: set[tuple[int, int]] = field(default_factory=set)
+    """The iterations and ranks of the files that were read, selected or not."""
+
+
+#: Some of a folder's entries, and whether they are its last.
+Part = tuple[Work, list[Entry], bool]
+
+
+class Recorder:
+    def __init__(self, dump: Registration, policy: problems.Policy, result: IndexResult) -> None:
+        self._dump = dump
+        self._policy = policy
+        self._result = result
+        self._select = dump.select or Select()
+        self._selected = self._select.covers()
+        self._node_ids: dict[str, dict[str, int]] = {}
+
+    def record(self, connection: Connection, parts: Sequence[Part], found: Sequence[Findings]) -> None:
+        finished = [work for work, _, last in parts if last]
+        new: list[Placed] = []
+        replaced: list[tuple[KnownTensor, Placed]] = []
+        for (work, _, _), findings in zip(parts, found, strict=True):
+            work.problems += findings.problems
+            work.steps |= set(map(attrgetter("iteration", "rank"), findings.tensors))
+            for placed in self._place(connection, work, findings.tensors):
+                if work.unconfirmed and (old := work.unconfirmed.pop((placed[0].source, placed[0].part), None)):
+                    replaced.append((old, placed))
+                else:
+                    new.append(placed)
+        folders.add_tensors(connection, self._dump.id, new)
+        self._result.added += len(new)
+        self._result.changed += folders.replace_tensors(connection, replaced)
+        unfinished = {work.id for work, _, _ in parts} - {work.id for work in finished}
+        folders.describe(connection, [{"folder": folder, "digest": None, "context": None} for folder in unfinished])
+        if finished:
+            self._finish(connection, finished)
+
+    def _place(self, connection: Connection, work: Work, records: list[TensorRecord]) -> list[Placed]:
+        """The selected records with their nodes, in execution order."""
+        labels, net, graph = work.naming.labels, work.folder.net, work.folder.graph
+        if self._dump.select:
+            records = [record for record in records if self._selected(record.iteration, record.rank)]
+        named = [(record, labels.get(record.label) or (record.label, None, None)) for record in records]
+        if (selectors := listed(self._select.node)) is not None:
+            chosen = names.matching((node[0] for _, node in named), selectors)
+            named = [(record, node) for record, node in named if node[0] in chosen]
+        ids = self._node_ids.setdefault(net, {})
+        if new := {node[0]: record.op_type for record, node in named if node[0] not in ids}:
+            ids |= nodes.intern(connection, self._dump.id, net, {name: new[name] for name in sorted(new, key=_natural)})
+        placed: list[Placed] = [
+            (
+                record,
+                ids[name],
+                role or record.role,
+                _position(order, ids[name]) if record.position is None else record.position,
+                work.id,
+                graph,
+            )
+            for record, (name, role, order) in named
+        ]
+        return sorted(placed, key=itemgetter(3))
+
+    def _finish(self, connection: Connection, finished: list[Work]) -> None:
+        dump, ids = self._dump.id, [work.id for work in finished]
+        vanished = [tensor.id for work in finished for tensor in work.unconfirmed.values() if not tensor.gone]
+        self._result.removed += folders.mark_gone(connection, vanished) if vanished else 0
+        problems.clear_folders(connection, ids)
+        for work in finished:
+            where = (work.id, work.folder.iteration, work.folder.rank)
+            problems.add(connection, dump, "headers", work.problems, self._policy, where)
+        folders.describe(
+            connection,
+            [
+                {"folder": work.id, "digest": work.survey.digest, "context": work.context, "wiring": work.naming.wiring}
+                | {"iteration": work.folder.iteration, "rank": work.folder.rank}
+                for work in finished
+            ],
+        )
+        steps.recount(connection, ids)
+        named = [
+            (*step, work.id) for work in finished for step in (*work.steps, *(p.step for p in work.problems)) if step
+        ]
+        steps.add_empty(connection, ((dump, *each) for each in named))
+        if self._dump.follow:
+            steps.mark_news(connection, dump, set().union(*(work.steps for work in finished)))
+        folders.number_occurrences(connection, dump, ids)
+
+
+def _position(order: int | None, node: int) -> int:
+    """Nodes that no recorded order places, such as parameters and plain files, come last, as they were first seen."""
+    return 2**62 + node if order is None else order
+
+
+def _natural(name: str) -> str:
+    """Sorts `layer2` before `layer10`."""
+    return _DIGITS.sub(lambda digits: digits[0].zfill(20), name)
