@@ -43,19 +43,15 @@ def record(connection: Connection, dump: int, job: int, findings: Sequence[Findi
     """Stores, lists and announces a job's findings. Returns the ones that it listed."""
     if not findings:
         return []
-    seen = select(_h.tensor, _h.revision, _h.version, _h.id).where(
-        among(_h.tensor, {finding.tensor.id for finding in findings}),
-        among(_h.revision + 0, {finding.revision_id for finding in findings}),
-    )
-    ids = {(tensor, revision, version): hit for tensor, revision, version, hit in as_json_rows(connection, seen)}
+    ids = _stored(connection, findings)
     newest = last_id(connection, schema.hits)
     rows, listed = [], {}
     for finding in findings:
         tensor, revision, _, verdict = finding
         # The outcome is part of the version: it can change while the file does not, as when a previous tensor arrives.
-        stamp = written_part(tensor.stamp) if tensor.has_values else tensor.stamp
-        version = stamp ^ (0 if verdict.met else zlib.crc32(to_json(verdict.errors)))
-        hit = ids.get((tensor.id, revision, version))
+        stamp = tensor.stamp if tensor.offset is None else written_part(tensor.stamp)
+        version = stamp if verdict.met else stamp ^ zlib.crc32(to_json(verdict.errors))
+        hit = ids.get((tensor.id, revision, version)) if ids else None
         if hit is None:
             hit = newest = newest + 1
             rows.append((hit, int(verdict.met), *tensor.key, revision, version, _document(hit, finding)))
@@ -67,6 +63,17 @@ def record(connection: Connection, dump: int, job: int, findings: Sequence[Findi
     insert_columns(connection, schema.job_hits, {"hit": list(listed)}, job=job)
     events.announce_hits(connection, dump, job, list(listed))
     return list(listed.values())
+
+
+def _stored(connection: Connection, findings: Sequence[Finding]) -> dict[tuple[int, int, int], int]:
+    """The ids of the hits that these tensors have, by tensor, revision and version."""
+    ids = [finding.tensor.id for finding in findings]
+    query = select(_h.tensor, _h.revision, _h.version, _h.id)
+    # One look spares a first check a search for each tensor.
+    if connection.scalar(query.where(_h.tensor.between(min(ids), max(ids))).limit(1)) is None:
+        return {}
+    query = query.where(among(_h.tensor, ids), among(_h.revision + 0, {finding.revision_id for finding in findings}))
+    return {(tensor, revision, version): hit for tensor, revision, version, hit in as_json_rows(connection, query)}
 
 
 def _document(hit: int, finding: Finding) -> str:
