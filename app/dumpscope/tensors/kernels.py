@@ -72,12 +72,14 @@ def tally_blocks(values: Array, bits: Array, unsigned: Any, infinity: Any, bound
             elif most < _TINY and least > -_TINY:
                 exponent, scale = -_SHIFT, _GROW
         pivot = values[start] * scale if stop > start else 0.0
+        # The compiler cannot tell that this may be 1, so two of the sums move to the otherwise idle multipliers.
+        factor = scale * (unsigned & 1)
         total = magnitudes = deviations = squares = 0.0
         for i in range(start, stop):
             value = np.float64(values[i])
             deviation = value * scale - pivot
-            total += value * scale
-            magnitudes += abs(value) * scale
+            total += value * factor
+            magnitudes += abs(value) * factor
             deviations += deviation
             squares += deviation * deviation
         if single:  # float64 adds a block of float32 that lies near its pivot without rounding
