@@ -12,6 +12,7 @@ _ALL = (
     *(large_tensors.summaries, large_tensors.huge, large_tensors.comparing, large_tensors.downloads),
     *(
         many_files.small_files,
+        many_files.small_folders,
         many_files.scaling,
         many_files.slow_filesystem,
         many_files.responsiveness,

@@ -51,8 +51,8 @@ class Bench:
     missed: list[str] = field(default_factory=list)
 
     @contextmanager
-    def workload(self, write: Callable[..., None], *arguments: Any) -> Iterator[Path]:
-        with TemporaryDirectory(dir=self.folder) as parent:
+    def workload(self, write: Callable[..., None], *arguments: Any, under: Path | None = None) -> Iterator[Path]:
+        with TemporaryDirectory(dir=under or self.folder) as parent:
             write(Path(parent, "dump"), *arguments)
             yield Path(parent, "dump")
 

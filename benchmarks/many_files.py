@@ -24,6 +24,7 @@ from dumpscope.jobs.batches import BATCH_TENSORS
 from dumpscope.tensors.figures import Figures
 
 _PAGE_REPEATS = 30
+_SHARED_MEMORY = Path("/dev/shm")
 _TIMED_LOOP = """
 import pathlib, sys
 from benchmarks import bench, peers
@@ -31,13 +32,12 @@ print(bench.timed(peers.nan_loop, pathlib.Path(sys.argv[1]))[0])
 """
 
 
-def _pages(server: Served, job: Any) -> dict[str, float]:
-    """The median time of each kind of page, the first and one from the middle of the dump."""
+def _page_routes(server: Served, job: Any) -> dict[str, str]:
     api, dump = server.api, job["dump"]
     middle = api.ok("GET", f"/dumps/{dump}")["iterations"][-1] // 2
     anchor = api.ok("GET", f"/dumps/{dump}/tensors", iteration=middle, limit=1)
     node = anchor["items"][0]["node_id"]
-    routes = {
+    return {
         "first page of tensors": f"/dumps/{dump}/tensors?limit=100",
         "middle page of tensors": f"/dumps/{dump}/tensors?limit=100&cursor={anchor['next']}",
         "page of one iteration's tensors": f"/dumps/{dump}/tensors?limit=100&iteration={middle}",
@@ -45,9 +45,6 @@ def _pages(server: Served, job: Any) -> dict[str, float]:
         "page of hits": f"/dumps/{dump}/hits?limit=10",
         "page of a series": f"/nodes/{node}/series?limit=100",
         "page of the overview": f"/dumps/{dump}/overview?limit=100",
-    }
-    return {
-        name: median(timed(api.ok, "GET", route)[0] for _ in range(_PAGE_REPEATS)) for name, route in routes.items()
     }
 
 
@@ -71,18 +68,17 @@ def small_files(bench: Bench) -> None:
     with bench.workload(workloads.write_small, count) as dump:
         for _ in range(bench.repeats):
             with bench.server(dump) as server:
-                for peer, loop, condition in (
-                    ("loop", peers.nan_loop, None),
-                    ("threshold loop", peers.threshold_loop, 15),
-                ):
-                    seconds, expected = timed(loop, dump)
-                    times[peer].append(seconds)
-                    if condition is None:
-                        seconds, job = timed(first_check, server, dump, "has_nan")
-                    else:
-                        seconds, (job, _) = timed(server.api.check, job["dump"], "too_large", max_gt=THRESHOLD)
-                    assert found_by(server, job) == expected
-                    times["again" if condition else "first"].append(seconds)
+                seconds, expected = timed(peers.nan_loop, dump)
+                times["loop"].append(seconds)
+                seconds, job = timed(first_check, server, dump, "has_nan")
+                times["first"].append(seconds)
+                assert found_by(server, job) == expected
+
+                seconds, (job, _) = timed(server.api.check, job["dump"], "too_large", max_gt=THRESHOLD)
+                times["again"].append(seconds)
+                seconds, expected = timed(peers.threshold_loop, dump)
+                times["threshold loop"].append(seconds)
+                assert found_by(server, job) == expected
             with bench.server(dump) as server:
                 times["all hit"].append(asyncio.run(_all_hits_pushed(server, dump, count)))
     bench.faster(
@@ -94,19 +90,51 @@ def small_files(bench: Bench) -> None:
     )
 
 
+def small_folders(bench: Bench) -> None:
+    count = int(100_000 * bench.scale)
+    for nodes in 100, 10:
+        ours, loops = [], []
+        with bench.workload(workloads.write_small, count, nodes) as dump:
+            for _ in range(min(bench.repeats, 3)):
+                with bench.server(dump) as server:
+                    seconds, expected = timed(peers.nan_loop, dump)
+                    loops.append(seconds)
+                    seconds, job = timed(first_check, server, dump, "has_nan")
+                    assert found_by(server, job) == expected
+                    ours.append(seconds)
+        bench.faster(
+            f"index and first NaN check, {count:,} files, {nodes} to a folder", ours, "`np.load` loop", loops, None
+        )
+
+
 def scaling(bench: Bench) -> None:
-    """One run at each size."""
-    count, times, pages = int(100_000 * bench.scale), [], []
-    for files in count, 10 * count:
-        with bench.workload(workloads.link_small, files) as dump, bench.server(dump) as server:
-            seconds, job = timed(first_check, server, dump, "has_nan")
-            assert found_by(server, job) == {(at, "Add-op7") for at in range(0, max(files // workloads.NODES, 1), 10)}
-            times.append(seconds)
-            pages.append(_pages(server, job))
-    bench.slower(f"index and first NaN check, {10 * count:,} linked files", times[1:], "a tenth of them", times[:1], 12)
-    worst = max(pages[0], key=lambda name: pages[1][name] / pages[0][name])
-    work = f"the worst of {len(pages[0])} kinds of page there ({worst})"
-    bench.slower(work, [pages[1][worst]], "at a tenth of the files", [pages[0][worst]], 2)
+    """In shared memory, since a page cache need not keep a million files for as long as this takes."""
+    count = int(100_000 * bench.scale)
+
+    def scan(server: Served, dump: Path, files: int) -> tuple[float, Any]:
+        seconds, job = timed(first_check, server, dump, "has_nan")
+        assert found_by(server, job) == {(at, "Add-op7") for at in range(0, max(files // workloads.NODES, 1), 10)}
+        return seconds, job
+
+    with (
+        bench.workload(workloads.write_small, count, under=_SHARED_MEMORY) as few,
+        bench.workload(workloads.write_small, 10 * count, under=_SHARED_MEMORY) as many,
+    ):
+        tenths, pages = [], defaultdict(list)
+        for _ in range(bench.repeats - 1):
+            with bench.server(few) as small:
+                tenths.append(scan(small, few, count)[0])
+        with bench.server(many) as large, bench.server(few) as small:
+            whole, large_job = scan(large, many, 10 * count)
+            tenth, small_job = scan(small, few, count)
+            small_routes, large_routes = _page_routes(small, small_job), _page_routes(large, large_job)
+            for name in [*large_routes] * _PAGE_REPEATS:
+                pages[name, "small"].append(timed(small.api.ok, "GET", small_routes[name])[0])
+                pages[name, "large"].append(timed(large.api.ok, "GET", large_routes[name])[0])
+    bench.slower(f"index and first NaN check, {10 * count:,} files", [whole], "a tenth of them", [*tenths, tenth], 12)
+    worst = max(large_routes, key=lambda name: median(pages[name, "large"]) / median(pages[name, "small"]))
+    work = f"the worst of {len(large_routes)} kinds of page there ({worst})"
+    bench.slower(work, pages[worst, "large"], "at a tenth of the files", pages[worst, "small"], 2)
 
 
 def slow_filesystem(bench: Bench) -> None:

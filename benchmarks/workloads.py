@@ -48,25 +48,14 @@ def write_large(dump: Path, dtype: str, total_bytes: int, files: int = LARGE_FIL
                 output.write(values[: length - start].tobytes())
 
 
-def write_small(dump: Path, files: int) -> None:
-    """Files of 1 KB, a thousand to an iteration. One in ten thousand holds a NaN, and another a large value."""
+def write_small(dump: Path, files: int, nodes: int = NODES) -> None:
+    """Files of 1 KB, `nodes` to an iteration. One in ten thousand holds a NaN, and another a large value."""
     generator = np.random.default_rng(1)
     header = _header("<f4", 224)
-    for number, file in enumerate(_files(dump, max(files // NODES, 1), min(files, NODES))):
+    for number, file in enumerate(_files(dump, max(files // nodes, 1), min(files, nodes))):
         values = generator.standard_normal(224, np.float32)
         values[0] = {7: np.nan, 11: 10 * THRESHOLD}.get(number % 10_000, 1)
         file.write_bytes(header + values.tobytes())
-
-
-def link_small(dump: Path, files: int) -> None:
-    """As `write_small`, but all after the first ten thousand are hard links to those, so any number stays cached."""
-    originals: list[Path] = []
-    write_small(dump.with_name("originals"), 10_000)
-    for iteration in range(10_000 // NODES):
-        folder = dump.with_name("originals") / f"rank_0/Net/0/{iteration}"
-        originals += sorted(folder.iterdir(), key=lambda file: file.name.split(".")[4])
-    for number, file in enumerate(_files(dump, max(files // NODES, 1), NODES)):
-        os.link(originals[number % len(originals)], file)
 
 
 def load(dump: Path) -> None:
