@@ -2,6 +2,7 @@
 
 import base64
 import json
+import resource
 import signal
 import sqlite3
 from contextlib import closing
@@ -39,6 +40,11 @@ def test_a_second_server_on_the_same_state_is_refused(server, samples, state):
     with pytest.raises(NotStarted, match=r"Exit status 2: .*Another Dumpscope server"), served([samples], state):
         pass
     assert len(server.api.all("/dumps")) == 1
+
+
+def test_it_takes_all_the_open_files_that_it_may(samples, tmp_path):
+    with served([samples / "ms20-conv-fault"], tmp_path, launcher=["prlimit", "--nofile=100:1000"]) as server:
+        assert server.process.rlimit(resource.RLIMIT_NOFILE) == (1000, 1000)
 
 
 def test_the_log_has_request_ids_and_no_token(server):

@@ -3,9 +3,11 @@
 import gc
 import io
 import os
+import resource
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 
 import typer
 
@@ -59,6 +61,9 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     # Collecting among the libraries' objects, while they load and again at exit, only keeps a person waiting.
     gc.set_threshold(50_000)
+    # Each worker keeps dozens of folders open, which on a large machine passes the usual soft limit.
+    with suppress(ValueError):  # macOS refuses its own hard limit
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     status = run(sys.argv[1:])
     gc.freeze()
     sys.exit(status)

@@ -17,6 +17,7 @@ from dumpscope.tensors import crowds
 from dumpscope.tensors.columns import from_columns
 from dumpscope.tensors.confinement import Confinement, Place
 from dumpscope.tensors.dtypes import Array
+from dumpscope.tensors.overlap import overlapped
 from dumpscope.tensors.stamps import stamp_of
 
 # Without O_NONBLOCK, opening a named pipe would wait for a writer.
@@ -123,7 +124,7 @@ class Files:
             start, stop = stop, stop + sum(counts)
             some, edges = slice(start, stop), bounds[start : stop + 1]
             with suppress(OSError, ValueError, Unreadable), ExitStack() as held:
-                parents = np.repeat([held.enter_context(self._confinement.folder(folder)) for folder in own], counts)
+                parents = np.repeat(overlapped(held.enter_context, [*map(self._confinement.folder, own)]), counts)
                 done[some] = crowds.read_whole(content, edges, parents, names[some], offsets[some]) == stamps[some]
         return list(compress(range(len(paths)), (~done).tolist()))
 
