@@ -8,6 +8,7 @@ from dumpscope.analysis.evidence import Evidence, Undecidable
 from dumpscope.analysis.statistics import OF_SUMMARY, OF_VALUES, statistic
 from dumpscope.model.tensors import INIT_ITERATION
 from dumpscope.model.watchpoints import Obstacle, Verdict
+from dumpscope.tensors.tuples import from_values
 
 # Conditions whose own criterion is never met by a summary that is known and all finite.
 _MET_BY_NON_FINITE_ONLY = (None, criteria.has_nan, criteria.has_inf, criteria.non_finite, criteria.device_overflow)
@@ -82,7 +83,7 @@ class Rule:
                     note = note or reason.note
         if not met and not obstacles:
             return None
-        return Verdict(met, [*results.values()], [] if met else obstacles, note)
+        return from_values(Verdict, (met, [*results.values()], [] if met else obstacles, note))
 
     def _blockers(self, evidence: Evidence) -> list[Obstacle]:
         """What keeps anything from being evaluated."""

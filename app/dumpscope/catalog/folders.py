@@ -17,6 +17,7 @@ _f, _t = schema.folders.c, schema.tensors.c
 _SAME = (_t.node, _t.io, _t.graph, _t.slot)
 _IO_CODES = {io: code for code, io in enumerate(IOS)}
 _ROLE_CODES = {role: code for code, role in enumerate(ROLES)}
+_USUAL: dict[str, Any] = {"state": WITH_VALUES, "overflowed": 0, "part": "", "file": ""}
 
 
 class KnownFolder(NamedTuple):
@@ -72,7 +73,11 @@ def add_tensors(connection: Connection, dump: int, placed: Sequence[Placed]) -> 
     if not placed:
         return
     first = last_id(connection, schema.tensors) + 1
-    insert_columns(connection, schema.tensors, _columns(connection, placed), dump=dump, occurrence=0, superseded=0)
+    columns = _columns(connection, placed)
+    # Binding a value costs more than seeing that it is the usual one.
+    shared = _USUAL if all(columns[name].count(value) == len(placed) for name, value in _USUAL.items()) else {}
+    columns = {name: column for name, column in columns.items() if name not in shared}
+    insert_columns(connection, schema.tensors, columns, dump=dump, occurrence=0, superseded=0, **shared)
     summaries.add(connection, {first + index: p[0].figures for index, p in enumerate(placed) if p[0].figures})
 
 

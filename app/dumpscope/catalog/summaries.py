@@ -10,11 +10,11 @@ from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, sel
 from dumpscope.catalog import schema, steps, tensors
 from dumpscope.catalog.bulk import among, as_json_columns, as_json_rows, insert_columns
 from dumpscope.catalog.tensors import ORDER, Span, TensorFilter
-from dumpscope.tensors.columns import from_columns
 from dumpscope.tensors.figures import Figures
 from dumpscope.tensors.files import join
 from dumpscope.tensors.indexed import Key
 from dumpscope.tensors.storage import Storage
+from dumpscope.tensors.tuples import from_columns
 
 _t, _s, _m = schema.tensors.c, schema.summaries.c, schema.measurements.c
 
@@ -23,6 +23,7 @@ _STATISTICS: dict[str, ColumnElement[Any]] = {name: _s[name] for name in Figures
     "max_min": _s.max - _s.min,
     "zero_percentage": (100.0 * _s.zero_count).op("/")(_s.size),
 }
+_OF_NON_FINITE = ("has_nan", "has_pos_inf", "has_neg_inf", "nan_count", "pos_inf_count", "neg_inf_count")
 
 
 class Unread(NamedTuple):
@@ -63,7 +64,10 @@ def keep(connection: Connection, ids: Sequence[int], stamps: Sequence[int], figu
 def add(connection: Connection, figures: Mapping[int, Figures]) -> None:
     if figures:
         columns = dict(zip(Figures._fields, zip(*figures.values(), strict=True), strict=True))
-        insert_columns(connection, schema.summaries, {"tensor": list(figures), **columns})
+        # Most batches are all finite, and a flag takes sqlite3 long to bind.
+        finite = all(set(columns[name]) == {0} for name in _OF_NON_FINITE)
+        shared = {name: int(columns.pop(name)[0]) for name in _OF_NON_FINITE if finite}
+        insert_columns(connection, schema.summaries, {"tensor": list(figures), **columns}, **shared)
 
 
 def drop(connection: Connection, ids: Sequence[int]) -> None:

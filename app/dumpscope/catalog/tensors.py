@@ -20,6 +20,7 @@ from dumpscope.tensors.figures import Figures
 from dumpscope.tensors.files import join
 from dumpscope.tensors.indexed import IndexedTensor, Key
 from dumpscope.tensors.storage import Axis, Encoding
+from dumpscope.tensors.tuples import from_values
 
 _t, _nodes, _summaries = schema.tensors.c, schema.nodes.c, schema.summaries.c
 ORDER = (_t.iteration, _t.rank, _t.position, _t.id)
@@ -164,11 +165,11 @@ def _from_row(row: Sequence[Any]) -> IndexedTensor:
         state, path, file, source, start, stamp, spec,
         size, has_nan, has_pos_inf, has_neg_inf, nan, pos_inf, neg_inf, zero, negative, positive,
     ) = from_json(row[0], cache_strings=False)  # fmt: skip
-    figures = None if size is None else tuple.__new__(Figures, (
+    figures = None if size is None else from_values(Figures, (
         size, _TRUTH[has_nan], _TRUTH[has_pos_inf], _TRUTH[has_neg_inf], nan, pos_inf, neg_inf, zero, negative,
         positive, *row[1:7],
     ))  # fmt: skip
-    return tuple.__new__(IndexedTensor, (
+    return from_values(IndexedTensor, (
         tensor, dump, folder, node_id, net, node, op_type, ROLES[role], IOS[io], slot,
         iteration, rank, graph, position, occurrence, superseded != 0, timestamp, overflowed != 0,
         state == GONE, join(path, file or source), start, stamp, decode(spec), figures,

@@ -24,6 +24,7 @@ from dumpscope.jobs.summarising import Summariser
 from dumpscope.model.watchpoints import Verdict, Watchpoint
 from dumpscope.tensors.figures import Figures
 from dumpscope.tensors.indexed import IndexedTensor
+from dumpscope.tensors.tuples import from_values
 
 # A rank that is this many dumped iterations behind is no longer waited for.
 _PATIENCE = 2
@@ -121,7 +122,7 @@ class Judge:
             open_cases = [index for index in asked if index not in failed]
             for key in [key for key, answer in answers.items() if isinstance(answer, Unreadable)]:
                 del answers[key]
-        self._collect([(*case, verdict) for case, verdict in zip(cases, verdicts, strict=True) if verdict], judgement)
+        self._collect([(t, w, verdict) for (t, w), verdict in zip(cases, verdicts, strict=True) if verdict], judgement)
         return judgement
 
     def _watching(self, t: IndexedTensor) -> Sequence[Watch]:
@@ -182,4 +183,4 @@ class Judge:
                 judgement.waiting.add((tensor.iteration, tensor.rank))
             # Following comes back by itself when the other iteration or rank arrives.
             if not excuse and not (following and {"no_previous", "no_peers"}.intersection(verdict.errors)):
-                judgement.findings.append(Finding(tensor, watch.revision_id, watch.watchpoint, verdict))
+                judgement.findings.append(from_values(Finding, (tensor, watch.revision_id, watch.watchpoint, verdict)))

@@ -57,11 +57,12 @@ class Recorder:
         for (work, _, _), findings in zip(parts, found, strict=True):
             work.problems += findings.problems
             work.steps |= set(map(attrgetter("iteration", "rank"), findings.tensors))
-            for placed in self._place(connection, work, findings.tensors):
-                if work.unconfirmed and (old := work.unconfirmed.pop((placed[0].source, placed[0].part), None)):
-                    replaced.append((old, placed))
-                else:
-                    new.append(placed)
+            placed = self._place(connection, work, findings.tensors)
+            if work.unconfirmed:
+                pairs = [(work.unconfirmed.pop((each[0].source, each[0].part), None), each) for each in placed]
+                replaced += [(old, each) for old, each in pairs if old]
+                placed = [each for old, each in pairs if not old]
+            new += placed
         folders.add_tensors(connection, self._dump.id, new)
         self._result.added += len(new)
         self._result.changed += folders.replace_tensors(connection, replaced)

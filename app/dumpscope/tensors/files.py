@@ -14,11 +14,11 @@ import numpy as np
 
 from dumpscope.errors import Gone, Unreadable
 from dumpscope.tensors import crowds
-from dumpscope.tensors.columns import from_columns
 from dumpscope.tensors.confinement import Confinement, Place
 from dumpscope.tensors.dtypes import Array
 from dumpscope.tensors.overlap import overlapped
 from dumpscope.tensors.stamps import stamp_of
+from dumpscope.tensors.tuples import from_columns
 
 # Without O_NONBLOCK, opening a named pipe would wait for a writer.
 _FILE_FLAGS = os.O_RDONLY | os.O_NONBLOCK

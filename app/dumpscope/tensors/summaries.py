@@ -4,10 +4,10 @@ The way a tensor takes depends on its encoding alone, so its figures are the sam
 """
 
 import os
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import compress, islice, repeat
+from operator import attrgetter, eq
 
 import numpy as np
 
@@ -43,17 +43,16 @@ _OVERLAPPED_GATHERED_BYTES = 256 << 10
 
 def summarise(files: Files, storages: Sequence[Storage]) -> list[Figures | Unreadable]:
     """Each tensor's figures, or why it could not be read. Complex values count by magnitude, bool as 0 and 1."""
-    alike: defaultdict[tuple[str, bool] | bool, list[int]] = defaultdict(list)
-    for index, storage in enumerate(storages):
-        alike[_way(storage.encoding)].append(index)
+    ways = list(map(_way, map(attrgetter("encoding"), storages)))
     results: dict[int, Figures | Unreadable] = {}
-    for way, indices in alike.items():
+    for way in dict.fromkeys(ways):
+        indices = list(compress(range(len(ways)), map(eq, ways, repeat(way))))
         for start in range(0, len(indices), _WINDOW):
             window = indices[start : start + _WINDOW]
-            chosen = [storages[index] for index in window]
+            chosen = list(map(storages.__getitem__, window))
             found = _streamed(files, chosen, overlap=way) if isinstance(way, bool) else _joined(files, chosen)
             results.update(zip(window, found, strict=True))
-    return [results[index] for index in range(len(storages))]
+    return list(map(results.__getitem__, range(len(storages))))
 
 
 def pieces(encoding: Encoding) -> int:
@@ -137,7 +136,7 @@ def _tally(files: Files, storage: Storage) -> Array | Unreadable:
     except Unreadable as error:
         return error.with_traceback(None)  # its frames would keep the buffers alive
     # A merge costs as much as reading a chunk, so short tensors leave it to the one that their window shares.
-    return tallies if len(tallies) <= 256 else merge([tallies])
+    return tallies if len(tallies) <= 1024 else merge([tallies])
 
 
 def _tally_piece(reader: Reader, index: int) -> Array:

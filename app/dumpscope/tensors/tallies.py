@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from dumpscope.tensors.columns import from_columns
 from dumpscope.tensors.dtypes import DTYPES, EXTENDED, Array, aligned_empty, as_float64
 from dumpscope.tensors.figures import Figures
+from dumpscope.tensors.tuples import from_columns
 
 #: Elements in a block: the kernel passes over each twice, so one must fit the first-level cache.
 BLOCK = 8192

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from dumpscope.errors import Unreadable
 from dumpscope.model.tensors import HOST_LAYOUT, Io
+from dumpscope.tensors.tuples import from_values
 
 PARAMETER = "Parameter"
 IO: dict[str, Io] = {"input": "input", "output": "output"}
@@ -17,6 +18,7 @@ _NPY = re.compile(
 )
 # 1.2 has no stream, and CANN can add four more numbers.
 _DEVICE = re.compile(r"([^.]+)\.(.+?)\.(\d{1,20})(?:\.(\d{1,20}))?\.(\d{1,20})(?:(?:\.\d{1,20}){4})?", re.ASCII)
+_SAFE_DIGITS = 19
 _SEPARATORS = str.maketrans("./\\ ", "____")
 _TYPE_ALIASES = {"float": "float32", "double": "float64", "int": "int32", "uint": "uint32", "bf16": "bfloat16"}
 _HOST_FORMATS = re.compile(r"DefaultFormat|ChannelFirst|ChannelLast|[NCDHWKL]{2,5}")
@@ -39,7 +41,9 @@ def parse_file_name(name: str) -> FileName | None:
     """None for a file that is none of the dump's."""
     if match := _NPY.fullmatch(name):
         op_type, label, task, stream, timestamp, io, slot, memory_format, dtype = match.groups()
-        return FileName(op_type, label, int(task), int(stream), storable(timestamp), IO[io], slot, memory_format, dtype)
+        moment = int(timestamp) if len(timestamp) < _SAFE_DIGITS else storable(timestamp)
+        fields = op_type, label, int(task), int(stream), moment, IO[io], slot, memory_format, dtype
+        return from_values(FileName, fields)
     if name.endswith(".npy"):
         raise Unreadable(
             "its name is not TYPE.NAME.TASK.STREAM.TIMESTAMP.input|output.SLOT.FORMAT.npy; "

@@ -25,6 +25,7 @@ from dumpscope.model.tensors import HOST_LAYOUT
 from dumpscope.tensors.files import Entry, Files, join
 from dumpscope.tensors.overlap import overlapped
 from dumpscope.tensors.storage import Encoding
+from dumpscope.tensors.tuples import from_values
 
 # A row and a file of one tensor can be stamped a moment apart; those of another run lie further off.
 _SAME_MOMENT_MICROSECONDS = 1_000_000
@@ -121,11 +122,11 @@ class _Step:
     def read(self, entry: Entry) -> Sequence[TensorRecord | Problem]:
         name = entry.name
         try:
-            if name[0].isdigit() and is_number(name.removesuffix(".npy")):
+            if (first := name[0]).isdigit() and is_number(name.removesuffix(".npy")):
                 return self._read_numbered(entry)
-            if name[0] == ".":  # such as the `._` twin that macOS gives each file in an archive
+            if first == ".":  # such as the `._` twin that macOS gives each file in an archive
                 return ()
-            if name[0] == "O" and is_record(name):
+            if first == "O" and is_record(name):
                 error = self._unmatched.get(self._prefix + name)
                 return [self._problem(name, error)] if error else ()
             if parsed := parse_file_name(name):
@@ -195,10 +196,10 @@ class _Step:
         op_type, label, task, stream, timestamp, io, slot, _, _ = name
         role = "constant" if self._iteration == CONSTANT_ITERATION else role_by_name(op_type, label)
         overflowed = (task, stream) in self._overflowed and op_type != PARAMETER
-        return TensorRecord(
+        return from_values(TensorRecord, (
             source, part, label, op_type, role, io or "output", slot, self._iteration, self._rank,
             timestamp, timestamp, encoding, offset, stamp, None, None, overflowed,
-        )  # fmt: skip
+        ))  # fmt: skip
 
     def _problem(self, name: str, error: Unreadable) -> Problem:
         return Problem.from_error(self._prefix + name, error, name)

@@ -14,6 +14,7 @@ from dumpscope.model.tensors import Role
 from dumpscope.tensors.dtypes import is_float
 from dumpscope.tensors.files import Entry, Files, join
 from dumpscope.tensors.storage import Encoding
+from dumpscope.tensors.tuples import from_values
 
 _UNNAMED = "tensor"
 
@@ -92,6 +93,7 @@ class FolderReader:
     ) -> TensorRecord:
         iteration = self._unnumbered if reading.iteration is None else reading.iteration
         rank = reading.rank or 0
-        return TensorRecord(
-            entry.name, part, label, "", role, "output", "0", iteration, rank, None, None, encoding, offset, entry.stamp
-        )
+        return from_values(TensorRecord, (
+            entry.name, part, label, "", role, "output", "0", iteration, rank,
+            None, None, encoding, offset, entry.stamp, None, None, False,
+        ))  # fmt: skip
