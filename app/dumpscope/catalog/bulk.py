@@ -42,7 +42,17 @@ def insert_rows(
     _insert(connection, table, columns, list(chain.from_iterable(rows)), shared, on_conflict)
 
 
-def insert_columns(connection: Connection, table: Table, columns: Mapping[str, Sequence[Any]], **shared: Any) -> None:
+def insert_columns(
+    connection: Connection,
+    table: Table,
+    columns: Mapping[str, Sequence[Any]],
+    usual: Mapping[str, Any] | None = None,
+    **shared: Any,
+) -> None:
+    """If every row has all the `usual` values, those are bound once: seeing that costs less than binding each."""
+    if usual and all(columns[name].count(value) == len(columns[name]) for name, value in usual.items()):
+        shared |= usual
+        columns = {name: column for name, column in columns.items() if name not in usual}
     values: list[Any] = [None] * sum(map(len, columns.values()))
     for place, column in enumerate(columns.values()):
         values[place :: len(columns)] = column

@@ -74,10 +74,7 @@ def add_tensors(connection: Connection, dump: int, placed: Sequence[Placed]) -> 
         return
     first = last_id(connection, schema.tensors) + 1
     columns = _columns(connection, placed)
-    # Binding a value costs more than seeing that it is the usual one.
-    shared = _USUAL if all(columns[name].count(value) == len(placed) for name, value in _USUAL.items()) else {}
-    columns = {name: column for name, column in columns.items() if name not in shared}
-    insert_columns(connection, schema.tensors, columns, dump=dump, occurrence=0, superseded=0, **shared)
+    insert_columns(connection, schema.tensors, columns, _USUAL, dump=dump, occurrence=0, superseded=0)
     summaries.add(connection, {first + index: p[0].figures for index, p in enumerate(placed) if p[0].figures})
 
 

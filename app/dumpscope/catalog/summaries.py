@@ -23,7 +23,7 @@ _STATISTICS: dict[str, ColumnElement[Any]] = {name: _s[name] for name in Figures
     "max_min": _s.max - _s.min,
     "zero_percentage": (100.0 * _s.zero_count).op("/")(_s.size),
 }
-_OF_NON_FINITE = ("has_nan", "has_pos_inf", "has_neg_inf", "nan_count", "pos_inf_count", "neg_inf_count")
+_ALL_FINITE = dict.fromkeys(("has_nan", "has_pos_inf", "has_neg_inf", "nan_count", "pos_inf_count", "neg_inf_count"), 0)
 
 
 class Unread(NamedTuple):
@@ -64,10 +64,7 @@ def keep(connection: Connection, ids: Sequence[int], stamps: Sequence[int], figu
 def add(connection: Connection, figures: Mapping[int, Figures]) -> None:
     if figures:
         columns = dict(zip(Figures._fields, zip(*figures.values(), strict=True), strict=True))
-        # Most batches are all finite, and a flag takes sqlite3 long to bind.
-        finite = all(set(columns[name]) == {0} for name in _OF_NON_FINITE)
-        shared = {name: int(columns.pop(name)[0]) for name in _OF_NON_FINITE if finite}
-        insert_columns(connection, schema.summaries, {"tensor": list(figures), **columns}, **shared)
+        insert_columns(connection, schema.summaries, {"tensor": list(figures), **columns}, _ALL_FINITE)
 
 
 def drop(connection: Connection, ids: Sequence[int]) -> None:
