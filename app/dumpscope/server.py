@@ -37,7 +37,6 @@ from dumpscope.settings import Settings
 
 _GRACE_SECONDS = 2
 _SWITCH_SECONDS = 0.0005
-_OBJECTS_PER_COLLECTION = 50_000
 
 
 class StateInUse(Conflict):
@@ -142,7 +141,6 @@ def serve(settings: Settings, on_ready: Callable[[Server], None]) -> None:
         on_ready(server)
         # Jobs make millions of short-lived tuples, and by default the collector walks every module again for them.
         gc.freeze()
-        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         # A request gives up the interpreter lock dozens of times, and each time waits this long for a busy job.
         sys.setswitchinterval(_SWITCH_SECONDS)
         ended.wait()

@@ -59,11 +59,11 @@ def main() -> None:
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # Collecting among the libraries' objects, while they load and again at exit, only keeps a person waiting.
+    # Frequent collections slow the loading of the libraries, and then the jobs, and find next to nothing.
     gc.set_threshold(50_000)
     # Each worker keeps dozens of folders open, which on a large machine passes the usual soft limit.
     with suppress(ValueError):  # macOS refuses its own hard limit
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     status = run(sys.argv[1:])
-    gc.freeze()
+    gc.freeze()  # spares the exit a last collection
     sys.exit(status)
