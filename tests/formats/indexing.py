@@ -51,6 +51,9 @@ class Index:
     def node(self, ending):
         return next(node for node in self.nodes if node.name.endswith(ending))
 
+    def named(self, name):
+        return {node.name: node for node in self.nodes}[name]
+
 
 def with_side_names(layout, folder, entries):
     return folder._replace(side_names=tuple(entry.name for entry in entries if layout.is_side_file(entry.name)))

@@ -54,7 +54,7 @@ def test_the_first_bad_output_in_our_order_is_the_planted_one(probes):
             if t.rank == rank and (t.figures.non_finite if t.figures else not np.isfinite(t.values()).all())
         )
         assert (first.label, first.iteration, first.io) == (planted["op"], planted["step"], "output")
-        frame = next(frame for frame in found.node(first.label).stack if "site-packages" not in frame.file)
+        frame = next(frame for frame in found.named(first.label).stack if "site-packages" not in frame.file)
         assert frame[:3] == (planted["source_file"], planted["source_line"], planted["source_text"])
 
 
@@ -95,11 +95,11 @@ def test_slots_roles_and_nodes(probes):
     ]
     assert slots("Torch.log.0.backward") == ["log input 0 gradient", "log output 0 gradient"]
     assert slots("Tensor.add_.0.forward")[-1] == "add_ output 0 optimizer_state"
-    update, backward = found.node("Tensor.add_.0.forward"), found.node("Torch.log.0.backward")
+    update, backward = found.named("Tensor.add_.0.forward"), found.named("Torch.log.0.backward")
     assert (update.parent, update.arguments) == ("optimizer", (("alpha", "-0.01"),))
     assert backward.forward == ("Torch.log.0.forward",)
     assert backward.forward_stacks[0][0].line == 20
-    assert found.node("Module.fc.Linear.parameters_grad.0").forward == ("Module.fc.Linear.forward.0",)
+    assert found.named("Module.fc.Linear.parameters_grad.0").forward == ("Module.fc.Linear.forward.0",)
 
 
 def test_early_parameter_gradients_move_to_where_the_newer_msprobe_records_them(probes, samples):
@@ -110,7 +110,7 @@ def test_early_parameter_gradients_move_to_where_the_newer_msprobe_records_them(
 
 
 def test_msprobes_own_frames_are_dropped(probes):
-    assert probes["probe-v1.3-stats-l1-fault"][1].node("Torch.log.0.forward").stack[0].function == "forward"
+    assert probes["probe-v1.3-stats-l1-fault"][1].named("Torch.log.0.forward").stack[0].function == "forward"
 
 
 def test_processes_stay_apart_and_keep_their_rank(tmp_path):
@@ -135,7 +135,7 @@ def test_a_dump_from_mindspore(samples):
         np.testing.assert_array_equal(record.values(), np.load(dump / record.path))
     first = next(tensor for tensor in found.tensors if not np.isfinite(tensor.values()).all())
     assert (first.label, first.iteration, first.io) == ("Functional.log.0.forward", 1, "output")
-    assert "ops.log(" in next(frame.code for frame in found.node(first.label).stack if frame.file.endswith("train.py"))
+    assert "ops.log(" in next(frame.code for frame in found.named(first.label).stack if frame.file.endswith("train.py"))
 
 
 def test_rarer_spellings_of_mindspore(tmp_path):
@@ -166,7 +166,7 @@ def test_rarer_spellings_of_mindspore(tmp_path):
     ]
     assert found.tensors[3].values().tolist() == [1, 2]
     assert found.tensors[4].figures.has_pos_inf
-    node = found.node("Mint.cat.0.forward")
+    node = found.named("Mint.cat.0.forward")
     assert (node.parent, node.arguments) == (cell, (("1", "1"), ("dtype", "Float32")))
 
 

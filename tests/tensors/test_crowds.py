@@ -59,6 +59,8 @@ def test_reading_falls_back_for_each_file_that_is_not_as_indexed(files, tmp_path
     heads = files.heads("step", [entry.name for entry in entries], 10)
     assert heads[1:4] == [None] * 3
     assert heads[4:] == [(folder / name).read_bytes()[:10] for name, _, _ in entries[4:]]
+    with pytest.raises(Unreadable, match="outside the roots"):
+        files.read_at("step/2", 0, 10)
 
 
 def test_small_tensors_of_many_folders_are_each_read_from_their_own(files, tmp_path):
