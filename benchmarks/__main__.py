@@ -9,15 +9,16 @@ from benchmarks import large_tensors, many_files, start_up
 from benchmarks.bench import Bench
 
 _ALL = (
-    *(large_tensors.summaries, large_tensors.huge, large_tensors.comparing, large_tensors.downloads),
-    *(
-        many_files.small_files,
-        many_files.small_folders,
-        many_files.scaling,
-        many_files.slow_filesystem,
-        many_files.responsiveness,
-        many_files.writer,
-    ),
+    large_tensors.summaries,
+    large_tensors.huge,
+    large_tensors.comparing,
+    large_tensors.downloads,
+    many_files.small_files,
+    many_files.small_folders,
+    many_files.scaling,
+    many_files.slow_filesystem,
+    many_files.responsiveness,
+    many_files.writer,
     start_up.diagnosis,
 )
 _MOST_MEGABYTES = 400

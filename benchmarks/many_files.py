@@ -62,18 +62,23 @@ async def _all_hits_pushed(server: Served, dump: Path, count: int) -> float:
     return seconds
 
 
+def _race_for_nan(server: Served, dump: Path, ours: list[float], loops: list[float]) -> Any:
+    """Adds the times of the loop and of a first check, which must agree. Returns the job."""
+    seconds, expected = timed(peers.nan_loop, dump)
+    loops.append(seconds)
+    seconds, job = timed(first_check, server, dump, "has_nan")
+    ours.append(seconds)
+    assert found_by(server, job) == expected
+    return job
+
+
 def small_files(bench: Bench) -> None:
     count = int(100_000 * bench.scale)
-    times = defaultdict(list)
+    times = defaultdict[str, list[float]](list)
     with bench.workload(workloads.write_small, count) as dump:
         for _ in range(bench.repeats):
             with bench.server(dump) as server:
-                seconds, expected = timed(peers.nan_loop, dump)
-                times["loop"].append(seconds)
-                seconds, job = timed(first_check, server, dump, "has_nan")
-                times["first"].append(seconds)
-                assert found_by(server, job) == expected
-
+                job = _race_for_nan(server, dump, times["first"], times["loop"])
                 seconds, (job, _) = timed(server.api.check, job["dump"], "too_large", max_gt=THRESHOLD)
                 times["again"].append(seconds)
                 seconds, expected = timed(peers.threshold_loop, dump)
@@ -93,15 +98,11 @@ def small_files(bench: Bench) -> None:
 def small_folders(bench: Bench) -> None:
     count = int(100_000 * bench.scale)
     for nodes in 100, 10:
-        ours, loops = [], []
+        ours, loops = list[float](), list[float]()
         with bench.workload(workloads.write_small, count, nodes) as dump:
             for _ in range(min(bench.repeats, 3)):
                 with bench.server(dump) as server:
-                    seconds, expected = timed(peers.nan_loop, dump)
-                    loops.append(seconds)
-                    seconds, job = timed(first_check, server, dump, "has_nan")
-                    assert found_by(server, job) == expected
-                    ours.append(seconds)
+                    _race_for_nan(server, dump, ours, loops)
         bench.faster(
             f"index and first NaN check, {count:,} files, {nodes} to a folder", ours, "`np.load` loop", loops, None
         )
