@@ -80,6 +80,7 @@ def _messages(wanted: EventFilter) -> Select[Any, Any]:
         query = query.where(e.type.in_(wanted.types))
     if wanted.met is not None:
         query = query.where(e.hit.is_(None) | (hits.met == int(wanted.met)))
+    # SQLite keeps the order of a subquery that has a limit.
     found = query.order_by(e.id).limit(bindparam("limit")).subquery()
     return select(func.group_concat(found.c.message, "\n"), func.max(found.c.id))
 

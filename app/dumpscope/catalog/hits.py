@@ -49,9 +49,9 @@ def record(connection: Connection, dump: int, job: int, findings: Sequence[Findi
     for finding in findings:
         tensor, revision, _, verdict = finding
         # The outcome is part of the version: it can change while the file does not, as when a previous tensor arrives.
-        stamp = tensor.stamp if tensor.offset is None else written_part(tensor.stamp)
+        stamp = written_part(tensor.stamp) if tensor.has_values else tensor.stamp
         version = stamp if verdict.met else stamp ^ zlib.crc32(to_json(verdict.errors))
-        hit = ids.get((tensor.id, revision, version)) if ids else None
+        hit = ids.get((tensor.id, revision, version))
         if hit is None:
             hit = newest = newest + 1
             rows.append((hit, int(verdict.met), *tensor.key, revision, version, _document(hit, finding)))

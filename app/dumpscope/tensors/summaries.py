@@ -4,10 +4,10 @@ The way a tensor takes depends on its encoding alone, so its figures are the sam
 """
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
-from itertools import compress, islice, repeat
-from operator import attrgetter, eq
+from itertools import islice
 
 import numpy as np
 
@@ -43,16 +43,17 @@ _OVERLAPPED_GATHERED_BYTES = 256 << 10
 
 def summarise(files: Files, storages: Sequence[Storage]) -> list[Figures | Unreadable]:
     """Each tensor's figures, or why it could not be read. Complex values count by magnitude, bool as 0 and 1."""
-    ways = list(map(_way, map(attrgetter("encoding"), storages)))
+    alike: defaultdict[tuple[str, bool] | bool, list[int]] = defaultdict(list)
+    for index, storage in enumerate(storages):
+        alike[_way(storage.encoding)].append(index)
     results: dict[int, Figures | Unreadable] = {}
-    for way in dict.fromkeys(ways):
-        indices = list(compress(range(len(ways)), map(eq, ways, repeat(way))))
+    for way, indices in alike.items():
         for start in range(0, len(indices), _WINDOW):
             window = indices[start : start + _WINDOW]
-            chosen = list(map(storages.__getitem__, window))
+            chosen = [storages[index] for index in window]
             found = _streamed(files, chosen, overlap=way) if isinstance(way, bool) else _joined(files, chosen)
             results.update(zip(window, found, strict=True))
-    return list(map(results.__getitem__, range(len(storages))))
+    return [results[index] for index in range(len(storages))]
 
 
 def pieces(encoding: Encoding) -> int:

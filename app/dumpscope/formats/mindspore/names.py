@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from dumpscope.errors import Unreadable
+from dumpscope.formats.shapes import INT64_END
 from dumpscope.model.tensors import HOST_LAYOUT, Io
 from dumpscope.tensors.tuples import from_values
 
@@ -18,7 +19,6 @@ _NPY = re.compile(
 )
 # 1.2 has no stream, and CANN can add four more numbers.
 _DEVICE = re.compile(r"([^.]+)\.(.+?)\.(\d{1,20})(?:\.(\d{1,20}))?\.(\d{1,20})(?:(?:\.\d{1,20}){4})?", re.ASCII)
-_SAFE_DIGITS = 19
 _SEPARATORS = str.maketrans("./\\ ", "____")
 _TYPE_ALIASES = {"float": "float32", "double": "float64", "int": "int32", "uint": "uint32", "bf16": "bfloat16"}
 _HOST_FORMATS = re.compile(r"DefaultFormat|ChannelFirst|ChannelLast|[NCDHWKL]{2,5}")
@@ -41,8 +41,7 @@ def parse_file_name(name: str) -> FileName | None:
     """None for a file that is none of the dump's."""
     if match := _NPY.fullmatch(name):
         op_type, label, task, stream, timestamp, io, slot, memory_format, dtype = match.groups()
-        moment = int(timestamp) if len(timestamp) < _SAFE_DIGITS else storable(timestamp)
-        fields = op_type, label, int(task), int(stream), moment, IO[io], slot, memory_format, dtype
+        fields = op_type, label, int(task), int(stream), storable(timestamp), IO[io], slot, memory_format, dtype
         return from_values(FileName, fields)
     if name.endswith(".npy"):
         raise Unreadable(
@@ -63,7 +62,7 @@ def is_number(text: str) -> bool:
 
 def storable(digits: str) -> int:
     """A number of a name, if the catalog can hold it."""
-    if len(digits) > 20 or (number := int(digits)) >= 1 << 63:
+    if len(digits) > 20 or (number := int(digits)) >= INT64_END:
         raise Unreadable(f"the number {digits[:30]} is too large, as the limit is 2**63 - 1; restore the original")
     return number
 
