@@ -27,27 +27,29 @@ def compiled(function: Callable[..., None]) -> Callable[..., None]:
 
 
 @compiled
-def tally_blocks(values: Array, bits: Array, unsigned: Any, infinity: Any, bounds: Array, tallies: Array) -> None:
+def tally_blocks(values: Array, bits: Array, sign: Any, infinity: Any, bounds: Array, tallies: Array) -> None:
     """Writes a row of `tallies` for each block between two `bounds`, and leaves `values` in disorder.
 
-    `bits` is `values` viewed as signed integers; `unsigned` masks the sign off one, and `infinity` is Inf's pattern.
+    `bits` is `values` viewed as signed integers; `sign` is their top bit, unsigned, and `infinity` is Inf's pattern.
     Bounds are unsigned, and every integer result is narrowed again, because only then do the loops vectorise.
     """
-    word = bits.dtype.type
+    word, natural = bits.dtype.type, type(sign)
+    unsigned = word(~sign)
     single = word(1 << 32) == 0  # a constant to the compiler, which then drops the other type's work
     for block in range(len(bounds) - 1):
         start, stop = bounds[block], bounds[block + 1]
         nan = pos_inf = neg_inf = 0
         while True:
-            low, high, zero, negative = infinity, word(-infinity), word(0), word(0)
+            # As signed integers, patterns rise from -0.0 to the most negative value, and then from 0.0 upwards.
+            low, high, top, zero, negative = unsigned, word(sign), natural(0), word(0), word(0)
             for i in range(start, stop):
-                magnitude = word(bits[i] & unsigned)
-                key = word(-magnitude) if bits[i] < word(0) else magnitude  # ordered as the values are; -0.0 is 0
-                low = key if key < low else low
-                high = key if key > high else high
-                zero = word(zero + (key == word(0)))
-                negative = word(negative + (key < word(0)))
-            if high < infinity and low > -infinity:
+                pattern = bits[i]
+                low = pattern if pattern < low else low
+                high = pattern if pattern > high else high
+                top = natural(pattern) if natural(pattern) > top else top
+                zero = word(zero + (word(pattern & unsigned) == word(0)))
+                negative = word(negative + (natural(pattern) > sign))
+            if high < infinity and word(top) & unsigned < infinity:
                 break
             # Move the finite values to the front, and go round again with those.
             kept = start
@@ -61,7 +63,9 @@ def tally_blocks(values: Array, bits: Array, unsigned: Any, infinity: Any, bound
                 kept += np.uint64(magnitude < infinity)
             stop = kept
 
-        first, last = (-low | ~unsigned if low < 0 else low), (-high | ~unsigned if high < 0 else high)
+        first, last = word(top) if low < 0 else low, low if high < 0 else high
+        if stop == start:
+            first, last = infinity, word(infinity | word(sign))
         exponent, scale = 0, 1.0
         if single:
             least, most = np.float64(np.int32(first).view(np.float32)), np.float64(np.int32(last).view(np.float32))
@@ -71,23 +75,31 @@ def tally_blocks(values: Array, bits: Array, unsigned: Any, infinity: Any, bound
                 exponent, scale = _SHIFT, _SHRINK
             elif most < _TINY and least > -_TINY:
                 exponent, scale = -_SHIFT, _GROW
-        pivot = values[start] * scale if stop > start else 0.0
         # The compiler cannot tell that this may be 1, so two of the sums move to the otherwise idle multipliers.
         factor = scale * (unsigned & 1)
-        total = magnitudes = deviations = squares = 0.0
-        for i in range(start, stop):
-            value = np.float64(values[i])
-            deviation = value * scale - pivot
-            total += value * factor
-            magnitudes += abs(value) * factor
-            deviations += deviation
-            squares += deviation * deviation
+        pivot = total = magnitudes = deviations = squares = 0.0
+        if single and least <= 0 <= most:  # 0 lies among the values, so it is as good a pivot as one of them
+            for i in range(start, stop):
+                value = np.float64(values[i])
+                total += value * factor
+                magnitudes += abs(value) * factor
+                squares += value * value
+        elif stop > start:
+            pivot = values[start] * scale
+            for i in range(start, stop):
+                value = np.float64(values[i])
+                deviation = value * scale - pivot
+                total += value * factor
+                magnitudes += abs(value) * factor
+                deviations += deviation
+                squares += deviation * deviation
         if single:  # float64 adds a block of float32 that lies near its pivot without rounding
             deviations = total - (stop - start) * pivot
 
+        # Adding 0.0 turns -0.0 into it.
         row = (
             float(stop - start), float(nan), float(pos_inf), float(neg_inf), float(zero), float(negative),
-            least, most, float(exponent), total, magnitudes, pivot, deviations, squares,
+            least + 0.0, most + 0.0, float(exponent), total, magnitudes, pivot, deviations, squares,
         )  # fmt: skip
         for column in range(len(row)):
             tallies[block, column] = row[column]

@@ -77,4 +77,4 @@ def tally_file(
         blocks = (length + block - 1) // block
         bounds[blocks] = length
         rows = tallies[start // block :]
-        tally_blocks(singles, bits, np.int32(0x7FFF_FFFF), np.int32(0x7F80_0000), bounds[: blocks + 1], rows)
+        tally_blocks(singles, bits, np.uint32(1 << 31), np.int32(0x7F80_0000), bounds[: blocks + 1], rows)

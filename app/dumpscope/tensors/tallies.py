@@ -31,17 +31,17 @@ _MIN, _MAX, _EXPONENT, _SUM, _MAGNITUDES, _PIVOT, _DEVIATIONS, _SQUARES = range(
 _MOST_HELD_CHUNKS = 256
 _CHUNK_BOUNDS = np.arange(0, CHUNK + 1, BLOCK, dtype=np.uint64)
 _PATTERNS: dict[int, tuple[Any, Any]] = {
-    4: (np.int32(0x7FFF_FFFF), np.int32(0x7F80_0000)),
-    8: (np.int64(0x7FFF_FFFF_FFFF_FFFF), np.int64(0x7FF0_0000_0000_0000)),
+    4: (np.uint32(1 << 31), np.int32(0x7F80_0000)),
+    8: (np.uint64(1 << 63), np.int64(0x7FF0_0000_0000_0000)),
 }
 
 
 def tally_segments(values: Array, bounds: Array) -> Array:
     """A tally for each stretch between two uint64 `bounds`, none longer than a block. Spoils `values`."""
     values = as_float(values)
-    unsigned, infinity = _PATTERNS[values.itemsize]
+    sign, infinity = _PATTERNS[values.itemsize]
     tallies = np.empty((len(bounds) - 1, COLUMNS))
-    _kernels().tally_blocks(values, values.view(unsigned.dtype), unsigned, infinity, bounds, tallies)
+    _kernels().tally_blocks(values, values.view(infinity.dtype), sign, infinity, bounds, tallies)
     return tallies
 
 
