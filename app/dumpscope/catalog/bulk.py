@@ -1,22 +1,39 @@
 """Statements over many rows at once.
 
 The sqlite3 module gives up the interpreter lock at every row and must then win it back from busy threads,
-so these do as much as they can in one step.
+so these do as much as they can in one step. Building a statement takes longer than running it for a few hundred rows,
+so those that every batch runs are built once, with a `bindparam` for each value.
 """
 
 import json
 import sqlite3
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any, Literal, cast
 
 from pydantic_core import from_json, to_json
-from sqlalchemy import ColumnElement, Connection, Table, exists, func, literal_column, or_, select, true
+from sqlalchemy import (
+    BindParameter,
+    ColumnElement,
+    Connection,
+    Table,
+    Text,
+    TypeDecorator,
+    exists,
+    func,
+    literal_column,
+    or_,
+    select,
+    true,
+    type_coerce,
+)
 
 from dumpscope.model.select import Spans
 
 #: FAIL spares SQLite a journal for undoing the one statement; a failure undoes the whole write anyway.
 Conflict = Literal["FAIL", "IGNORE"]
+#: Takes a connection, and the values of its query's parameters by name.
+Fetch = Callable[..., list[Any]]
 
 # Few sizes, so that SQLite keeps each statement prepared.
 _ROWS_PER_STATEMENT = (512, 256, 128, 32, 8, 1)
@@ -83,9 +100,18 @@ def last_id(connection: Connection, table: Table) -> int:
     return int(row[0]) if row else 0
 
 
-def among(column: ColumnElement[Any], values: Iterable[int | str]) -> ColumnElement[bool]:
+class _JsonList(TypeDecorator[Any]):
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: object) -> str:
+        return to_json(list(value)).decode()
+
+
+def among(column: ColumnElement[Any], values: Iterable[int | str] | BindParameter[Any]) -> ColumnElement[bool]:
     """`IN`, for any number of values."""
-    return column.in_(select(literal_column("value")).select_from(func.json_each(to_json(list(values)).decode())))
+    listed = type_coerce(values if isinstance(values, BindParameter) else list(values), _JsonList)
+    return column.in_(select(literal_column("value")).select_from(func.json_each(listed)))
 
 
 def in_spans(column: ColumnElement[Any], spans: Spans | None) -> ColumnElement[bool]:
@@ -100,13 +126,33 @@ def in_spans(column: ColumnElement[Any], spans: Spans | None) -> ColumnElement[b
     return among(column, (low for low, high in spans if low == high)) | ranges.correlate_except(each)
 
 
-def as_json_rows(connection: Connection, query: Any) -> list[Any]:
-    """A query's rows, in no certain order. For integers and text only: SQLite's JSON rounds floats."""
-    rows = query.subquery()
-    return cast(list[Any], from_json(connection.scalar(select(func.json_group_array(func.json_array(*rows.c))))))
+def json_rows(query: Any) -> Fetch:
+    """Fetches a query's rows, in no certain order. For integers and text only: SQLite's JSON rounds floats."""
+    statement = select(func.json_group_array(func.json_array(*query.subquery().c)))
+    return lambda connection, **parameters: from_json(connection.scalar(statement, parameters))
 
 
-def as_json_columns(connection: Connection, query: Any) -> list[list[Any]]:
-    """As `as_json_rows`, by column. A query with a limit keeps its order."""
-    arrays = connection.execute(select(*map(func.json_group_array, query.subquery().c))).one()
-    return list(map(from_json, arrays))
+def json_columns(query: Any) -> Fetch:
+    """As `json_rows`, by column. A query with a limit keeps its order."""
+    statement = select(*map(func.json_group_array, query.subquery().c))
+    return lambda connection, **parameters: list(map(from_json, connection.execute(statement, parameters).one()))
+
+
+def wide_rows(query: Any) -> Fetch:
+    """As `json_rows`, with exact floats.
+
+    Ordinary fetching gives up the interpreter lock at every column, while a function gets a whole row at once.
+    """
+    statement = select(func.count(func.gather(*query.subquery().c)))
+
+    def fetch(connection: Connection, **parameters: Any) -> list[Any]:
+        if "gathered" not in connection.info:
+            rows = connection.info["gathered"] = []
+            driver(connection).create_function("gather", -1, lambda *row: rows.append(row))
+        try:
+            connection.scalar(statement, parameters)
+            return list(connection.info["gathered"])
+        finally:
+            connection.info["gathered"].clear()
+
+    return fetch

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, func, insert, select, update
+from sqlalchemy import JSON, Connection, Row, bindparam, func, insert, select, update
 
 from dumpscope.catalog import events, problems, schema
 from dumpscope.catalog.cursors import Paging, page
@@ -14,6 +14,7 @@ from dumpscope.model.tensors import INIT_ITERATION
 
 _dumps = schema.dumps
 _live = select(_dumps).where(~_dumps.c.deleted)
+_ONE = _live.where(_dumps.c.id == bindparam("dump"))
 
 
 class Registration(NamedTuple):
@@ -36,7 +37,7 @@ def _registration(row: Row[*tuple[Any, ...]]) -> Registration:
 
 
 def get(connection: Connection, dump: int) -> Registration:
-    row = connection.execute(_live.where(_dumps.c.id == dump)).first()
+    row = connection.execute(_ONE, {"dump": dump}).first()
     if row is None:
         raise NotFound(f"There is no dump {dump}. GET /api/v1/dumps lists them.")
     return _registration(row)
@@ -86,23 +87,31 @@ def listing(connection: Connection, path: str | None, paging: Paging) -> Page[Du
     )
 
 
+_steps, _folders = schema.steps.c, schema.folders.c
+_CONTENTS = (
+    select(*map(func.total, (_steps.tensors, _steps.statistics_only, _steps.bytes)))
+    .add_columns(select(func.count()).where(schema.nodes.c.dump == bindparam("dump")).scalar_subquery())
+    .add_columns(
+        *(
+            func.json_group_array(column.distinct(), type_=JSON)
+            for column in (_folders.net, _steps.rank, _folders.graph, _steps.iteration)
+        )
+    )
+    .join_from(schema.steps, schema.folders, _folders.id == _steps.folder)
+    .where(_steps.dump == bindparam("dump"), _steps.tensors > 0)
+)
+
+
 def describe(connection: Connection, dump: Registration) -> Dump:
-    steps, folders = schema.steps.c, schema.folders.c
-    filled = select(schema.steps).join(schema.folders, folders.id == steps.folder)
-    filled = filled.where(steps.dump == dump.id, steps.tensors > 0)
-
-    def distinct(column: Any) -> list[Any]:
-        return sorted(connection.scalars(filled.with_only_columns(column).distinct()))
-
-    totals = filled.with_only_columns(*map(func.total, (steps.tensors, steps.statistics_only, steps.bytes)))
-    tensors, statistics_only, size = map(int, connection.execute(totals).one())
-    nodes = connection.execute(select(func.count()).where(schema.nodes.c.dump == dump.id)).scalar_one()
+    contents = connection.execute(_CONTENTS, {"dump": dump.id}).one()
+    tensors, statistics_only, size, nodes = map(int, contents[:4])
+    nets, ranks, graphs, iterations = map(sorted, contents[4:])
     return Dump(
         **dump._asdict(),
-        nets=distinct(folders.net),
-        ranks=distinct(steps.rank),
-        graphs=distinct(folders.graph),
-        iterations=[iteration for iteration in distinct(steps.iteration) if iteration >= INIT_ITERATION],
+        nets=nets,
+        ranks=ranks,
+        graphs=graphs,
+        iterations=[iteration for iteration in iterations if iteration >= INIT_ITERATION],
         counts=Counts(
             tensors=tensors,
             statistics_only=statistics_only,

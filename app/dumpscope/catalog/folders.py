@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, delete, func, select, update
 
 from dumpscope.catalog import problems, schema, summaries, tensors
-from dumpscope.catalog.bulk import among, as_json_rows, insert_columns, insert_rows, last_id
+from dumpscope.catalog.bulk import among, insert_columns, insert_rows, json_rows, last_id
 from dumpscope.catalog.schema import GONE, IOS, ROLES, STATISTICS_ONLY, WITH_VALUES
 from dumpscope.formats.records import Folder, TensorRecord
 from dumpscope.model.tensors import Role
 from dumpscope.tensors.files import join
 from dumpscope.tensors.storage import Encoding
 
-_f, _t = schema.folders.c, schema.tensors.c
+_f, _t, _e, _steps = schema.folders.c, schema.tensors.c, schema.encodings.c, schema.steps.c
 _SAME = (_t.node, _t.io, _t.graph, _t.slot)
 _IO_CODES = {io: code for code, io in enumerate(IOS)}
 _ROLE_CODES = {role: code for code, role in enumerate(ROLES)}
@@ -40,7 +40,7 @@ Placed = tuple[TensorRecord, int, Role, int, int, int]
 def known(connection: Connection, dump: int, paths: Iterable[str] | None = None) -> dict[str, KnownFolder]:
     query = select(_f.path, _f.id, _f.digest, _f.context).where(_f.dump == dump)
     query = query if paths is None else query.where(among(_f.path, paths))
-    return {path: KnownFolder(*rest) for path, *rest in as_json_rows(connection, query)}
+    return {path: KnownFolder(*rest) for path, *rest in json_rows(query)(connection)}
 
 
 def add(connection: Connection, dump: int, folders: Sequence[Folder]) -> dict[str, KnownFolder]:
@@ -60,11 +60,15 @@ def describe(connection: Connection, changes: Sequence[dict[str, Any]]) -> None:
         connection.execute(update(schema.folders).where(_f.id == bindparam("folder")), changes)
 
 
+_tensors_in = json_rows(
+    select(_t.folder, _t.source, _t.part, _t.id, _t.stamp, _t.state).where(among(_t.folder, bindparam("ids")))
+)
+
+
 def tensors_by_source(connection: Connection, ids: Iterable[int]) -> dict[int, dict[str, list[KnownTensor]]]:
     """For those of the folders that have any."""
-    query = select(_t.folder, _t.source, _t.part, _t.id, _t.stamp, _t.state).where(among(_t.folder, ids))
     found: dict[int, dict[str, list[KnownTensor]]] = {}
-    for folder, source, part, tensor, stamp, state in as_json_rows(connection, query):
+    for folder, source, part, tensor, stamp, state in _tensors_in(connection, ids=ids):
         found.setdefault(folder, {}).setdefault(source, []).append(KnownTensor(part, tensor, stamp, state == GONE))
     return found
 
@@ -84,7 +88,7 @@ def replace_tensors(connection: Connection, pairs: Sequence[tuple[KnownTensor, P
         return 0
     columns = _columns(connection, [placed for _, placed in pairs]) | {"tensor": [old.id for old, _ in pairs]}
     query = select(_t.id, _t.encoding, _t.start).where(among(_t.id, [old.id for old, _ in pairs]))
-    stored = {tensor: (encoding, start) for tensor, encoding, start in as_json_rows(connection, query)}
+    stored = {tensor: (encoding, start) for tensor, encoding, start in json_rows(query)(connection)}
     changes = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     change = update(schema.tensors).where(_t.id == bindparam("tensor"))
     connection.execute(change.values(occurrence=0, superseded=0), changes)
@@ -117,11 +121,12 @@ def _columns(connection: Connection, placed: Sequence[Placed]) -> dict[str, Sequ
     }
 
 
+_encoding_ids = json_rows(select(_e.spec, _e.id).where(among(_e.spec, bindparam("specs"))))
+
+
 def _intern_encodings(connection: Connection, encodings: set[Encoding]) -> dict[Encoding, int]:
     specs = {tensors.encode(encoding): encoding for encoding in encodings}
-    c = schema.encodings.c
-    found = as_json_rows(connection, select(c.spec, c.id).where(among(c.spec, specs)))
-    ids = {specs.pop(spec): number for spec, number in found}
+    ids = {specs.pop(spec): number for spec, number in _encoding_ids(connection, specs=specs)}
     new = list(enumerate(specs, last_id(connection, schema.encodings) + 1))
     rows = [(number, spec, min(specs[spec].nbytes, 2**63 - 1)) for number, spec in new]
     insert_rows(connection, schema.encodings, ("id", "spec", "bytes"), rows)
@@ -141,16 +146,18 @@ def empty(connection: Connection, dump: int, folder: int, limit: int) -> int:
     gone = mark_gone(connection, connection.scalars(live).all())
     if gone < limit:
         number_occurrences(connection, dump, [folder])
-        connection.execute(delete(schema.steps).where(schema.steps.c.folder == folder))
+        connection.execute(delete(schema.steps).where(_steps.folder == folder))
     return gone
+
+
+_LIVE = select(_t.id).where(_t.folder == _f.id, _t.state != GONE).exists()
+_COUNTED = select(_steps.folder).where(_steps.folder == _f.id).exists()
+_in_use = json_rows(select(_f.id).where(_f.dump == bindparam("dump"), _f.digest.is_not(None) | _COUNTED | _LIVE))
 
 
 def in_use(connection: Connection, dump: int) -> set[int]:
     """Folders that have tensors, totals or problems."""
-    live = select(_t.id).where(_t.folder == _f.id, _t.state != GONE).exists()
-    counted = select(schema.steps.c.folder).where(schema.steps.c.folder == _f.id).exists()
-    query = select(_f.id).where(_f.dump == dump, _f.digest.is_not(None) | counted | live)
-    return {folder for (folder,) in as_json_rows(connection, query)}
+    return {folder for (folder,) in _in_use(connection, dump=dump)}
 
 
 def _misnumbered(connection: Connection, dump: int, iteration: int, rank: int) -> list[dict[str, int]]:
@@ -160,18 +167,25 @@ def _misnumbered(connection: Connection, dump: int, iteration: int, rank: int) -
     rows = ranked.where(_t.dump == dump, _t.iteration == iteration, _t.rank == rank, _t.state != GONE).subquery()
     later = rows.c.number + 1 < rows.c.total
     wrong = (rows.c.occurrence != rows.c.number) | (rows.c.superseded != later)
-    found = as_json_rows(connection, select(rows.c.id, rows.c.number, later).where(wrong))
+    found = json_rows(select(rows.c.id, rows.c.number, later).where(wrong))(connection)
     return [{"tensor": tensor, "occurrence": number, "superseded": last} for tensor, number, last in found]
+
+
+_TOUCHED = select(_steps.iteration, _steps.rank).where(among(_steps.folder, bindparam("folders"))).distinct().subquery()
+# Finding a repeat is far cheaper than numbering, and most steps have none.
+_WITH_REPEATS = select(_TOUCHED).where(
+    select(*_SAME)
+    .where(_t.dump == bindparam("dump"), _t.iteration == _TOUCHED.c.iteration, _t.rank == _TOUCHED.c.rank)
+    .group_by(*_SAME)
+    .having(func.count() > 1)
+    .correlate(_TOUCHED)
+    .exists()
+)
 
 
 def number_occurrences(connection: Connection, dump: int, folders: Collection[int]) -> None:
     """At the iterations and ranks that these folders have tensors for."""
-    steps = schema.steps.c
-    touched = select(steps.iteration, steps.rank).where(among(steps.folder, folders)).distinct().subquery()
-    here = select(*_SAME).where(_t.dump == dump, _t.iteration == touched.c.iteration, _t.rank == touched.c.rank)
-    # Finding a repeat is far cheaper than numbering, and most steps have none.
-    repeats = here.group_by(*_SAME).having(func.count() > 1).correlate(touched).exists()
-    for iteration, rank in connection.execute(select(touched).where(repeats)).all():
+    for iteration, rank in connection.execute(_WITH_REPEATS, {"dump": dump, "folders": folders}).all():
         if changes := _misnumbered(connection, dump, iteration, rank):
             connection.execute(update(schema.tensors).where(_t.id == bindparam("tensor")), changes)
 
@@ -183,6 +197,6 @@ def summarised_stamps(connection: Connection, ids: Iterable[int]) -> dict[int, d
     )
     query = query.where(among(_t.folder, ids), _t.state == WITH_VALUES, schema.summaries.c.tensor.is_not(None))
     found: dict[int, dict[str, int]] = {}
-    for folder, path, file, source, stamp in as_json_rows(connection, query):
+    for folder, path, file, source, stamp in json_rows(query)(connection):
         found.setdefault(folder, {})[join(path, file or source)] = stamp
     return found

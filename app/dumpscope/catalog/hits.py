@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from sqlalchemy import ColumnElement, Connection, FromClause, Select, func, select, tuple_
 
 from dumpscope.catalog import events, schema, tensors
-from dumpscope.catalog.bulk import among, as_json_rows, insert_columns, insert_rows, last_id
+from dumpscope.catalog.bulk import among, insert_columns, insert_rows, json_rows, last_id
 from dumpscope.catalog.cursors import Paging, page
 from dumpscope.catalog.tensors import TensorFilter
 from dumpscope.model.base import Page
@@ -73,7 +73,7 @@ def _stored(connection: Connection, findings: Sequence[Finding]) -> dict[tuple[i
     if connection.scalar(query.where(_h.tensor.between(min(ids), max(ids))).limit(1)) is None:
         return {}
     query = query.where(among(_h.tensor, ids), among(_h.revision + 0, {finding.revision_id for finding in findings}))
-    return {(tensor, revision, version): hit for tensor, revision, version, hit in as_json_rows(connection, query)}
+    return {(tensor, revision, version): hit for tensor, revision, version, hit in json_rows(query)(connection)}
 
 
 def _document(hit: int, finding: Finding) -> str:

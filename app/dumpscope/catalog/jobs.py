@@ -5,7 +5,7 @@ import time
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, cast
 
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import Connection, bindparam, func, insert, or_, select, update
 
 from dumpscope.catalog import dumps, events, schema
 from dumpscope.catalog.cursors import Paging, page
@@ -16,6 +16,11 @@ from dumpscope.model.jobs import UNFINISHED, Coverage, Job, JobKind, JobState, P
 _jobs = schema.jobs
 _c = _jobs.c
 _visible = select(_jobs).join(schema.dumps, schema.dumps.c.id == _c.dump).where(~schema.dumps.c.deleted)
+_ONE = _visible.where(_c.id == bindparam("job"))
+_OPEN = or_(*(_c.state == state for state in UNFINISHED))
+_UNFINISHED = select(_c.id, _c.kind, _c.state, _c.dump, _c.other_dump, _c.following).where(_OPEN)
+_ADD = insert(_jobs).returning(_jobs)
+_ADVANCE = update(_jobs).where(_c.id == bindparam("job"), _OPEN).returning(_jobs)
 
 
 class Unfinished(NamedTuple):
@@ -46,7 +51,7 @@ def _record(row: Any) -> Job:
 
 
 def get(connection: Connection, job: int) -> Job:
-    row = connection.execute(_visible.where(_c.id == job)).first()
+    row = connection.execute(_ONE, {"job": job}).first()
     if row is None:
         raise NotFound(f"There is no job {job}; old ones expire. GET /api/v1/jobs lists them.")
     return _record(row)
@@ -58,8 +63,7 @@ def listing(connection: Connection, paging: Paging, newest_first: bool, **equal:
 
 
 def unfinished(connection: Connection) -> list[Unfinished]:
-    query = select(_c.id, _c.kind, _c.state, _c.dump, _c.other_dump, _c.following).where(_c.state.in_(UNFINISHED))
-    return sorted(Unfinished(*row) for row in connection.execute(query).all())
+    return sorted(Unfinished(*row) for row in connection.execute(_UNFINISHED).all())
 
 
 def count_by_state(connection: Connection) -> dict[tuple[str, str], int]:
@@ -84,7 +88,7 @@ def add(
     row = {"kind": kind, "dump": dump, "other_dump": other_dump, "following": following, "state": "queued"}
     row |= {"request": request.model_dump_json(exclude_unset=True), "coverage": "{}", "done": 0, "total": 0}
     row |= {"checkpoint": checkpoint.model_dump_json() if checkpoint else None, "seq": events.newest(connection)}
-    job = _record(connection.execute(insert(_jobs).values(created=time.time()).returning(_jobs), row).one())
+    job = _record(connection.execute(_ADD, row | {"created": time.time()}).one())
     if kind == "index":
         dumps.change(connection, dump, job=job.id)
     events.announce(connection, "job", dump, job, job.id)
@@ -94,8 +98,7 @@ def add(
 def advance(connection: Connection, job: int, announce: bool, **columns: Any) -> bool:
     """Changes a job unless it has ended, and says whether it did. Records are stored as their JSON."""
     values = {name: value.model_dump_json() if isinstance(value, Record) else value for name, value in columns.items()}
-    change = update(_jobs).where(_c.id == job, _c.state.in_(UNFINISHED)).values(values)
-    row = connection.execute(change.returning(_jobs)).first()
+    row = connection.execute(_ADVANCE, values | {"job": job}).first()
     if row and announce:
         events.announce(connection, "job", row.dump, _record(row), job)
     return row is not None

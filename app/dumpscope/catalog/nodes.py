@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from dumpscope.catalog import schema
-from dumpscope.catalog.bulk import among, as_json_rows, insert_rows, last_id
+from dumpscope.catalog.bulk import among, insert_rows, json_rows, last_id
 from dumpscope.errors import NotFound
 
 _c = schema.nodes.c
@@ -21,6 +21,11 @@ class NodeName(NamedTuple):
 
 
 _names = select(_c.id, _c.dump, _c.net, _c.name, _c.op_type)
+_ids = json_rows(
+    select(_c.name, _c.id).where(
+        _c.dump == bindparam("dump"), _c.net == bindparam("net"), among(_c.name, bindparam("names"))
+    )
+)
 
 
 def get(connection: Connection, node: int) -> NodeName:
@@ -32,13 +37,12 @@ def get(connection: Connection, node: int) -> NodeName:
 
 
 def of_dump(connection: Connection, dump: int) -> list[NodeName]:
-    return sorted(NodeName(*row) for row in as_json_rows(connection, _names.where(_c.dump == dump)))
+    return sorted(NodeName(*row) for row in json_rows(_names.where(_c.dump == dump))(connection))
 
 
 def intern(connection: Connection, dump: int, net: str, op_types: Mapping[str, str]) -> dict[str, int]:
     """The ids of nodes, given as names with their types; those that are new are added."""
-    known = select(_c.name, _c.id).where(_c.dump == dump, _c.net == net, among(_c.name, op_types))
-    ids: dict[str, int] = dict(as_json_rows(connection, known))
+    ids: dict[str, int] = dict(_ids(connection, dump=dump, net=net, names=op_types))
     new = enumerate((name for name in op_types if name not in ids), last_id(connection, schema.nodes) + 1)
     rows = [(node, dump, net, name, op_types[name]) for node, name in new]
     insert_rows(connection, schema.nodes, ("id", "dump", "net", "name", "op_type"), rows)

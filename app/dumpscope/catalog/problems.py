@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, select
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select
 
 from dumpscope.catalog import schema
-from dumpscope.catalog.bulk import among, as_json_rows, in_spans
+from dumpscope.catalog.bulk import among, in_spans, json_rows
 from dumpscope.catalog.cursors import Paging, page
 from dumpscope.formats import records
 from dumpscope.model.base import Page
@@ -22,6 +22,9 @@ STAGES: tuple[Stage, ...] = get_args(Stage)
 
 _problems = schema.problems
 _c = _problems.c
+_IN_FOLDERS = among(_c.folder, bindparam("folders"))
+_CLEAR_FOLDERS = delete(_problems).where(_IN_FOLDERS)
+_sources = json_rows(select(_c.folder, _c.source).where(_IN_FOLDERS))
 
 
 class Policy(NamedTuple):
@@ -53,7 +56,7 @@ def add(
 
 
 def clear_folders(connection: Connection, folders: Iterable[int]) -> None:
-    connection.execute(delete(_problems).where(among(_c.folder, folders)))
+    connection.execute(_CLEAR_FOLDERS, {"folders": folders})
 
 
 def clear(connection: Connection, dump: int, stage: Stage, files: Iterable[str] | None = None) -> None:
@@ -64,7 +67,7 @@ def clear(connection: Connection, dump: int, stage: Stage, files: Iterable[str] 
 def sources(connection: Connection, folders: Iterable[int]) -> dict[int, set[str]]:
     """By folder: the entries whose reading found a problem."""
     found: dict[int, set[str]] = {}
-    for folder, source in as_json_rows(connection, select(_c.folder, _c.source).where(among(_c.folder, folders))):
+    for folder, source in _sources(connection, folders=folders):
         found.setdefault(folder, set()).add(source)
     return found
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, delete, func, insert, literal, select, update
 
 from dumpscope.catalog import schema, tensors
-from dumpscope.catalog.bulk import among, as_json_rows, in_spans, insert_rows
+from dumpscope.catalog.bulk import among, in_spans, insert_rows, json_rows
 from dumpscope.catalog.cursors import Paging, page
 from dumpscope.model.base import Page
 from dumpscope.model.dumps import Health
@@ -42,27 +42,37 @@ class Step(NamedTuple):
     """When following last checked it, some answer needed another rank or iteration."""
 
 
+_IN_FOLDERS = among(_c.folder, bindparam("folders"))
+_TOTALS = {
+    "tensors": func.count(),
+    "statistics_only": func.sum(_t.state),
+    "bytes": func.total(schema.encodings.c.bytes).filter(_t.state == schema.WITH_VALUES),
+    **_COUNTS,
+    "news": literal(_NO_NEWS),
+    "waiting": literal(False),
+}
+_FLAGGED = select(_c.dump, _c.iteration, _c.rank, _c.news, _c.waiting).where(_IN_FOLDERS, _c.news + _c.waiting > 0)
+_CLEAR = delete(schema.steps).where(_IN_FOLDERS)
+_FILL = insert(schema.steps).from_select(
+    ["dump", "iteration", "rank", "folder", *_TOTALS, "abs_max"],
+    select(*_STEP, *_TOTALS.values(), func.max(ABS_MAX))
+    .select_from(tensors.WITH_SUMMARIES.outerjoin(schema.encodings, schema.encodings.c.id == _t.encoding))
+    .where(among(_t.folder, bindparam("folders")), _t.state != schema.GONE)
+    .group_by(*_STEP),
+)
+_named_steps = json_rows(
+    select(_folders.dump, _folders.iteration, func.coalesce(_folders.rank, _ANY_RANK), _folders.id).where(
+        among(_folders.id, bindparam("folders")), _folders.iteration.is_not(None)
+    )
+)
+
+
 def recount(connection: Connection, folders: Collection[int]) -> None:
     """After folders were indexed. One that holds no tensor still counts as a dumped iteration."""
-    flagged = select(_c.dump, _c.iteration, _c.rank, _c.news, _c.waiting)
-    kept = connection.execute(flagged.where(among(_c.folder, folders), _c.news + _c.waiting > 0)).all()
-    connection.execute(delete(schema.steps).where(among(_c.folder, folders)))
-    totals = {
-        "tensors": func.count(),
-        "statistics_only": func.sum(_t.state),
-        "bytes": func.total(schema.encodings.c.bytes).filter(_t.state == schema.WITH_VALUES),
-        **_COUNTS,
-        "news": literal(_NO_NEWS),
-        "waiting": literal(False),
-    }
-    source = tensors.WITH_SUMMARIES.outerjoin(schema.encodings, schema.encodings.c.id == _t.encoding)
-    filled = select(*_STEP, *totals.values(), func.max(ABS_MAX)).select_from(source)
-    filled = filled.where(among(_t.folder, folders), _t.state != schema.GONE).group_by(*_STEP)
-    columns = ["dump", "iteration", "rank", "folder", *totals]
-    connection.execute(insert(schema.steps).from_select([*columns, "abs_max"], filled))
-    bare = select(_folders.dump, _folders.iteration, func.coalesce(_folders.rank, _ANY_RANK), _folders.id)
-    bare = bare.where(among(_folders.id, folders), _folders.iteration.is_not(None))
-    add_empty(connection, as_json_rows(connection, bare))
+    kept = connection.execute(_FLAGGED, {"folders": folders}).all()
+    connection.execute(_CLEAR, {"folders": folders})
+    connection.execute(_FILL, {"folders": folders})
+    add_empty(connection, _named_steps(connection, folders=folders))
     for dump, iteration, rank, news, waiting in kept:
         _set(connection, dump, [(iteration, rank)], news=func.max(_c.news, news), waiting=func.max(_c.waiting, waiting))
 
@@ -73,17 +83,26 @@ def add_empty(connection: Connection, dumped: Iterable[Sequence[int]]) -> None:
     insert_rows(connection, schema.steps, ("dump", "iteration", "rank", "folder"), list(dumped), "IGNORE", **zeros)
 
 
+_GAINS = (
+    select(*(column.label(f"new_{column.name}") for column in _STEP), func.max(ABS_MAX).label("new_abs_max"))
+    .add_columns(*(count.label(f"new_{name}") for name, count in _COUNTS.items()))
+    .select_from(tensors.WITH_SUMMARIES)
+    .where(among(_t.id, bindparam("ids")))
+    .group_by(*_STEP)
+)
+_LARGEST = bindparam("new_abs_max", type_=_c.abs_max.type)
+_ADD_GAINS = (
+    update(schema.steps)
+    .where(*(_c[column.name] == bindparam(f"new_{column.name}") for column in _STEP))
+    .values({name: _c[name] + bindparam(f"new_{name}") for name in _COUNTS})
+    .values(abs_max=func.coalesce(func.max(_c.abs_max, _LARGEST), _c.abs_max, _LARGEST))
+)
+
+
 def count_in(connection: Connection, summarised: Iterable[int]) -> None:
     """After these tensors got their first summary."""
-    query = select(*_STEP, *_COUNTS.values(), func.max(ABS_MAX)).select_from(tensors.WITH_SUMMARIES)
-    names = [f"new_{name}" for name in ("dump", "iteration", "rank", "folder", *_COUNTS, "abs_max")]
-    found = connection.execute(query.where(among(_t.id, summarised)).group_by(*_STEP)).all()
-    if found:
-        largest = bindparam("new_abs_max", type_=_c.abs_max.type)
-        change = update(schema.steps).where(*(_c[column.name] == bindparam(f"new_{column.name}") for column in _STEP))
-        change = change.values({name: _c[name] + bindparam(f"new_{name}") for name in _COUNTS})
-        change = change.values(abs_max=func.coalesce(func.max(_c.abs_max, largest), _c.abs_max, largest))
-        connection.execute(change, [dict(zip(names, row, strict=True)) for row in found])
+    if gains := connection.execute(_GAINS, {"ids": summarised}).mappings().all():
+        connection.execute(_ADD_GAINS, list(map(dict, gains)))
 
 
 def of_dump(
@@ -136,7 +155,7 @@ def mark_waiting(connection: Connection, dump: int, which: Collection[tuple[int,
 def summarised_folders(connection: Connection, dump: int) -> dict[int, int]:
     """The folders that have summaries read from files, each with its number of tensors."""
     query = select(_c.folder, func.sum(_c.tensors)).where(_c.dump == dump, _c.summarised > _c.statistics_only)
-    return dict(as_json_rows(connection, query.group_by(_c.folder)))
+    return dict(json_rows(query.group_by(_c.folder))(connection))
 
 
 def overview(

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, select
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, or_, select
 
 from dumpscope.catalog import schema, steps, tensors
-from dumpscope.catalog.bulk import among, as_json_columns, as_json_rows, insert_columns
+from dumpscope.catalog.bulk import among, insert_columns, json_columns, json_rows
 from dumpscope.catalog.tensors import ORDER, Span, TensorFilter
 from dumpscope.tensors.figures import Figures
 from dumpscope.tensors.files import join
@@ -17,6 +17,7 @@ from dumpscope.tensors.storage import Storage
 from dumpscope.tensors.tuples import from_columns
 
 _t, _s, _m = schema.tensors.c, schema.summaries.c, schema.measurements.c
+_f, _e = schema.folders.c, schema.encodings.c
 
 _STATISTICS: dict[str, ColumnElement[Any]] = {name: _s[name] for name in Figures._fields[-6:]} | {
     "abs_max": steps.ABS_MAX,
@@ -24,6 +25,13 @@ _STATISTICS: dict[str, ColumnElement[Any]] = {name: _s[name] for name in Figures
     "zero_percentage": (100.0 * _s.zero_count).op("/")(_s.size),
 }
 _ALL_FINITE = dict.fromkeys(("has_nan", "has_pos_inf", "has_neg_inf", "nan_count", "pos_inf_count", "neg_inf_count"), 0)
+_folder_paths = json_rows(select(_f.id, _f.path).where(among(_f.id, bindparam("ids"))))
+_specs = json_rows(select(_e.id, _e.spec).where(among(_e.id, bindparam("ids"))))
+_waiting_stamps = json_columns(
+    select(_t.id, _t.stamp)
+    .select_from(tensors.WITH_SUMMARIES)
+    .where(among(_t.id, bindparam("ids")), _s.tensor.is_(None), _t.state != schema.GONE)
+)
 
 
 class Unread(NamedTuple):
@@ -38,14 +46,9 @@ def unread(connection: Connection, wanted: TensorFilter, span: Span, limit: int)
     name = func.coalesce(func.nullif(_t.file, ""), _t.source)
     query = select(*ORDER, _t.folder, name, _t.start, _t.stamp, _t.encoding).select_from(tensors.WITH_SUMMARIES)
     query = query.where(*tensors.matching(connection, wanted, span), _s.tensor.is_(None)).order_by(*ORDER).limit(limit)
-    *order, folders, names, starts, stamps, encodings = as_json_columns(connection, query)
-    f, e = schema.folders.c, schema.encodings.c
-    prefixes = {
-        folder: join(path, "")
-        for folder, path in as_json_rows(connection, select(f.id, f.path).where(among(f.id, set(folders))))
-    }
-    specs = as_json_rows(connection, select(e.id, e.spec).where(among(e.id, set(encodings))))
-    decoded = {encoding: tensors.decode(spec) for encoding, spec in specs}
+    *order, folders, names, starts, stamps, encodings = json_columns(query)(connection)
+    prefixes = {folder: join(path, "") for folder, path in _folder_paths(connection, ids=set(folders))}
+    decoded = {encoding: tensors.decode(spec) for encoding, spec in _specs(connection, ids=set(encodings))}
     paths = map(operator.add, map(prefixes.get, folders), names)
     storages = from_columns(Storage, paths, starts, stamps, map(decoded.get, encodings))
     return Unread([*zip(*order, strict=True)], storages)
@@ -53,9 +56,7 @@ def unread(connection: Connection, wanted: TensorFilter, span: Span, limit: int)
 
 def keep(connection: Connection, ids: Sequence[int], stamps: Sequence[int], figures: Sequence[Figures]) -> None:
     """Passes over a tensor whose stamp is now another, or that was summarised meanwhile."""
-    query = select(_t.id, _t.stamp).select_from(tensors.WITH_SUMMARIES)
-    query = query.where(among(_t.id, ids), _s.tensor.is_(None), _t.state != schema.GONE)
-    waiting = dict(zip(*as_json_columns(connection, query), strict=True))
+    waiting = dict(zip(*_waiting_stamps(connection, ids=ids), strict=True))
     fresh = dict(compress(zip(ids, figures, strict=True), map(operator.eq, map(waiting.get, ids), stamps)))
     add(connection, fresh)
     steps.count_in(connection, fresh)

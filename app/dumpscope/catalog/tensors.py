@@ -5,11 +5,10 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
-from pydantic_core import from_json
-from sqlalchemy import ColumnElement, Connection, FromClause, Select, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, FromClause, Select, bindparam, func, select, tuple_
 
 from dumpscope.catalog import schema
-from dumpscope.catalog.bulk import among, driver, in_spans
+from dumpscope.catalog.bulk import among, driver, in_spans, json_columns, wide_rows
 from dumpscope.catalog.cursors import Item, Paging, page
 from dumpscope.catalog.schema import GONE, IOS, ROLES
 from dumpscope.errors import NotFound
@@ -119,7 +118,7 @@ def _by_node(connection: Connection, wanted: TensorFilter, first_iteration: int 
     ranks = select(steps.rank).where(*here, in_spans(steps.rank, wanted.ranks))
     direct = (_t.iteration.in_(iterations), _t.rank.in_(ranks), among(_t.node, wanted.nodes or ()))
     rest = narrowing(connection, wanted._replace(nodes=None, iterations=None, ranks=None))
-    return _FULL.where(_t.dump == wanted.dump, _t.state != GONE, *direct, *rest)
+    return _IDS.where(_t.dump == wanted.dump, _t.state != GONE, *direct, *rest)
 
 
 def encode(encoding: Encoding) -> str:
@@ -137,8 +136,8 @@ _DESCRIPTION = (
     *(_t.id, _t.dump, _t.folder, _t.node, _nodes.net, _nodes.name, _nodes.op_type, _t.role, _t.io, _t.slot),
     *(_t.iteration, _t.rank, _t.graph, _t.position, _t.occurrence, _t.superseded, _t.timestamp, _t.overflowed),
     *(_t.state, schema.folders.c.path, _t.file, _t.source, _t.start, _t.stamp, schema.encodings.c.spec),
+    *(_summaries[name] for name in Figures._fields),
 )
-_COUNTS, _MEASURED = ([_summaries[name] for name in names] for names in (Figures._fields[:-6], Figures._fields[-6:]))
 _TRUTH = {None: None, 0: False, 1: True}
 
 
@@ -152,10 +151,10 @@ def described(source: FromClause) -> FromClause:
 
 
 WITH_SUMMARIES = schema.tensors.outerjoin(schema.summaries, _summaries.tensor == _t.id)
-# The sqlite3 module gives up the interpreter lock at every column, so all that JSON holds exactly come as one.
-_FULL: Select[*tuple[Any, ...]] = select(func.json_array(*_DESCRIPTION, *_COUNTS), *_MEASURED).select_from(
-    described(WITH_SUMMARIES)
-)
+_IDS = select(_t.id).select_from(WITH_SUMMARIES)
+_FULL = select(*_DESCRIPTION).select_from(described(WITH_SUMMARIES)).where(among(_t.id, bindparam("ids")))
+_rows = wide_rows(_FULL)
+_visible_rows = wide_rows(_FULL.join(schema.dumps, schema.dumps.c.id == _t.dump).where(~schema.dumps.c.deleted))
 
 
 def _from_row(row: Sequence[Any]) -> IndexedTensor:
@@ -164,10 +163,11 @@ def _from_row(row: Sequence[Any]) -> IndexedTensor:
         iteration, rank, graph, position, occurrence, superseded, timestamp, overflowed,
         state, path, file, source, start, stamp, spec,
         size, has_nan, has_pos_inf, has_neg_inf, nan, pos_inf, neg_inf, zero, negative, positive,
-    ) = from_json(row[0], cache_strings=False)  # fmt: skip
+        least, most, mean, abs_mean, sd, l2_norm,
+    ) = row  # fmt: skip
     figures = None if size is None else from_values(Figures, (
         size, _TRUTH[has_nan], _TRUTH[has_pos_inf], _TRUTH[has_neg_inf], nan, pos_inf, neg_inf, zero, negative,
-        positive, *row[1:7],
+        positive, least, most, mean, abs_mean, sd, l2_norm,
     ))  # fmt: skip
     return from_values(IndexedTensor, (
         tensor, dump, folder, node_id, net, node, op_type, ROLES[role], IOS[io], slot,
@@ -178,27 +178,29 @@ def _from_row(row: Sequence[Any]) -> IndexedTensor:
 
 def get(connection: Connection, tensor: int) -> IndexedTensor:
     """Also one whose file is gone."""
-    deleted = select(schema.dumps.c.deleted).where(schema.dumps.c.id == _t.dump).scalar_subquery()
-    row = connection.execute(_FULL.where(_t.id == tensor, ~deleted)).first()
-    if row is None:
-        raise NotFound(f"There is no tensor {tensor}. GET /api/v1/dumps/{{id}}/tensors lists them.")
-    return _from_row(row)
+    for row in _visible_rows(connection, ids=[tensor]):
+        return _from_row(row)
+    raise NotFound(f"There is no tensor {tensor}. GET /api/v1/dumps/{{id}}/tensors lists them.")
 
 
 def by_id(connection: Connection, ids: Iterable[int]) -> dict[int, IndexedTensor]:
-    found = map(_from_row, connection.execute(_FULL.where(among(_t.id, ids))).all())
-    return {tensor.id: tensor for tensor in found}
+    return {row[0]: _from_row(row) for row in _rows(connection, ids=ids)}
+
+
+def _loaded(connection: Connection, ids: Sequence[int]) -> list[IndexedTensor]:
+    return list(map(by_id(connection, ids).__getitem__, ids)) if ids else []
 
 
 def find(
     connection: Connection,
     wanted: TensorFilter,
     span: Span | None = None,
-    limit: int | None = None,
+    limit: int = LARGEST,
     only: ColumnElement[bool] | None = None,
 ) -> list[IndexedTensor]:
-    query = _FULL.where(*matching(connection, wanted, span), *([] if only is None else [only]))
-    return [_from_row(row) for row in connection.execute(query.order_by(*ORDER).limit(limit)).all()]
+    query = _IDS.where(*matching(connection, wanted, span), *([] if only is None else [only]))
+    (ids,) = json_columns(query.order_by(*ORDER).limit(limit))(connection)
+    return _loaded(connection, ids)
 
 
 def count(connection: Connection, wanted: TensorFilter, span: Span | None = None) -> tuple[int, int]:
@@ -217,10 +219,15 @@ def listing(
         query = _by_node(connection, wanted, after[0]).where(tuple_(_t.iteration + 0, *ORDER[1:]) > after)
         order = (_t.iteration, _t.rank, _t.position + 0, _t.id)
     else:
-        query = _FULL.where(*matching(connection, wanted, EVERYTHING._replace(after=after)))
-    return page(connection, query, order, paging, lambda rows: [*map(convert, map(_from_row, rows))], positioned=True)
+        query = _IDS.where(*matching(connection, wanted, EVERYTHING._replace(after=after)))
+
+    def items(rows: Sequence[Sequence[Any]]) -> list[Item]:
+        return list(map(convert, _loaded(connection, [row[0] for row in rows])))
+
+    return page(connection, query, order, paging, items, positioned=True)
 
 
 def of_nodes(connection: Connection, wanted: TensorFilter) -> list[IndexedTensor]:
     """Like `find`, for a filter that names nodes; its cost follows their number, not the size of the steps."""
-    return sorted(map(_from_row, connection.execute(_by_node(connection, wanted)).all()), key=lambda tensor: tensor.key)
+    (ids,) = json_columns(_by_node(connection, wanted))(connection)
+    return sorted(by_id(connection, ids).values(), key=lambda tensor: tensor.key)

@@ -8,7 +8,7 @@ from typing import Any, cast
 from sqlalchemy import Connection, exists, func, insert, select
 
 from dumpscope.catalog import nodes, schema
-from dumpscope.catalog.bulk import among, as_json_rows, insert_rows, last_id
+from dumpscope.catalog.bulk import among, insert_rows, json_rows, last_id
 from dumpscope.formats.records import Edge, Frame, NodeRecord, Stack
 
 _placements = schema.placements.c
@@ -59,7 +59,7 @@ def intern(connection: Connection, dump: int, net: str, digest: str, records: Se
 def _intern_stacks(connection: Connection, dump: int, stacks: set[Stack]) -> dict[Stack, int]:
     texts = {json.dumps(stack): stack for stack in stacks}
     c = schema.stacks.c
-    known = as_json_rows(connection, select(c.frames, c.id).where(c.dump == dump, among(c.frames, texts)))
+    known = json_rows(select(c.frames, c.id).where(c.dump == dump, among(c.frames, texts)))(connection)
     ids = {texts.pop(text): stack for text, stack in known}
     rows = [(stack, dump, text) for stack, text in enumerate(texts, last_id(connection, schema.stacks) + 1)]
     insert_rows(connection, schema.stacks, ("id", "dump", "frames"), rows)
@@ -75,10 +75,10 @@ def load(connection: Connection, dump: int, wiring: int, *narrowing: Any) -> lis
     p = _placements
     query = select(p.id, schema.nodes.c.name, p.graph, p.stack, p.forward_stacks, p.detail)
     query = query.join(schema.nodes, schema.nodes.c.id == p.node).where(p.dump == dump, p.wiring == wiring, *narrowing)
-    rows = [(*row[:4], json.loads(row[4]), json.loads(row[5])) for row in sorted(as_json_rows(connection, query))]
+    rows = [(*row[:4], json.loads(row[4]), json.loads(row[5])) for row in sorted(json_rows(query)(connection))]
     needed = {stack for row in rows for stack in (row[3], *row[4]) if stack}
     c = schema.stacks.c
-    found = as_json_rows(connection, select(c.id, c.frames).where(among(c.id, needed)))
+    found = json_rows(select(c.id, c.frames).where(among(c.id, needed)))(connection)
     stacks = {stack: _stack(frames) for stack, frames in found}
     return [
         NodeRecord(
@@ -107,7 +107,7 @@ def of_folder(connection: Connection, folder: int) -> int | None:
 def nodes_with_frame(connection: Connection, dump: int, wanted: Callable[[Frame], bool]) -> set[int]:
     """The nodes whose own stack, or whose forward operation's, has such a frame."""
     c = schema.stacks.c
-    every = as_json_rows(connection, select(c.id, c.frames).where(c.dump == dump))
+    every = json_rows(select(c.id, c.frames).where(c.dump == dump))(connection)
     stacks = [stack for stack, frames in every if any(map(wanted, _stack(frames)))]
     forward = func.json_each(_placements.forward_stacks).table_valued("value")
     matches = among(_placements.stack, stacks) | exists().where(among(forward.c.value, stacks)).correlate_except(
