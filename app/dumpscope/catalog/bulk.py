@@ -138,21 +138,22 @@ def json_columns(query: Any) -> Fetch:
     return lambda connection, **parameters: list(map(from_json, connection.execute(statement, parameters).one()))
 
 
-def wide_rows(query: Any) -> Fetch:
-    """As `json_rows`, with exact floats.
+def wide_rows(query: Any, convert: Callable[[Sequence[Any]], Any]) -> Fetch:
+    """As `json_rows`, with exact floats. `convert` makes one object of each row's values.
 
     Ordinary fetching gives up the interpreter lock at every column, while a function gets a whole row at once.
     """
-    statement = select(func.count(func.gather(*query.subquery().c)))
+    name = f"gather_{convert.__name__}"
+    statement = select(func.count(getattr(func, name)(*query.subquery().c)))
 
     def fetch(connection: Connection, **parameters: Any) -> list[Any]:
-        if "gathered" not in connection.info:
-            rows = connection.info["gathered"] = []
-            driver(connection).create_function("gather", -1, lambda *row: rows.append(row))
+        if name not in connection.info:
+            rows = connection.info[name] = []
+            driver(connection).create_function(name, -1, lambda *row: rows.append(convert(row)))
         try:
             connection.scalar(statement, parameters)
-            return list(connection.info["gathered"])
+            return list(connection.info[name])
         finally:
-            connection.info["gathered"].clear()
+            connection.info[name].clear()
 
     return fetch

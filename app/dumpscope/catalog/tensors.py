@@ -152,9 +152,6 @@ def described(source: FromClause) -> FromClause:
 
 WITH_SUMMARIES = schema.tensors.outerjoin(schema.summaries, _summaries.tensor == _t.id)
 _IDS = select(_t.id).select_from(WITH_SUMMARIES)
-_FULL = select(*_DESCRIPTION).select_from(described(WITH_SUMMARIES)).where(among(_t.id, bindparam("ids")))
-_rows = wide_rows(_FULL)
-_visible_rows = wide_rows(_FULL.join(schema.dumps, schema.dumps.c.id == _t.dump).where(~schema.dumps.c.deleted))
 
 
 def _from_row(row: Sequence[Any]) -> IndexedTensor:
@@ -176,15 +173,21 @@ def _from_row(row: Sequence[Any]) -> IndexedTensor:
     ))  # fmt: skip
 
 
+_FULL = select(*_DESCRIPTION).select_from(described(WITH_SUMMARIES)).where(among(_t.id, bindparam("ids")))
+_VISIBLE = _FULL.join(schema.dumps, schema.dumps.c.id == _t.dump).where(~schema.dumps.c.deleted)
+_load, _load_visible = wide_rows(_FULL, _from_row), wide_rows(_VISIBLE, _from_row)
+
+
 def get(connection: Connection, tensor: int) -> IndexedTensor:
     """Also one whose file is gone."""
-    for row in _visible_rows(connection, ids=[tensor]):
-        return _from_row(row)
-    raise NotFound(f"There is no tensor {tensor}. GET /api/v1/dumps/{{id}}/tensors lists them.")
+    found: list[IndexedTensor] = _load_visible(connection, ids=[tensor])
+    if not found:
+        raise NotFound(f"There is no tensor {tensor}. GET /api/v1/dumps/{{id}}/tensors lists them.")
+    return found[0]
 
 
 def by_id(connection: Connection, ids: Iterable[int]) -> dict[int, IndexedTensor]:
-    return {row[0]: _from_row(row) for row in _rows(connection, ids=ids)}
+    return {tensor.id: tensor for tensor in _load(connection, ids=ids)}
 
 
 def _loaded(connection: Connection, ids: Sequence[int]) -> list[IndexedTensor]:
