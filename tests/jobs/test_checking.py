@@ -88,6 +88,34 @@ def test_targets_choose_the_tensors(api, samples, targets, count):
     assert len(hits) == job["coverage"]["checked"] == job["progress"]["total"] == count
 
 
+def test_a_hit_has_each_field_in_its_place_and_spells_infinities(api, tmp_path):
+    file = save_tensor(tmp_path, "Add-op1", np.array([[1e308, -1e308]]), 30_001, 30_002, "output", 30_003, 30_004)
+    dump = api.register(tmp_path)
+    parameters = {"max_min_gt": 1, "max_ge": "-Infinity", "min_gt": "Infinity"}
+    watchpoint = api.ok(
+        "POST", f"/dumps/{dump}/watchpoints", {"name": "wide", "condition": "too_large", "parameters": parameters}
+    )
+    (hit,) = api.all(f"/jobs/{api.run(f'/dumps/{dump}/checks')['id']}/hits")
+    (node,) = api.all(f"/dumps/{dump}/nodes")
+    tensor = hit.pop("tensor")
+    assert tensor == api.ok("GET", f"/tensors/{tensor['id']}")
+    assert tensor == {
+        "id": tensor["id"], "dump": dump, "net": "Net", "node": "Add-op1", "node_id": node["id"], "op_type": "Add",
+        "role": "activation", "io": "output", "slot": "0", "iteration": 30_001, "rank": 30_002, "graph": 30_004,
+        "occurrence": 0, "timestamp": 30_003, "file": str(file.relative_to(tmp_path)), "dtype": "float64",
+        "shape": [1, 2], "layout": "host", "has_values": True, "summary": None,
+    }  # fmt: skip
+    assert {each.pop("name"): each for each in hit.pop("parameters")} == {
+        "max_min_gt": {"value": 1, "actual": "Infinity", "hit": True},
+        "max_ge": {"value": "-Infinity", "actual": 1e308, "hit": True},
+        "min_gt": {"value": "Infinity", "actual": -1e308, "hit": False},
+    }
+    assert hit == {
+        "id": hit["id"], "watchpoint": watchpoint["id"], "revision": 1, "name": "wide", "condition": "too_large",
+        "outcome": "met", "errors": [], "note": None,
+    }  # fmt: skip
+
+
 def test_a_selection_narrows_a_check_and_what_it_reads(api, copy_of):
     dump = api.register(copy_of("ms20-conv-2rank-fault"))
     api.watch(dump, "general_overflow")

@@ -2,20 +2,21 @@
 
 import zlib
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
-from pydantic_core import to_json
+from msgspec.json import encode
 from sqlalchemy import ColumnElement, Connection, FromClause, Select, func, select, tuple_
 
 from dumpscope.catalog import events, schema, tensors
-from dumpscope.catalog.bulk import among, insert_columns, insert_rows, json_rows, last_id
+from dumpscope.catalog.bulk import among, insert_columns, json_rows, last_id
 from dumpscope.catalog.cursors import Paging, page
 from dumpscope.catalog.tensors import TensorFilter
 from dumpscope.model.base import Page
+from dumpscope.model.structs import hit_without_id, number, parameter_result
 from dumpscope.model.watchpoints import HitGroup, Verdict, Watchpoint
-from dumpscope.tensors.indexed import IndexedTensor, members, public_iteration
+from dumpscope.tensors.indexed import IndexedTensor, public_iteration
 from dumpscope.tensors.stamps import written_part
+from dumpscope.tensors.tuples import from_values
 
 _h, _t, _r, _listed = schema.hits.c, schema.tensors.c, schema.revisions.c, schema.job_hits.c
 
@@ -33,62 +34,67 @@ class HitFilter(NamedTuple):
 
 
 class Finding(NamedTuple):
-    tensor: IndexedTensor
-    revision_id: int
-    watchpoint: Watchpoint
-    verdict: Verdict
+    """A hit that has no id yet."""
+
+    tensor: int
+    revision: int
+    version: int
+    met: int
+    iteration: int
+    rank: int
+    position: int
+    document: str
+    """Its JSON, from just after the opening brace."""
 
 
-def record(connection: Connection, dump: int, job: int, findings: Sequence[Finding], only_new: bool) -> list[Finding]:
+def finding(tensor: IndexedTensor, revision: int, watchpoint: Watchpoint, verdict: Verdict) -> Finding:
+    met, parameters, errors, note = verdict
+    stamp = written_part(tensor.stamp) if tensor.has_values else tensor.stamp
+    # The outcome is part of the version: it can change while the file does not, as when a previous tensor arrives.
+    version = stamp if met else stamp ^ zlib.crc32(encode(errors))
+    results = [parameter_result(name, number(value), number(actual), hit) for name, value, actual, hit in parameters]
+    hit = hit_without_id(
+        watchpoint.id, watchpoint.revision, watchpoint.name, watchpoint.condition, "met" if met else "undecided",
+        tensor.struct(), results, errors, note,
+    )  # fmt: skip
+    return from_values(Finding, (
+        tensor.id, revision, version, int(met), tensor.iteration, tensor.rank, tensor.position, encode(hit).decode()[1:]
+    ))  # fmt: skip
+
+
+def record(connection: Connection, dump: int, job: int, findings: list[Finding], only_new: bool) -> list[Finding]:
     """Stores, lists and announces a job's findings. Returns the ones that it listed."""
     if not findings:
         return []
-    ids = _stored(connection, findings)
-    newest = last_id(connection, schema.hits)
-    rows, listed = [], {}
-    for finding in findings:
-        tensor, revision, _, verdict = finding
-        # The outcome is part of the version: it can change while the file does not, as when a previous tensor arrives.
-        stamp = written_part(tensor.stamp) if tensor.has_values else tensor.stamp
-        version = stamp if verdict.met else stamp ^ zlib.crc32(to_json(verdict.errors))
-        hit = ids.get((tensor.id, revision, version))
-        if hit is None:
-            hit = newest = newest + 1
-            rows.append((hit, int(verdict.met), *tensor.key, revision, version, _document(hit, finding)))
-        elif only_new:
-            continue
-        listed[hit] = finding
-    columns = ("id", "met", "iteration", "rank", "position", "tensor", "revision", "version", "document")
-    insert_rows(connection, schema.hits, columns, rows, dump=dump)
-    insert_columns(connection, schema.job_hits, {"hit": list(listed)}, job=job)
-    events.announce_hits(connection, dump, job, list(listed))
-    return list(listed.values())
+    known = _stored(connection, findings)
+    listed = new = [each for each in findings if each[:3] not in known] if known else findings
+    ids = _add(connection, dump, new) if new else []
+    if known and not only_new:
+        unused = iter(ids)
+        listed, ids = findings, [known.get(each[:3]) or next(unused) for each in findings]
+    insert_columns(connection, schema.job_hits, {"hit": ids}, job=job)
+    events.announce_hits(connection, dump, job, ids)
+    return listed
+
+
+def _add(connection: Connection, dump: int, findings: Sequence[Finding]) -> list[int]:
+    first = last_id(connection, schema.hits) + 1
+    ids = list(range(first, first + len(findings)))
+    columns: dict[str, Sequence[Any]] = dict(zip(Finding._fields, zip(*findings, strict=True), strict=True))
+    documents = [f'{{"id":{hit},{rest}' for hit, rest in zip(ids, columns["document"], strict=True)]
+    insert_columns(connection, schema.hits, columns | {"id": ids, "document": documents}, dump=dump)
+    return ids
 
 
 def _stored(connection: Connection, findings: Sequence[Finding]) -> dict[tuple[int, int, int], int]:
     """The ids of the hits that these tensors have, by tensor, revision and version."""
-    ids = [finding.tensor.id for finding in findings]
+    ids = [each.tensor for each in findings]
     query = select(_h.tensor, _h.revision, _h.version, _h.id)
     # One look spares a first check a search for each tensor.
     if connection.scalar(query.where(_h.tensor.between(min(ids), max(ids))).limit(1)) is None:
         return {}
-    query = query.where(among(_h.tensor, ids), among(_h.revision + 0, {finding.revision_id for finding in findings}))
+    query = query.where(among(_h.tensor, ids), among(_h.revision + 0, {each.revision for each in findings}))
     return {(tensor, revision, version): hit for tensor, revision, version, hit in json_rows(query)(connection)}
-
-
-def _document(hit: int, finding: Finding) -> str:
-    """A `Hit` as JSON. Building the record itself would take longer than all else that a hit costs."""
-    tensor, _, watchpoint, (met, parameters, errors, note) = finding
-    rule = _rule(watchpoint.id, watchpoint.revision, watchpoint.name, watchpoint.condition, met)
-    results = [{"name": name, "value": value, "actual": actual, "hit": hit} for name, value, actual, hit in parameters]
-    rest = to_json({"parameters": results, "errors": errors, "note": note}, inf_nan_mode="strings").decode()
-    return f'{{"id":{hit},{rule},"tensor":{tensor.json()},{rest[1:]}'
-
-
-@lru_cache(maxsize=1024)
-def _rule(watchpoint: int, revision: int, name: str, condition: str, met: bool) -> str:
-    outcome = "met" if met else "undecided"
-    return members(watchpoint=watchpoint, revision=revision, name=name, condition=condition, outcome=outcome)
 
 
 def _joined(source: FromClause) -> FromClause:

@@ -155,7 +155,7 @@ class _Check:
         with run.committing(self._plan) as connection:
             listed = hits.record(connection, run.job.dump, run.job.id, judgement.findings, only_new=run.job.following)
             steps.mark_waiting(connection, run.job.dump, judgement.waiting)
-            met = sum(finding.verdict.met for finding in listed)
+            met = sum(finding.met for finding in listed)
             result.hits += met
             result.undecided += len(listed) - met
             result.set_aside = dict(Counter(result.set_aside) + judgement.set_aside)

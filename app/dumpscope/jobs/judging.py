@@ -14,7 +14,7 @@ from dumpscope.analysis.rules import Rule
 from dumpscope.analysis.targets import Scope
 from dumpscope.catalog import nodes, steps, summaries, watchpoints, wirings
 from dumpscope.catalog.dumps import Registration
-from dumpscope.catalog.hits import Finding
+from dumpscope.catalog.hits import Finding, finding
 from dumpscope.errors import Unreadable
 from dumpscope.jobs.expected import Expectations
 from dumpscope.jobs.polling import settled_at
@@ -24,7 +24,6 @@ from dumpscope.jobs.summarising import Summariser
 from dumpscope.model.watchpoints import Verdict, Watchpoint
 from dumpscope.tensors.figures import Figures
 from dumpscope.tensors.indexed import IndexedTensor
-from dumpscope.tensors.tuples import from_values
 
 # A rank that is this many dumped iterations behind is no longer waited for.
 _PATIENCE = 2
@@ -183,4 +182,4 @@ class Judge:
                 judgement.waiting.add((tensor.iteration, tensor.rank))
             # Following comes back by itself when the other iteration or rank arrives.
             if not excuse and not (following and {"no_previous", "no_peers"}.intersection(verdict.errors)):
-                judgement.findings.append(from_values(Finding, (tensor, watch.revision_id, watch.watchpoint, verdict)))
+                judgement.findings.append(finding(tensor, watch.revision_id, watch.watchpoint, verdict))

@@ -1,12 +1,12 @@
 """A tensor as the catalog knows it: what jobs and analyses work on."""
 
-from functools import lru_cache
-from json.encoder import encode_basestring
 from typing import NamedTuple
 
-from pydantic_core import to_json
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from dumpscope.errors import NoValues
+from dumpscope.model import structs
 from dumpscope.model.tensors import INIT_ITERATION, Io, Role, Summary, Tensor
 from dumpscope.tensors.figures import Figures
 from dumpscope.tensors.storage import Encoding, Storage
@@ -58,37 +58,17 @@ class IndexedTensor(NamedTuple):
             raise NoValues(f"The dump holds only statistics for {self.node}.")
         return Storage(self.file, self.offset, self.stamp, self.encoding)
 
-    def json(self) -> str:
-        """A `Tensor`, many times as fast as through the record: a check can write millions."""
-        tensor, dump, _, node_id, net, node, op_type, role, io, slot, iteration, rank, graph = self[:13]
-        occurrence, _, timestamp, _, gone, file, offset, _, encoding = self[14:23]
-        return (
-            f'{{"id":{tensor},{_slot(dump, net, node, node_id, op_type, role, io, slot)},'
-            f'"iteration":{"null" if iteration < INIT_ITERATION else iteration},"rank":{rank},"graph":{graph},'
-            f'"occurrence":{occurrence},"timestamp":{"null" if timestamp is None else timestamp},'
-            f'"file":{encode_basestring(file)},{_form(encoding)},'
-            f'"has_values":{"false" if offset is None or gone else "true"},"summary":null}}'
-        )
+    def struct(self) -> Struct:
+        encoding = self.encoding
+        return structs.tensor(
+            self.id, self.dump, self.net, self.node, self.node_id, self.op_type, self.role, self.io, self.slot,
+            public_iteration(self.iteration), self.rank, self.graph, self.occurrence, self.timestamp, self.file,
+            encoding.dtype, encoding.shape, encoding.layout, self.offset is not None and not self.gone, None,
+        )  # fmt: skip
 
     def record(self, with_summary: bool = False) -> Tensor:
-        tensor = Tensor.model_validate_json(self.json())
-        tensor.summary = summary_of(self.figures) if with_summary and self.figures else None
-        return tensor
-
-
-def members(**fields: object) -> str:
-    """A JSON object without its braces."""
-    return to_json(fields).decode()[1:-1]
-
-
-@lru_cache(maxsize=1 << 15)
-def _slot(dump: int, net: str, node: str, node_id: int, op_type: str, role: Role, io: Io, slot: str) -> str:
-    return members(dump=dump, net=net, node=node, node_id=node_id, op_type=op_type, role=role, io=io, slot=slot)
-
-
-@lru_cache(maxsize=4096)
-def _form(encoding: Encoding) -> str:
-    return members(dtype=encoding.dtype, shape=encoding.shape, layout=encoding.layout)
+        summary = summary_of(self.figures) if with_summary and self.figures else None
+        return Tensor.model_validate(asdict(self.struct()) | {"summary": summary})
 
 
 def public_iteration(iteration: int) -> int | None:
