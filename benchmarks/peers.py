@@ -25,7 +25,7 @@ def plain_read(dump: Path, threads: int) -> None:
     """The limit: every byte into a reused buffer of the size that reads fastest, and nothing done with it."""
 
     def read(path: str) -> None:
-        buffer = bytearray(512 << 10)
+        buffer = bytearray(1 << 20)
         with open(path, "rb", buffering=0) as file:
             while file.readinto(buffer):
                 pass
