@@ -61,6 +61,14 @@ def test_every_dtype_over_many_blocks_and_chunks(disk, dtype, data, way):
     assert_describes(figures_of(disk, values, **way), values)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("length", [1 << 19, (1 << 19) + 8193])
+def test_floats_that_take_several_reads(disk, dtype, length):
+    values = np.random.default_rng(3).integers(-50, 50, length).astype(DTYPES[dtype])
+    values[[0, (1 << 18) - 1, 1 << 18, -1]] = np.nan, np.inf, -256, 128
+    assert_describes(figures_of(disk, values), values)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_every_half_precision_pattern_widens_as_numpy_does(dtype):
     from dumpscope.tensors import kernels

@@ -29,7 +29,10 @@ _FINITE, _NAN, _POS_INF, _NEG_INF, _ZERO, _NEGATIVE = range(6)
 _MIN, _MAX, _EXPONENT, _SUM, _MAGNITUDES, _PIVOT, _DEVIATIONS, _SQUARES = range(6, COLUMNS)
 
 _MOST_HELD_CHUNKS = 256
-_CHUNK_BOUNDS = np.arange(0, CHUNK + 1, BLOCK, dtype=np.uint64)
+# Where nothing but the kernel runs between reads, fewer calls gain more than the second-level cache does.
+_READ_AT_ONCE = 2 * CHUNK
+_NO_HALVES = np.empty(0, np.uint16)
+_BOUNDS = np.arange(0, _READ_AT_ONCE + 1, BLOCK, dtype=np.uint64)
 _PATTERNS: dict[int, tuple[Any, Any]] = {
     4: (np.uint32(1 << 31), np.int32(0x7F80_0000)),
     8: (np.uint64(1 << 63), np.int64(0x7FF0_0000_0000_0000)),
@@ -51,9 +54,9 @@ def tally_chunks(chunks: Iterable[Array]) -> Array:
     for chunk in chunks:
         for start in range(0, len(chunk), CHUNK):
             values = chunk[start : start + CHUNK]
-            bounds = _CHUNK_BOUNDS
-            if len(values) < CHUNK:
-                bounds = np.minimum(bounds[: -(-len(values) // BLOCK) + 1], len(values))
+            bounds = _BOUNDS[: -(-len(values) // BLOCK) + 1]
+            if len(values) % BLOCK:
+                bounds = np.minimum(bounds, len(values))
             held.append(tally_segments(values, bounds))
             if len(held) == _MOST_HELD_CHUNKS:
                 held = [merge([np.concatenate(held)])]
@@ -64,11 +67,12 @@ def tally_stored(file: int, offset: int, count: int, dtype: str) -> Array | None
     """As `tally_chunks`, straight from a file of little-endian `STORED_FLOATS`. None if it could not all be read."""
     from dumpscope.tensors.system_calls import tally_file
 
-    halves = aligned_empty(CHUNK * (dtype != "float32"), DTYPES["uint16"])
-    singles = aligned_empty(CHUNK, DTYPES["float32"])
+    length = min(count, _READ_AT_ONCE)
+    halves = _NO_HALVES if dtype == "float32" else aligned_empty(length, DTYPES["uint16"])
+    singles = aligned_empty(length, DTYPES["float32"])
     tallies = np.empty((-(-count // BLOCK), COLUMNS))
     tallies[-1, _FINITE] = -1
-    tally_file(file, offset, count, STORED_FLOATS[dtype], halves, singles, _CHUNK_BOUNDS.copy(), tallies)
+    tally_file(file, offset, count, STORED_FLOATS[dtype], halves, singles, _BOUNDS.copy(), tallies)
     return None if tallies[-1, _FINITE] < 0 else tallies
 
 
