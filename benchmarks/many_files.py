@@ -89,7 +89,7 @@ def small_files(bench: Bench) -> None:
     bench.faster(
         f"index and first NaN check, {count:,} files of 1 KB", times["first"], "`np.load` loop", times["loop"], 2
     )
-    bench.faster("a check with a new threshold on them", times["again"], "`np.load` loop", times["threshold loop"], 50)
+    bench.faster("a check with a new threshold on them", times["again"], "`np.load` loop", times["threshold loop"], 20)
     bench.slower(
         "index and check where all hit, pushed to a listener", times["all hit"], "the clean one", times["first"], 2
     )

@@ -9,7 +9,7 @@ import pytest
 
 def with_tmpfs(folder, size):
     """The start of a command line. The command that follows finds an empty filesystem of that size at `folder`."""
-    script = 'mount -t tmpfs -o "size=$1" tmpfs "$2" && shift 2 && exec "$@"'
+    script = 'mount -t tmpfs -o "size=$1,mode=700" tmpfs "$2" && shift 2 && exec "$@"'
     return ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", size, str(folder)]
 
 

@@ -1,8 +1,6 @@
 """Puts the parts together, and runs them."""
 
 import gc
-import os
-import secrets
 import signal
 import socket
 import ssl
@@ -10,19 +8,19 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from queue import SimpleQueue
 from threading import Event, Thread
 from typing import Self
 
 import uvicorn
-from filelock import FileLock, Timeout
-from pydantic import SecretStr
 
+from dumpscope import state
 from dumpscope.api.app import create_app
 from dumpscope.api.bursts import BurstingProtocol
 from dumpscope.api.context import Service
 from dumpscope.api.logs import log_to_stderr
-from dumpscope.catalog.database import Catalog
-from dumpscope.errors import Conflict, Invalid, Unavailable
+from dumpscope.catalog.database import Catalog, ensure_usable_sqlite
+from dumpscope.errors import Invalid, Unavailable
 from dumpscope.jobs.checking import check
 from dumpscope.jobs.cluster import Cluster
 from dumpscope.jobs.comparing import compare
@@ -39,10 +37,6 @@ _GRACE_SECONDS = 2
 _SWITCH_SECONDS = 0.0005
 
 
-class StateInUse(Conflict):
-    """Another server holds the state directory."""
-
-
 class Server:
     """One running service. Use it as a context manager, or call `start` and `stop`.
 
@@ -51,6 +45,7 @@ class Server:
 
     def __init__(self, settings: Settings, embedded: bool = False) -> None:
         self.settings = settings.model_copy(update={"roots": []} | ({"resume_jobs": False} if embedded else {}))
+        self.settings.state = settings.state.resolve()
         self.url = ""
         self.token = ""
         self._embedded = embedded
@@ -62,6 +57,8 @@ class Server:
         """Adds a root, also while running."""
         if not root.is_dir():
             raise Invalid(f"{root} is not a directory that can be reached. Check the path.")
+        if root.resolve().is_relative_to(self.settings.state):
+            raise Invalid(f"{root} is inside the state directory, which is never read as data. Pass another --state.")
         self.settings.roots = list(dict.fromkeys([*self.settings.roots, root.resolve()]))
 
     def __enter__(self) -> Self:
@@ -75,9 +72,12 @@ class Server:
         """Returns once the server answers."""
         settings = self.settings
         with ExitStack() as parts:
-            self._claim_state(parts)
+            ensure_usable_sqlite()
+            parts.enter_context(state.claimed(settings.state))
+            settings.token = settings.token or state.kept_token(settings.state)
+            self.token = settings.token.get_secret_value()
             listener = parts.enter_context(self._listen())
-            catalog = Catalog(settings.state / "catalog.sqlite")
+            catalog = self.catalog = Catalog(settings.state / state.CATALOG_FILE)
             parts.callback(catalog.close)
             workers = parts.enter_context(_workers(settings))
             kinds = {"index": index, "check": check, "diagnose": diagnose, "compare": compare}
@@ -100,20 +100,6 @@ class Server:
     def stop(self) -> None:
         self._parts.close()
 
-    def _claim_state(self, parts: ExitStack) -> None:
-        state = self.settings.state
-        try:
-            state.mkdir(0o700, parents=True, exist_ok=True)
-            lock = FileLock(state / "lock", timeout=0, thread_local=False)
-            lock.acquire()
-            parts.callback(lock.release)
-            self.settings.token = self.settings.token or _kept_token(state / "token")
-        except Timeout:
-            raise StateInUse(f"Another Dumpscope server is using {state}. Stop it, or pass another --state.") from None
-        except OSError as error:
-            raise Invalid(f"Cannot keep state in {state}: {error.strerror}. Pass another --state.") from None
-        self.token = self.settings.token.get_secret_value()
-
     def _listen(self) -> socket.socket:
         host, port = self.settings.host, self.settings.port
         try:
@@ -131,11 +117,12 @@ class Server:
 
 def serve(settings: Settings, on_ready: Callable[[Server], None]) -> None:
     """Runs a server as this process's main job, until SIGINT or SIGTERM."""
-    ended = Event()
+    # Unlike `Event.set`, `put` may be called again by a signal that arrives during its own handler.
+    signals: SimpleQueue[int] = SimpleQueue()
     server = Server(settings)
     log_to_stderr(server.settings)
     for number in signal.SIGINT, signal.SIGTERM:
-        signal.signal(number, lambda *_: ended.set())
+        signal.signal(number, lambda received, _: signals.put(received))
     with server:
         log_to_stderr(server.settings)  # now that the token is known, and can be masked
         on_ready(server)
@@ -143,17 +130,7 @@ def serve(settings: Settings, on_ready: Callable[[Server], None]) -> None:
         gc.freeze()
         # A request gives up the interpreter lock dozens of times, and each time waits this long for a busy job.
         sys.setswitchinterval(_SWITCH_SECONDS)
-        ended.wait()
-
-
-def _kept_token(file: Path) -> SecretStr:
-    token = file.read_text().strip() if file.exists() else ""
-    if not token:
-        token = secrets.token_hex(20)
-        with open(os.open(file, os.O_WRONLY | os.O_CREAT, 0o600), "w") as kept:
-            kept.write(token + "\n")
-    file.chmod(0o600)
-    return SecretStr(token)
+        signals.get()
 
 
 def _workers(settings: Settings) -> Workers:

@@ -122,6 +122,8 @@ class Settings(BaseSettings):
     """The most elements in a slice sent as JSON (413)."""
     max_read_memory_mb: PositiveInt = 512
     """Buffers for the downloads, statistics and previews in progress (429)."""
+    max_cache_mb: PositiveInt = 2000
+    """The commands' cache. One that ends with the cache larger than this empties it."""
     max_running_jobs: PositiveInt = 16
     """Jobs that share the workers; others stay queued."""
     max_queued_jobs: PositiveInt = 1000

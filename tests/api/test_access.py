@@ -16,7 +16,9 @@ BOARD = "https://board.example"
 @pytest.fixture(scope="module")
 def guarded(tmp_path_factory):
     folder = tmp_path_factory.mktemp("guarded")
-    with serving([folder], folder, token=FULL, read_token=READ, cors_origins=[BOARD], allowed_hosts=["login1"]) as api:
+    with serving(
+        [folder], folder / "state", token=FULL, read_token=READ, cors_origins=[BOARD], allowed_hosts=["login1"]
+    ) as api:
         yield api
 
 

@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 
 import pytest
 
@@ -105,16 +104,3 @@ def test_on_error_decides_what_a_bad_file_does(api, tmp_path, on_error, state, l
         assert "Add-op2" in check["error"]
     else:
         assert (check["coverage"]["checked"], check["coverage"]["unreadable"]) == (1, 1)
-
-
-def test_a_dump_whose_directory_vanished_is_a_problem_and_never_clean(api, tmp_path):
-    save_tensor(tmp_path / "dump", "Add-op1", [1])
-    dump = api.register(tmp_path / "dump")
-    shutil.rmtree(tmp_path / "dump")
-    assert api.run(f"/dumps/{dump}/index")["result"]["removed"] == 1
-    assert api.check(dump, "has_nan")[0]["coverage"] == {
-        "checked": 0,
-        "statistics_only": 0,
-        "undecided": 0,
-        "unreadable": 1,
-    }

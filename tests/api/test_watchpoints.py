@@ -26,7 +26,7 @@ def test_each_change_is_a_revision_and_hits_keep_theirs(api, dump):
 def test_a_disabled_watchpoint_runs_only_when_named(api, dump):
     watchpoint = api.watch(dump, "max_gt", param=0)
     api.ok("PATCH", f"/watchpoints/{watchpoint}", {"enabled": False})
-    assert api.run(f"/dumps/{dump}/checks")["coverage"]["checked"] == 0
+    assert api.run(f"/dumps/{dump}/checks")["result"]["hits"] == 0
     assert api.run(f"/dumps/{dump}/checks", {"watchpoints": [watchpoint]})["result"]["hits"] == 1
     assert api.post(f"/dumps/{dump}/checks", json={"watchpoints": [10**9]}).status_code == 422
 

@@ -7,7 +7,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from dumpscope.catalog import database, retention, schema
-from dumpscope.catalog.database import Catalog
+from dumpscope.catalog.database import Catalog, Damaged
 from dumpscope.errors import Invalid
 from tests.serving import serving
 
@@ -30,7 +30,7 @@ def test_a_catalog_from_a_newer_release_is_refused_untouched(tmp_path):
 
 def test_a_file_that_is_no_catalog_is_refused(tmp_path):
     (tmp_path / "catalog").write_text("not a database, though long enough to have a header" * 9)
-    with pytest.raises(Invalid, match="another --state"):
+    with pytest.raises(Damaged, match="another --state"):
         Catalog(tmp_path / "catalog")
 
 

@@ -93,7 +93,7 @@ def test_finding_nothing_is_not_clean_when_something_was_unreadable(dumpscope, d
     file = save_tensor(dump, "Mul-op2", [1, 2], iteration=10)
     file.write_bytes(file.read_bytes()[:-1])
     ran = dumpscope("check", dump, "-c", "has_nan")
-    assert (ran.status, file.name in ran.out, "could not be read" in ran.err) == (2, True, True)
+    assert (ran.status, file.name in ran.out, "could not be used" in ran.err) == (2, True, True)
     assert dumpscope("check", dump, "-c", "has_nan", "-i", "20-").status == 0
     assert dumpscope("check", dump, "-c", "max_gt:param=4").status == 1
     assert "on_error is fail" in dumpscope("check", dump, "--on-error", "fail").err
@@ -102,9 +102,10 @@ def test_finding_nothing_is_not_clean_when_something_was_unreadable(dumpscope, d
 def test_a_check_that_decides_nothing_exits_2(dumpscope, dump):
     first = "check", dump, "-i", 0, "-c", "not_changed"
     ran = dumpscope(*first, "--undecided")
-    assert (ran.status, "no previous iteration" in ran.out, "nothing could be decided" in ran.err) == (2, True, True)
+    assert (ran.status, "no previous iteration" in ran.out, "could judge none" in ran.err) == (2, True, True)
     assert dumpscope(*first, "-c", "is_overflow").status == 2
-    assert dumpscope(*first, "-c", "has_nan").status == 0
+    assert dumpscope(*first, "-c", "has_nan").status == 2
+    assert dumpscope("check", dump, "-i", 0, "-c", "has_nan").status == 0
 
 
 @pytest.mark.parametrize(
@@ -119,7 +120,7 @@ def test_a_check_that_decides_nothing_exits_2(dumpscope, dump):
         (["--iterations", "5-2"], "runs backwards"),
         (["--iterations", "7"], "Choose among iterations 0, 10"),
         (["--ranks", "7"], "ranks 0-1"),
-        (["-c", "has_nan", "--role", "gradient"], "no tensor was checked"),
+        (["-c", "has_nan", "--role", "gradient"], "selects no tensor"),
         (["-w", "absent.toml"], "absent.toml"),
         (["--server", "127.0.0.1:1", "--source-map", "/a=/b"], "the server's to set"),
         (["--nonsense"], "No such option"),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.comparison.runs import blamed, compared, pairs, save_plain, started
-from tests.jobs.opening import on_open, opened_files
+from tests.jobs.opening import on_first_open, on_open, opened_files
 from tests.serving import save_tensor, serving
 
 ONES = np.ones(4, np.float32)
@@ -100,11 +100,14 @@ def test_other_verdict_settings_read_nothing(api, tmp_path):
 def test_lost_and_replaced_files(api, tmp_path):
     left, right = (save_plain(tmp_path / name, {"lost": ONES, "replaced": ONES}) for name in "lr")
     request = {"left": {"dump": api.register(left)}, "right": {"dump": api.register(right)}}
-    (right / "lost.npy").unlink()
-    failed = api.ended(api.ok("POST", "/comparisons", request | {"on_error": "fail", "select": {"node": "lost"}}))
+    with on_first_open("lost", (right / "lost.npy").unlink):
+        failed = api.ended(api.ok("POST", "/comparisons", request | {"on_error": "fail", "select": {"node": "lost"}}))
     assert "lost.npy cannot be read" in failed["error"]
-    save_plain(left, {"replaced": ONES * 2})
-    job = api.run("/comparisons", request)
+    api.register(save_plain(right, {"lost": ONES}))
+    api.register(save_plain(left, {"replaced": ONES * 2}))
+    with on_first_open("lost", (right / "lost.npy").unlink):
+        job = api.run("/comparisons", request)
+    assert job["verdict"] == "fault"
     lost, replaced = pairs(api, job)
     assert (lost["status"], job["coverage"]["unreadable"]) == ("unreadable", 1)
     assert "lost.npy on the right" in lost["note"]

@@ -46,5 +46,5 @@ def test_the_fullest_report_fits_and_stays_text(samples, diagnose):
 def test_no_origin_is_not_clean_while_something_was_unreadable(samples, diagnose):
     found = diagnose(samples / "ms20-conv-healthy")
     assert screen(found)[0] == "No origin: no NaN or Inf."
-    found["coverage"]["unreadable"] = 1
+    found["verdict"] = "incomplete"
     assert screen(found)[0] == "No origin in what could be checked."

@@ -72,8 +72,8 @@ def placed(folder, **options):
     ],
 )
 def test_iteration_rank_and_name(tmp_path, path, expected):
-    save(tmp_path, path)
-    assert placed(tmp_path) == [expected]
+    save(tmp_path, *{path, path.replace("00001-of", "00002-of")})
+    assert set(placed(tmp_path)) == {expected}
 
 
 @pytest.mark.parametrize("batch", [1, 1000])

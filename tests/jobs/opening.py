@@ -27,6 +27,20 @@ def on_open(listener):
 
 
 @contextmanager
+def on_first_open(word, change):
+    """Calls `change` just before a file with this word in its name is first opened."""
+    waiting = [change]
+
+    def listen(name):
+        while word in name and waiting:
+            waiting.pop()()
+
+    with on_open(listen):
+        yield
+    assert not waiting
+
+
+@contextmanager
 def opened_files():
     names = []
     with on_open(names.append):

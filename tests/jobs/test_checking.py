@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.jobs.opening import opened_files
-from tests.serving import save_tensor
+from tests.jobs.opening import on_first_open, opened_files
+from tests.serving import save_tensor, serving
 
 STATISTICS = {
     "max": np.max,
@@ -145,8 +145,8 @@ def test_files_that_change_after_indexing_are_read_anew_or_counted_unreadable(ap
     removed.unlink()
     job, hits = api.check(dump, "has_nan")
     assert [(hit["tensor"]["node"], hit["tensor"]["shape"]) for hit in hits] == [("Add-op0", [1, 1])]
-    assert (job["coverage"]["checked"], job["coverage"]["unreadable"]) == (2, 2)
-    assert {problem["file"].split(".")[1] for problem in api.all(f"/dumps/{dump}/problems")} == {"Add-op1", "Add-op2"}
+    assert (job["coverage"]["checked"], job["coverage"]["unreadable"]) == (2, 1)
+    assert {problem["file"].split(".")[1] for problem in api.all(f"/dumps/{dump}/problems")} == {"Add-op1"}
 
 
 def test_a_tensor_of_several_pieces_is_summarised_whole(api, tmp_path):
@@ -184,15 +184,20 @@ def test_a_file_replaced_after_it_was_read_is_read_again(api, tmp_path):
     assert names(api.check(dump, "has_nan")[1]) == ["Add-op1"]
 
 
-def test_files_that_indexing_takes_away_during_a_check_count_as_unreadable(api, tmp_path):
+def test_files_that_indexing_takes_away_during_a_check_count_as_unreadable(tmp_path):
     large = np.zeros(9 << 20, np.float32)  # two do not fit in a batch
-    first, _, removed, cut = (save_tensor(tmp_path, f"Add-op{n}", large, timestamp=n) for n in range(4))
-    dump = api.register(tmp_path)
-    np.save(first, [1.0])
-    removed.unlink()
-    cut.write_bytes(b"")
-    coverage = api.check(dump, "has_nan")[0]["coverage"]
-    assert (coverage["checked"], coverage["unreadable"]) == (2, 2)
+    *_, removed, cut = (save_tensor(tmp_path, f"Add-op{n}", large, timestamp=n) for n in range(4))
+    with serving([tmp_path], tmp_path / "state", workers=3) as api:
+        dump = api.register(tmp_path)
+
+        def damage():
+            removed.unlink()
+            cut.write_bytes(b"")
+            api.run(f"/dumps/{dump}/index")
+
+        with on_first_open("Add-op0", damage):
+            job, _ = api.check(dump, "has_nan")
+    assert (job["verdict"], job["coverage"]["checked"] + job["coverage"]["unreadable"]) == ("incomplete", 4)
 
 
 @pytest.mark.parametrize("name", ["step_{}/weight.npy", "weight_step{}.npy"])

@@ -5,6 +5,8 @@ import json
 import resource
 import signal
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -87,3 +89,23 @@ def test_sigterm_waits_for_no_job_or_client_and_the_job_can_be_failed(tmp_path):
         assert job["state"] == "failed"
         assert "resume_jobs is off" in job["error"]
         assert set(files_of(api.all(f"/jobs/{check}/hits"))) <= set(training.faults([0]))
+
+
+# The profile hook delivers a second signal at every call that the first one's handler makes.
+TWO_SIGNALS = """
+import signal, sys
+from dumpscope.server import serve
+from dumpscope.settings import Settings
+
+def on_ready(server):
+    handler = signal.getsignal(signal.SIGTERM)
+    sys.setprofile(lambda *_: handler(signal.SIGTERM, None))
+    signal.raise_signal(signal.SIGTERM)
+    sys.setprofile(None)
+
+serve(Settings(state=sys.argv[1], port=0), on_ready)
+"""
+
+
+def test_a_signal_during_the_handling_of_another_stops_the_server(tmp_path):
+    subprocess.run([sys.executable, "-c", TWO_SIGNALS, tmp_path / "state"], check=True, timeout=30)

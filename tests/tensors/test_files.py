@@ -18,12 +18,12 @@ READS = {
 @pytest.fixture
 def top(tmp_path):
     top = tmp_path.resolve()
-    for name in "root/dump/sub/own", "root/beside", "second/shared", "root-private/secret":
+    for name in "root/dump/sub/own", "root/beside", "second/shared.npy", "root-private/secret":
         (top / name).parent.mkdir(parents=True, exist_ok=True)
         (top / name).write_text(name)
     links = {
         "to-own": "sub/own",
-        "to-second": top / "second/shared",
+        "to-second": top / "second/shared.npy",
         "to-secret": "../../root-private/secret",
         "to-private": top / "root-private",
         "to-nothing": "missing",
@@ -43,7 +43,7 @@ def files(top):
 
 @pytest.mark.parametrize(
     ("path", "content"),
-    [("to-own", b"root/dump/sub/own"), ("to-second", b"second/shared"), ("../beside", b"root/beside")],
+    [("to-own", b"root/dump/sub/own"), ("to-second", b"second/shared.npy"), ("../beside", b"root/beside")],
 )
 def test_links_and_parents_within_the_roots_are_followed(files, path, content):
     assert files.read(path, 100) == content

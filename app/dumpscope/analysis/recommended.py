@@ -1,8 +1,9 @@
 """The watchpoints that are worth having on any run, each narrowed until healthy runs are quiet."""
 
 import math
+from collections.abc import Iterable
 
-from dumpscope.model.watchpoints import NewWatchpoint, Target
+from dumpscope.model.watchpoints import Definition, NewWatchpoint, Target
 
 # Biases and norm offsets start at zero, and a scalar or a handful of values is zero by chance.
 _ENOUGH = 16
@@ -37,8 +38,8 @@ def _saturation(name: str, low: float, high: float) -> NewWatchpoint:
     )
 
 
-RECOMMENDED = (
-    NewWatchpoint(name="NaN or Inf", condition="general_overflow", excuse_expected=True),
+# Each applies to some models and some dumps only.
+_OPTIONAL = (
     NewWatchpoint(name="device overflow", condition="is_overflow", excuse_expected=True),
     NewWatchpoint(
         name="weights start at zero", condition="init", parameters={"zero_percentage_ge": 100}, targets=_MATRICES
@@ -68,3 +69,12 @@ RECOMMENDED = (
     _saturation("tanh", math.tanh(-8.8), math.tanh(8.8)),
     _saturation("sigmoid", 1 / (1 + math.exp(16.2)), 1 / (1 + math.exp(-16.2))),
 )
+RECOMMENDED = (
+    NewWatchpoint(name="NaN or Inf", condition="general_overflow", excuse_expected=True),
+    *(each.model_copy(update={"optional": True}) for each in _OPTIONAL),
+)
+
+
+def includes_recommended(watchpoints: Iterable[Definition]) -> bool:
+    given = [(each.condition, each.parameters, each.targets) for each in watchpoints]
+    return all((each.condition, each.parameters, each.targets) in given for each in RECOMMENDED)

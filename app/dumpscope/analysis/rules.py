@@ -7,7 +7,7 @@ from dumpscope.analysis.conditions import COMPARISONS
 from dumpscope.analysis.evidence import Evidence, Undecidable
 from dumpscope.analysis.statistics import OF_SUMMARY, OF_VALUES, statistic
 from dumpscope.model.tensors import INIT_ITERATION
-from dumpscope.model.watchpoints import Obstacle, Verdict
+from dumpscope.model.watchpoints import ConditionResult, Obstacle
 from dumpscope.tensors.tuples import from_values
 
 # Conditions whose own criterion is never met by a summary that is known and all finite.
@@ -56,7 +56,7 @@ class Rule:
             return None
         return [(*test, self._given[name]) for name, test in self._tests.items()]
 
-    def judge(self, evidence: Evidence) -> Verdict | None:
+    def judge(self, evidence: Evidence) -> ConditionResult | None:
         """None when the tensor is clean. The criterion and the thresholds combine by OR. May raise `Unmeasured`."""
         obstacles = [] if self.condition.judges_anything else self._blockers(evidence)
         results = self._untested.copy()
@@ -83,7 +83,7 @@ class Rule:
                     note = note or reason.note
         if not met and not obstacles:
             return None
-        return from_values(Verdict, (met, [*results.values()], [] if met else obstacles, note))
+        return from_values(ConditionResult, (met, [*results.values()], [] if met else obstacles, note))
 
     def _blockers(self, evidence: Evidence) -> list[Obstacle]:
         """What keeps anything from being evaluated."""

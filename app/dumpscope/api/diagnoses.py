@@ -19,4 +19,4 @@ def start_diagnosis(service: Served, id: PathId, request: DiagnoseRequest | None
     ensure_few_patterns(request.set_aside, service.settings)
     with service.catalog.writing() as connection:
         admit(service, connection, id, request)
-        return as_json(service.runner.submit(connection, "diagnose", id, request), 202)
+        return as_json(service.runner.submit(connection, "diagnose", id, request, sets_health=not request.narrows), 202)

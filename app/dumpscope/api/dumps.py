@@ -3,11 +3,14 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
+from starlette.concurrency import run_in_threadpool
 
-from dumpscope.api.context import PathId, Served
+from dumpscope.api.context import PathId, Served, Service
 from dumpscope.api.queries import ListQuery, as_json
 from dumpscope.catalog import dumps, jobs, problems
-from dumpscope.model.base import Page, Text
+from dumpscope.errors import Forbidden, Gone, Unavailable
+from dumpscope.jobs.freshness import refresh_dump
+from dumpscope.model.base import Page, Request, Text
 from dumpscope.model.dumps import Dump, DumpOptions, NewDump, Problem
 from dumpscope.model.jobs import IndexRequest, Job
 
@@ -17,6 +20,16 @@ router = APIRouter(tags=["dumps"])
 class DumpQuery(ListQuery):
     path: Text | None = None
     """Only the dump at this resolved path."""
+
+
+class RefreshQuery(Request):
+    refresh: bool = True
+    """With false, the answer is the catalog's alone, which takes no time on a large dump."""
+
+
+class ProblemQuery(ListQuery):
+    pending: bool = False
+    """Also list the files that a followed run may still be writing."""
 
 
 @router.post(
@@ -30,14 +43,33 @@ def register_dump(service: Served, new: NewDump) -> Response:
 
 @router.get("/dumps", response_model=Page[Dump])
 def list_dumps(service: Served, query: Annotated[DumpQuery, Query()]) -> Response:
+    """From the catalog alone: each `health` is as of the last look at that dump's files."""
     with service.catalog.reading() as connection:
         return as_json(dumps.listing(connection, query.path, query.paging))
 
 
 @router.get("/dumps/{id}", response_model=Dump)
-def get_dump(service: Served, id: PathId) -> Response:
+async def get_dump(service: Served, id: PathId, query: Annotated[RefreshQuery, Query()]) -> Response:
+    """Looks at the disk before it calls the verdict in `health` current."""
+    dump = await run_in_threadpool(_described, service, id)
+    if query.refresh and dump.health.job is not None and not dump.health.stale:
+        dump = await service.read(_refreshed, service, id)
+    return as_json(dump)
+
+
+def _described(service: Service, dump: int) -> Dump:
     with service.catalog.reading() as connection:
-        return as_json(dumps.describe(connection, dumps.get(connection, id)))
+        return dumps.describe(connection, dumps.get(connection, dump))
+
+
+def _refreshed(service: Service, dump: int) -> Dump:
+    try:
+        refresh_dump(service.runner, dump)
+    except (Gone, Forbidden, Unavailable):  # what cannot be looked at cannot be called current
+        described = _described(service, dump)
+        described.health.stale = True
+        return described
+    return _described(service, dump)
 
 
 @router.patch("/dumps/{id}", response_model=Dump)
@@ -66,7 +98,8 @@ def index_dump(service: Served, id: PathId, request: IndexRequest | None = None)
 
 
 @router.get("/dumps/{id}/problems", response_model=Page[Problem])
-def list_problems(service: Served, id: PathId, query: Annotated[ListQuery, Query()]) -> Response:
+def list_problems(service: Served, id: PathId, query: Annotated[ProblemQuery, Query()]) -> Response:
     """Each file that could not be used, and why."""
     with service.catalog.reading() as connection:
-        return as_json(problems.listing(connection, id, dumps.get(connection, id).follow, query.paging))
+        followed = dumps.get(connection, id).follow
+        return as_json(problems.listing(connection, id, followed, query.pending, query.paging))

@@ -8,8 +8,10 @@ from pydantic import Field
 from sqlalchemy import Connection
 from starlette.concurrency import run_in_threadpool
 
+from dumpscope.analysis.recommended import RECOMMENDED, includes_recommended
 from dumpscope.api.context import PathId, Served, Service
 from dumpscope.api.queries import ListQuery, as_json
+from dumpscope.api.watchpoints import definition_of
 from dumpscope.catalog import dumps, jobs, watchpoints
 from dumpscope.errors import Invalid
 from dumpscope.jobs.checking import CheckPlan
@@ -17,6 +19,7 @@ from dumpscope.jobs.selection import ensure_few_patterns
 from dumpscope.model.base import Id, Page, Request
 from dumpscope.model.jobs import UNFINISHED, CheckRequest, Job, JobKind, JobRequest, JobState
 from dumpscope.model.select import listed
+from dumpscope.model.watchpoints import Definition
 
 router = APIRouter(tags=["jobs"])
 
@@ -43,15 +46,20 @@ def admit(service: Service, connection: Connection, dump: int, request: JobReque
 
 @router.post("/dumps/{id}/checks", status_code=202, response_model=Job)
 def start_check(service: Served, id: PathId, request: CheckRequest | None = None) -> Response:
-    """Checks against the watchpoints as they are now, once the dump is indexed."""
+    """Checks against the watchpoints as they are now; with none enabled, against the recommended set."""
     request = request or CheckRequest()
     with service.catalog.writing() as connection:
         admit(service, connection, id, request)
         found = watchpoints.current(connection, id, request.watchpoints)
         for missing in set(request.watchpoints or ()) - {watchpoint.id for watchpoint in found.values()}:
             raise Invalid(f"Dump {id} has no watchpoint {missing}. GET /api/v1/dumps/{id}/watchpoints lists them.")
-        plan = CheckPlan(revision_ids=[key for key, each in found.items() if each.enabled or request.watchpoints])
-        return as_json(service.runner.submit(connection, "check", id, request, checkpoint=plan), 202)
+        chosen: dict[int, Definition] = {key: w for key, w in found.items() if w.enabled or request.watchpoints}
+        if not chosen and request.watchpoints is None:
+            recommended = [definition_of(each, service.settings) for each in RECOMMENDED]
+            chosen = {watchpoints.unlisted(connection, id, each): each for each in recommended}
+        plan = CheckPlan(revision_ids=list(chosen))
+        whole = not request.narrows and includes_recommended(chosen.values())
+        return as_json(service.runner.submit(connection, "check", id, request, checkpoint=plan, sets_health=whole), 202)
 
 
 @router.get("/jobs", response_model=Page[Job])

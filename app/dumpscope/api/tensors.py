@@ -1,10 +1,11 @@
-"""Routes that list and describe tensors, from the catalog alone."""
+"""Routes that list and describe tensors."""
 
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 
 from dumpscope.api.context import PathId, Served
+from dumpscope.api.opening import current, etag_of
 from dumpscope.api.queries import TensorQuery, as_json
 from dumpscope.catalog import dumps, tensors
 from dumpscope.model.base import Page, Request
@@ -30,6 +31,9 @@ def list_tensors(service: Served, id: PathId, query: Annotated[TensorListQuery, 
 
 
 @router.get("/tensors/{id}", response_model=Tensor)
-def get_tensor(service: Served, id: PathId, query: Annotated[Including, Query()]) -> Response:
-    with service.catalog.reading() as connection:
-        return as_json(tensors.get(connection, id).record(bool(query.include)))
+async def get_tensor(service: Served, id: PathId, query: Annotated[Including, Query()]) -> Response:
+    """As its file is now. The ETag changes when that does."""
+    tensor = await service.read(current, service, id)
+    response = as_json(tensor.record(bool(query.include)))
+    response.headers["ETag"] = etag_of(tensor)
+    return response

@@ -4,7 +4,6 @@ import asyncio
 import math
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
-from hashlib import blake2b
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Header, Query, Response
@@ -14,14 +13,14 @@ from starlette.responses import PlainTextResponse
 from starlette.types import Receive, Scope, Send
 
 from dumpscope.api.context import PathId, Served, Service
-from dumpscope.api.opening import find, opened
+from dumpscope.api.opening import etag_of, find, opened
 from dumpscope.api.queries import as_json
 from dumpscope.errors import Invalid, TooLarge
 from dumpscope.model.base import Id, Request, Text
 from dumpscope.model.views import Histogram, Preview, Stats, Values
 from dumpscope.tensors import encodings, text, views
 from dumpscope.tensors.dtypes import Array
-from dumpscope.tensors.indexed import IndexedTensor, summary_of
+from dumpscope.tensors.indexed import summary_of
 from dumpscope.tensors.reading import whole
 from dumpscope.tensors.slices import select
 
@@ -101,10 +100,6 @@ def _negotiated(accept: str) -> str:
     return next((formats[media_type] for media_type in named if media_type in formats), "npy")
 
 
-def _etag(tensor: IndexedTensor, *variant: object) -> str:
-    return f'"{blake2b(ascii((tensor.id, tensor.storage, variant)).encode(), digest_size=12).hexdigest()}"'
-
-
 async def _offsets(service: Service, tensor_id: int | None) -> Array | None:
     if tensor_id is None:
         return None
@@ -134,7 +129,7 @@ async def get_data(
     async with AsyncExitStack() as resources:
         tensor, reader = await resources.enter_async_context(opened(service, id))
         selection = select(query.slice, tensor.encoding.shape)
-        etag = _etag(
+        etag = etag_of(
             tensor, form, selection, query.dtype, query.edge_items, [o is not None and o.tobytes() for o in offsets]
         )
         headers = {"ETag": etag, "Vary": "Accept", "Cache-Control": "private, no-cache"}

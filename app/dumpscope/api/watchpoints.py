@@ -24,7 +24,7 @@ class RevisionQuery(Request):
     """An earlier revision, such as a hit's. It can be read even after the watchpoint is deleted."""
 
 
-def _definition(given: WatchpointChange, settings: Settings) -> Definition:
+def definition_of(given: WatchpointChange, settings: Settings) -> Definition:
     condition = conditions.find("" if given.condition is None else given.condition)
     targets = given.targets or []
     selectors = [selector for target in targets for selector in listed(target.node) or ()]
@@ -39,6 +39,7 @@ def _definition(given: WatchpointChange, settings: Settings) -> Definition:
         targets=given.targets,
         enabled=given.enabled,
         excuse_expected=given.excuse_expected,
+        optional=given.optional,
     )
 
 
@@ -50,7 +51,7 @@ def list_conditions(service: Served) -> Response:
 
 @router.post("/dumps/{id}/watchpoints", status_code=201, response_model=Watchpoint)
 def add_watchpoint(service: Served, id: PathId, new: NewWatchpoint) -> Response:
-    definition = _definition(new, service.settings)
+    definition = definition_of(new, service.settings)
     with service.catalog.writing() as connection:
         added = watchpoints.add(connection, dumps.get(connection, id).id, definition)
     return as_json(added, 201)
@@ -68,7 +69,7 @@ def add_recommended_watchpoints(service: Served, id: PathId) -> Response:
         present = watchpoints.recommended(connection, dumps.get(connection, id).id)
         items = [
             present.get(each.name or "")
-            or watchpoints.add(connection, id, _definition(each, service.settings), each.name)
+            or watchpoints.add(connection, id, definition_of(each, service.settings), each.name)
             for each in RECOMMENDED
         ]
         added = Page[Watchpoint](items=items, next=None, seq=events.newest(connection))
@@ -94,7 +95,7 @@ def change_watchpoint(service: Served, id: PathId, change: WatchpointChange) -> 
         current = watchpoints.get(connection, id)
         before = {name: getattr(current, name) for name in Definition.model_fields}
         merged = change.model_copy(update={name: before[name] for name in before.keys() - change.model_fields_set})
-        definition = _definition(merged, service.settings)
+        definition = definition_of(merged, service.settings)
         changed = current if dict(definition) == before else watchpoints.revise(connection, id, definition)
     return as_json(changed)
 

@@ -21,6 +21,7 @@ from sqlalchemy import (
     TypeDecorator,
     exists,
     func,
+    insert,
     literal_column,
     or_,
     select,
@@ -45,6 +46,11 @@ sqlite3.register_adapter(bool, int)
 
 def driver(connection: Connection) -> sqlite3.Connection:
     return cast(sqlite3.Connection, connection.connection.driver_connection)
+
+
+def insert_one(connection: Connection, table: Table, row: Mapping[str, Any]) -> int:
+    """Returns the new row's id."""
+    return connection.execute(insert(table), row).lastrowid
 
 
 def insert_rows(
@@ -86,8 +92,10 @@ def _insert(
 ) -> None:
     head = f"INSERT OR {on_conflict} INTO {table.name} ({', '.join((*shared, *columns))}) SELECT {'?, ' * len(shared)}*"
     marks = f"({', '.join('?' * len(columns))})"
+    # Before 3.32, SQLite takes only 999 values in a statement.
+    room = driver(connection).getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER) - len(shared)
     start = 0
-    for count in _ROWS_PER_STATEMENT:
+    for count in (count for count in _ROWS_PER_STATEMENT if count * len(columns) <= room):
         while (stop := start + count * len(columns)) <= len(values):
             statement = f"{head} FROM (VALUES {', '.join([marks] * count)})"
             connection.exec_driver_sql(statement, (*shared.values(), *values[start:stop]))
@@ -96,7 +104,7 @@ def _insert(
 
 def last_id(connection: Connection, table: Table) -> int:
     """The highest id ever given out, whether or not its row is left."""
-    row = driver(connection).execute("SELECT seq FROM sqlite_sequence WHERE name = ?", (table.name,)).fetchone()
+    row = connection.exec_driver_sql("SELECT seq FROM sqlite_sequence WHERE name = ?", (table.name,)).first()
     return int(row[0]) if row else 0
 
 

@@ -1,10 +1,11 @@
 """Opens the catalog and hands out its transactions: any number of readers, and one writer."""
 
 import logging
+import os
 import re
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from importlib.resources import files
 from pathlib import Path, PurePath
 from threading import Lock
@@ -14,8 +15,8 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection, create_engine
-from sqlalchemy.exc import DatabaseError
+from sqlalchemy import URL, Connection, create_engine, event, text
+from sqlalchemy.engine import ExceptionContext
 
 from dumpscope.catalog import schema
 from dumpscope.catalog.bulk import driver, last_id
@@ -24,7 +25,37 @@ from dumpscope.errors import Invalid, Unavailable
 _NETWORK_FILESYSTEM = re.compile(
     "nfs|cifs|smb|lustre|gpfs|beegfs|ceph|gluster|afs|9p|fuse|panfs|weka|pvfs|ocfs|gfs|dpc"
 )
-_DISK_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY)
+_DISK_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_OLDEST_SQLITE = (3, 31)
+
+
+class Damaged(Unavailable):
+    """The catalog's file is no longer a sound database."""
+
+
+def ensure_usable_sqlite() -> None:
+    way_out = "Install Dumpscope with a Python that brings its own, such as conda-forge's or uv's."
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        oldest = ".".join(map(str, _OLDEST_SQLITE))
+        raise Invalid(f"This Python has SQLite {sqlite3.sqlite_version}, and {oldest} or later is needed. {way_out}")
+    with closing(sqlite3.connect(":memory:")) as connection:
+        try:
+            connection.execute("SELECT json_array()")
+        except sqlite3.OperationalError:
+            raise Invalid(f"This Python's SQLite was built without its JSON functions. {way_out}") from None
+
+
+def _make_private(file: Path) -> None:
+    """SQLite gives the journals that it creates the catalog's own mode."""
+    try:
+        os.close(os.open(file, os.O_RDWR | os.O_CREAT, 0o600))
+        for each in file.parent.glob(f"{file.name}*"):
+            each.chmod(each.stat().st_mode & 0o700)
+    except OSError as error:
+        raise Invalid(
+            f"Cannot write the catalog {file}: {error.strerror}. Make it writable, or pass another --state."
+        ) from None
 
 
 def network_filesystem(path: Path) -> str | None:
@@ -37,7 +68,10 @@ def network_filesystem(path: Path) -> str | None:
 
 class Catalog:
     def __init__(self, file: Path) -> None:
+        _make_private(file)
         self.file = file
+        self.damage: Damaged | None = None
+        """Set once any statement has met a damaged page."""
         self.on_events: list[Callable[[], None]] = []
         """Called after each commit that added events."""
         self._shared = network_filesystem(file.parent)
@@ -57,14 +91,12 @@ class Catalog:
         self._write_lock = Lock()
         self.seq = 0
         """The newest committed event."""
-        try:
-            self._writer = self._engine.connect()
+        event.listen(self._engine, "handle_error", self._explain)
+        with ExitStack() as undo:
+            undo.callback(self._engine.dispose)
+            self._writer = undo.enter_context(self._engine.connect())
             self._migrate()
-        except DatabaseError as error:
-            self._engine.dispose()
-            raise Invalid(
-                f"Cannot open the catalog {file}: {error.orig}. Restore it, or pass another --state."
-            ) from None
+            undo.pop_all()
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -77,27 +109,42 @@ class Catalog:
     def writing(self) -> Iterator[Connection]:
         """Commits all or nothing. Keep it short: every other write waits."""
         with self._write_lock:
-            try:
-                with self._writer.begin():
-                    self._writer.exec_driver_sql("BEGIN IMMEDIATE")
-                    yield self._writer
-                    seq = last_id(self._writer, schema.events) if self._writer.info.pop("events", False) else self.seq
-            except DatabaseError as error:
-                if getattr(error.orig, "sqlite_errorcode", 0) & 0xFF not in _DISK_FAULTS:
-                    raise
-                raise Unavailable(
-                    f"The catalog cannot be written ({error.orig}): its disk is full or failing. "
-                    f"Free space in {self.file.parent} and try again."
-                ) from None
+            with self._writer.begin():
+                self._writer.exec_driver_sql("BEGIN IMMEDIATE")
+                yield self._writer
+                seq = last_id(self._writer, schema.events) if self._writer.info.pop("events", False) else self.seq
             grew, self.seq = seq > self.seq, seq
         if grew:
             for listener in self.on_events:
                 listener()
 
+    def compact(self) -> None:
+        """Gives the space of deleted rows back to the filesystem, if that is over half of the file."""
+        with self._write_lock, self._writer.begin():
+            free, pages = (self._writer.scalar(text(f"PRAGMA {name}_count")) for name in ("freelist", "page"))
+            if 2 * free > pages:
+                self._writer.exec_driver_sql("VACUUM")
+
     def close(self) -> None:
         with self._write_lock:
             self._writer.close()
             self._engine.dispose()
+
+    def _explain(self, context: ExceptionContext) -> None:
+        """Words the failures that are the file's or the disk's, and not the statement's."""
+        error = context.original_exception
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in _DAMAGE:
+            advice = "Restore it from a backup, or pass another --state."
+            self.damage = Damaged(f"The catalog {self.file} is damaged ({error}). {advice}")
+            raise self.damage
+        if code == sqlite3.SQLITE_READONLY:
+            raise Unavailable(f"The catalog {self.file} is read-only. Make it writable, and restart the server.")
+        if code in _DISK_FAULTS:
+            raise Unavailable(
+                f"The catalog cannot be written ({error}): its disk is full or failing. "
+                f"Free space in {self.file.parent} and try again."
+            )
 
     def _migrate(self) -> None:
         config = Config()
@@ -106,7 +153,6 @@ class Catalog:
         with self.reading() as connection:
             found = MigrationContext.configure(connection).get_current_revision()
         if found and found not in known:
-            self.close()
             raise Invalid(
                 f"The catalog {self.file} was written by a newer release of Dumpscope (format {found}; this one "
                 f"reads up to {known[0]}). Upgrade Dumpscope, or pass another --state."

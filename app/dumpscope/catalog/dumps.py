@@ -1,10 +1,12 @@
 """Registered dumps."""
 
+import time
 from typing import Any, NamedTuple
 
-from sqlalchemy import JSON, Connection, Row, bindparam, func, insert, select, update
+from sqlalchemy import JSON, Connection, Row, bindparam, func, select, update
 
-from dumpscope.catalog import events, problems, schema
+from dumpscope.catalog import events, health, problems, schema
+from dumpscope.catalog.bulk import insert_one
 from dumpscope.catalog.cursors import Paging, page
 from dumpscope.errors import NotFound
 from dumpscope.model.base import Page
@@ -27,13 +29,19 @@ class Registration(NamedTuple):
     opaque_dtype: str | None
     job: int
     indexed: bool
+    version: int
+    settles: float
+
+    @property
+    def is_growing(self) -> bool:
+        """Whether it is followed, and changed so lately that its run may have more to write."""
+        return self.follow and time.time() < self.settles
 
 
 def _registration(row: Row[*tuple[Any, ...]]) -> Registration:
     narrowed = Select.model_validate_json(row.selection) if row.selection else None
-    return Registration(
-        row.id, row.name, row.path, row.format, row.follow, narrowed, row.opaque_dtype, row.job, row.indexed
-    )
+    stored = {name: getattr(row, name) for name in Registration._fields if name != "select"}
+    return Registration(select=narrowed, **stored)
 
 
 def get(connection: Connection, dump: int) -> Registration:
@@ -48,6 +56,10 @@ def at(connection: Connection, path: str) -> Registration | None:
     return _registration(row) if row else None
 
 
+def registered(connection: Connection) -> list[Registration]:
+    return [_registration(row) for row in connection.execute(_live)]
+
+
 def followed(connection: Connection, only: int | None = None) -> list[Registration]:
     query = _live.where(_dumps.c.follow, *([] if only is None else [_dumps.c.id == only]))
     return [_registration(row) for row in connection.execute(query)]
@@ -55,7 +67,7 @@ def followed(connection: Connection, only: int | None = None) -> list[Registrati
 
 def add(connection: Connection, path: str, name: str) -> int:
     row = {"path": path, "name": name, "follow": False, "indexed": False, "deleted": False, "job": 0}
-    return int(connection.execute(insert(_dumps).returning(_dumps.c.id), row).scalar_one())
+    return insert_one(connection, _dumps, row)
 
 
 def change(connection: Connection, dump: int, **fields: Any) -> None:
@@ -65,6 +77,11 @@ def change(connection: Connection, dump: int, **fields: Any) -> None:
         fields["selection"] = narrowed and narrowed.model_dump_json()
     if fields:
         connection.execute(update(_dumps).where(_dumps.c.id == dump).values(fields))
+
+
+def next_version(connection: Connection, dump: int, settle_seconds: float) -> None:
+    """In the write that changes its contents."""
+    change(connection, dump, version=_dumps.c.version + 1, settles=time.time() + settle_seconds)
 
 
 def announce(connection: Connection, dump: int) -> Dump:
@@ -108,6 +125,7 @@ def describe(connection: Connection, dump: Registration) -> Dump:
     nets, ranks, graphs, iterations = map(sorted, contents[4:])
     return Dump(
         **dump._asdict(),
+        health=health.of_dump(connection, dump.id),
         nets=nets,
         ranks=ranks,
         graphs=graphs,
@@ -118,6 +136,7 @@ def describe(connection: Connection, dump: Registration) -> Dump:
             nodes=nodes,
             problems=problems.count(connection, dump.id, dump.follow),
         ),
+        pending_files=problems.count_pending(connection, dump.id) if dump.follow else 0,
         bytes=size,
         deleted=False,
     )

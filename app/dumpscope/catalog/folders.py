@@ -10,7 +10,6 @@ from dumpscope.catalog.bulk import among, insert_columns, insert_rows, json_rows
 from dumpscope.catalog.schema import GONE, IOS, ROLES, STATISTICS_ONLY, WITH_VALUES
 from dumpscope.formats.records import Folder, TensorRecord
 from dumpscope.model.tensors import Role
-from dumpscope.tensors.files import join
 from dumpscope.tensors.storage import Encoding
 
 _f, _t, _e, _steps = schema.folders.c, schema.tensors.c, schema.encodings.c, schema.steps.c
@@ -24,6 +23,7 @@ class KnownFolder(NamedTuple):
     id: int
     digest: str | None
     context: str | None
+    wiring: int | None = None
 
 
 class KnownTensor(NamedTuple):
@@ -38,7 +38,7 @@ Placed = tuple[TensorRecord, int, Role, int, int, int]
 
 
 def known(connection: Connection, dump: int, paths: Iterable[str] | None = None) -> dict[str, KnownFolder]:
-    query = select(_f.path, _f.id, _f.digest, _f.context).where(_f.dump == dump)
+    query = select(_f.path, _f.id, _f.digest, _f.context, _f.wiring).where(_f.dump == dump)
     query = query if paths is None else query.where(among(_f.path, paths))
     return {path: KnownFolder(*rest) for path, *rest in json_rows(query)(connection)}
 
@@ -82,24 +82,29 @@ def add_tensors(connection: Connection, dump: int, placed: Sequence[Placed]) -> 
     summaries.add(connection, {first + index: p[0].figures for index, p in enumerate(placed) if p[0].figures})
 
 
-def replace_tensors(connection: Connection, pairs: Sequence[tuple[KnownTensor, Placed]]) -> int:
-    """Keeps the ids, and the summaries of unchanged files. Returns how many tensors changed."""
+def replace_tensors(connection: Connection, pairs: Sequence[tuple[KnownTensor, Placed]]) -> tuple[int, bool]:
+    """Keeps the ids, and the summaries of unchanged files.
+
+    Returns how many tensors have other values, and whether any differs at all, as by its name or its role.
+    """
     if not pairs:
-        return 0
-    columns = _columns(connection, [placed for _, placed in pairs]) | {"tensor": [old.id for old, _ in pairs]}
-    query = select(_t.id, _t.encoding, _t.start).where(among(_t.id, [old.id for old, _ in pairs]))
-    stored = {tensor: (encoding, start) for tensor, encoding, start in json_rows(query)(connection)}
-    changes = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    change = update(schema.tensors).where(_t.id == bindparam("tensor"))
-    connection.execute(change.values(occurrence=0, superseded=0), changes)
-    changed = {
-        old.id: placed[0].figures
-        for (old, placed), new in zip(pairs, changes, strict=True)
-        if old.gone or old.stamp != new["stamp"] or stored[old.id] != (new["encoding"], new["start"])
-    }
+        return 0, False
+    columns = _columns(connection, [placed for _, placed in pairs])
+    query = select(_t.id, *(_t[name] for name in columns)).where(among(_t.id, [old.id for old, _ in pairs]))
+    stored = {tensor: dict(zip(columns, row, strict=True)) for tensor, *row in json_rows(query)(connection)}
+    changes, changed = [], {}
+    for (old, placed), row in zip(pairs, zip(*columns.values(), strict=True), strict=True):
+        new, before = dict(zip(columns, row, strict=True)), stored[old.id]
+        if new != before:
+            changes.append(new | {"tensor": old.id})
+        if any(new[name] != before[name] for name in ("state", "stamp", "encoding", "start")):
+            changed[old.id] = placed[0].figures
+    if changes:
+        change = update(schema.tensors).where(_t.id == bindparam("tensor"))
+        connection.execute(change.values(occurrence=0, superseded=0), changes)
     summaries.drop(connection, list(changed))
     summaries.add(connection, {tensor: figures for tensor, figures in changed.items() if figures})
-    return len(changed)
+    return len(changed), bool(changes)
 
 
 def _columns(connection: Connection, placed: Sequence[Placed]) -> dict[str, Sequence[Any]]:
@@ -188,15 +193,3 @@ def number_occurrences(connection: Connection, dump: int, folders: Collection[in
     for iteration, rank in connection.execute(_WITH_REPEATS, {"dump": dump, "folders": folders}).all():
         if changes := _misnumbered(connection, dump, iteration, rank):
             connection.execute(update(schema.tensors).where(_t.id == bindparam("tensor")), changes)
-
-
-def summarised_stamps(connection: Connection, ids: Iterable[int]) -> dict[int, dict[str, int]]:
-    """By folder: the path and stamp of each file that a summary was read from."""
-    query = select(_t.folder, _f.path, _t.file, _t.source, _t.stamp).select_from(
-        tensors.described(tensors.WITH_SUMMARIES)
-    )
-    query = query.where(among(_t.folder, ids), _t.state == WITH_VALUES, schema.summaries.c.tensor.is_not(None))
-    found: dict[int, dict[str, int]] = {}
-    for folder, path, file, source, stamp in json_rows(query)(connection):
-        found.setdefault(folder, {})[join(path, file or source)] = stamp
-    return found

@@ -13,7 +13,7 @@ from dumpscope.catalog.cursors import Paging, page
 from dumpscope.catalog.tensors import TensorFilter
 from dumpscope.model.base import Page
 from dumpscope.model.structs import hit_without_id, number, parameter_result
-from dumpscope.model.watchpoints import HitGroup, Verdict, Watchpoint
+from dumpscope.model.watchpoints import ConditionResult, HitGroup, Watchpoint
 from dumpscope.tensors.indexed import IndexedTensor, public_iteration
 from dumpscope.tensors.stamps import written_part
 from dumpscope.tensors.tuples import from_values
@@ -47,7 +47,7 @@ class Finding(NamedTuple):
     """Its JSON, from just after the opening brace."""
 
 
-def finding(tensor: IndexedTensor, revision: int, watchpoint: Watchpoint, verdict: Verdict) -> Finding:
+def finding(tensor: IndexedTensor, revision: int, watchpoint: Watchpoint, verdict: ConditionResult) -> Finding:
     met, parameters, errors, note = verdict
     stamp = written_part(tensor.stamp) if tensor.has_values else tensor.stamp
     # The outcome is part of the version: it can change while the file does not, as when a previous tensor arrives.

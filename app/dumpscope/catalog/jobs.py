@@ -5,9 +5,10 @@ import time
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, cast
 
-from sqlalchemy import Connection, bindparam, func, insert, or_, select, update
+from sqlalchemy import Connection, bindparam, func, or_, select, update
 
-from dumpscope.catalog import dumps, events, schema
+from dumpscope.catalog import dumps, events, health, schema
+from dumpscope.catalog.bulk import insert_one
 from dumpscope.catalog.cursors import Paging, page
 from dumpscope.errors import NotFound
 from dumpscope.model.base import Page, Record
@@ -15,12 +16,11 @@ from dumpscope.model.jobs import UNFINISHED, Coverage, Job, JobKind, JobState, P
 
 _jobs = schema.jobs
 _c = _jobs.c
-_visible = select(_jobs).join(schema.dumps, schema.dumps.c.id == _c.dump).where(~schema.dumps.c.deleted)
+_visible = select(_jobs, health.STALE).select_from(health.WITH_DUMPS).where(~schema.dumps.c.deleted)
 _ONE = _visible.where(_c.id == bindparam("job"))
 _OPEN = or_(*(_c.state == state for state in UNFINISHED))
 _UNFINISHED = select(_c.id, _c.kind, _c.state, _c.dump, _c.other_dump, _c.following).where(_OPEN)
-_ADD = insert(_jobs).returning(_jobs)
-_ADVANCE = update(_jobs).where(_c.id == bindparam("job"), _OPEN).returning(_jobs)
+_ADVANCE = update(_jobs).where(_c.id == bindparam("job"), _OPEN)
 
 
 class Unfinished(NamedTuple):
@@ -32,8 +32,22 @@ class Unfinished(NamedTuple):
     following: bool
 
 
+def verdict_of(kind: JobKind, state: JobState, result: dict[str, Any] | None, error: str | None) -> dict[str, Any]:
+    """A job's `verdict` and `reasons`."""
+    if kind == "index" or state in UNFINISHED:
+        return {}
+    if state == "succeeded" and result:
+        return {"verdict": result["verdict"], "reasons": result["reasons"]}
+    return {"verdict": "incomplete", "reasons": [error or "The job was cancelled."]}
+
+
 def _record(row: Any) -> Job:
+    result = row.result and json.loads(row.result)
     return Job(
+        **verdict_of(row.kind, row.state, result, row.error),
+        version=row.version,
+        selections=json.loads(row.selections),
+        stale=row.stale,
         id=row.id,
         kind=row.kind,
         dump=row.dump,
@@ -42,7 +56,7 @@ def _record(row: Any) -> Job:
         request=json.loads(row.request),
         progress=Progress(done=row.done, total=row.total),
         coverage=Coverage.model_validate_json(row.coverage),
-        result=row.result and json.loads(row.result),
+        result=result,
         error=row.error,
         seq=row.seq,
         created=datetime.fromtimestamp(row.created, UTC),
@@ -53,7 +67,9 @@ def _record(row: Any) -> Job:
 def get(connection: Connection, job: int) -> Job:
     row = connection.execute(_ONE, {"job": job}).first()
     if row is None:
-        raise NotFound(f"There is no job {job}; old ones expire. GET /api/v1/jobs lists them.")
+        raise NotFound(
+            f"There is no job {job}; it may have expired, or its dump was deleted. GET /api/v1/jobs lists them."
+        )
     return _record(row)
 
 
@@ -84,11 +100,12 @@ def add(
     other_dump: int | None = None,
     following: bool = False,
     checkpoint: Record | None = None,
+    sets_health: bool = False,
 ) -> Job:
     row = {"kind": kind, "dump": dump, "other_dump": other_dump, "following": following, "state": "queued"}
     row |= {"request": request.model_dump_json(exclude_unset=True), "coverage": "{}", "done": 0, "total": 0}
     row |= {"checkpoint": checkpoint.model_dump_json() if checkpoint else None, "seq": events.newest(connection)}
-    job = _record(connection.execute(_ADD, row | {"created": time.time()}).one())
+    job = get(connection, insert_one(connection, _jobs, row | {"created": time.time(), "sets_health": sets_health}))
     if kind == "index":
         dumps.change(connection, dump, job=job.id)
     events.announce(connection, "job", dump, job, job.id)
@@ -98,18 +115,22 @@ def add(
 def advance(connection: Connection, job: int, announce: bool, **columns: Any) -> bool:
     """Changes a job unless it has ended, and says whether it did. Records are stored as their JSON."""
     values = {name: value.model_dump_json() if isinstance(value, Record) else value for name, value in columns.items()}
-    row = connection.execute(_ADVANCE, values | {"job": job}).first()
-    if row and announce:
-        events.announce(connection, "job", row.dump, _record(row), job)
-    return row is not None
+    changed = connection.execute(_ADVANCE, values | {"job": job}).rowcount > 0
+    if changed and announce:
+        record = get(connection, job)
+        events.announce(connection, "job", record.dump, record, job)
+    return changed
 
 
 def finish(connection: Connection, job: int, state: JobState, **columns: Any) -> bool:
     """Ends a job unless it has ended. An index job that stopped midway leaves its dump marked as not indexed."""
-    row = connection.execute(select(_c.kind, _c.dump, _c.state).where(_c.id == job)).first()
+    row = connection.execute(select(_c.kind, _c.dump, _c.state, _c.sets_health).where(_c.id == job)).first()
     if row is None or row.state not in UNFINISHED:
         return False
+    advance(connection, job, False, state=state, finished=time.time(), checkpoint=None, **columns)
     if row.kind == "index":
         dumps.change(connection, row.dump, indexed="result" in columns)
+    if row.kind == "index" or (row.sets_health and state == "succeeded"):
         dumps.announce(connection, row.dump)
-    return advance(connection, job, True, state=state, finished=time.time(), checkpoint=None, **columns)
+    events.announce(connection, "job", row.dump, get(connection, job), job)
+    return True

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select, update
 
 from dumpscope.catalog import schema
 from dumpscope.catalog.bulk import among, in_spans, json_rows
@@ -16,14 +16,16 @@ from dumpscope.model.select import Spans
 from dumpscope.tensors.files import printable
 from dumpscope.tensors.indexed import public_iteration
 
-#: What was being read. Problems of `layout` and `headers` hide tensors that the catalog knows nothing of.
+#: What was being read. A job finds the problems of `values` for itself; indexing finds the others.
 Stage = Literal["layout", "wiring", "headers", "values"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
+#: A folder's id, an iteration and a rank.
+Where = tuple[int | None, int | None, int | None]
 
 _problems = schema.problems
 _c = _problems.c
 _IN_FOLDERS = among(_c.folder, bindparam("folders"))
-_CLEAR_FOLDERS = delete(_problems).where(_IN_FOLDERS)
+_CLEAR_FOLDERS = delete(_problems).where(_IN_FOLDERS, among(_c.stage, bindparam("stages")))
 _sources = json_rows(select(_c.folder, _c.source).where(_IN_FOLDERS))
 
 
@@ -39,29 +41,47 @@ def add(
     stage: Stage,
     found: Sequence[records.Problem],
     policy: Policy,
-    where: tuple[int | None, int | None, int | None] = (None, None, None),
-) -> None:
-    """`where` is the folder, iteration and rank."""
-    shared = {"dump": dump, "stage": stage, "listed": policy.listed} | dict(
-        zip(("folder", "iteration", "rank"), where, strict=True)
-    )
+    where: Where = (None, None, None),
+) -> int:
+    """Returns how many are new. A known one keeps its id, and the time at which it stops being pending."""
+    folder, *step = where
     rows = [
-        shared
+        {"dump": dump, "stage": stage, "folder": folder, "listed": policy.listed}
+        | dict(zip(("iteration", "rank"), problem.step or step, strict=True))
         | {"file": printable(problem.file), "reason": printable(problem.reason), "source": printable(problem.source)}
         | {"since": time.time() + policy.settle_seconds * problem.incomplete}
         for problem in found
     ]
-    if rows:
-        connection.execute(insert(_problems).prefix_with("OR IGNORE" if stage == "wiring" else "OR REPLACE"), rows)
+    return connection.execute(insert(_problems).prefix_with("OR IGNORE"), rows).rowcount if rows else 0
 
 
-def clear_folders(connection: Connection, folders: Iterable[int]) -> None:
-    connection.execute(_CLEAR_FOLDERS, {"folders": folders})
+def replace(
+    connection: Connection,
+    dump: int,
+    stage: Stage,
+    found: Sequence[records.Problem],
+    policy: Policy,
+    where: Where = (None, None, None),
+    files: Iterable[str] | None = None,
+) -> bool:
+    """Makes these the only problems of a stage, in a folder or among `files`. Says whether that changed them."""
+    same = _c.dump == dump, _c.stage == stage, _c.folder.is_not_distinct_from(where[0])
+    query = select(_c.file, _c.reason, _c.id).where(*same, *([] if files is None else [among(_c.file, files)]))
+    known = {(file, reason): problem for file, reason, problem in connection.execute(query)}
+    kept = {known.get((printable(problem.file), printable(problem.reason))) for problem in found} - {None}
+    if gone := set(known.values()) - kept:
+        connection.execute(delete(_problems).where(among(_c.id, gone)))
+    if kept:
+        connection.execute(update(_problems).where(*same, _c.listed != policy.listed).values(listed=policy.listed))
+    return bool(add(connection, dump, stage, found, policy, where) or gone)
 
 
-def clear(connection: Connection, dump: int, stage: Stage, files: Iterable[str] | None = None) -> None:
-    query = delete(_problems).where(_c.dump == dump, _c.stage == stage)
-    connection.execute(query if files is None else query.where(among(_c.file, files)))
+def clear_folders(connection: Connection, folders: Iterable[int], stages: Sequence[Stage] = STAGES) -> int:
+    return connection.execute(_CLEAR_FOLDERS, {"folders": folders, "stages": stages}).rowcount
+
+
+def files_of(connection: Connection, dump: int, stage: Stage) -> set[str]:
+    return set(connection.scalars(select(_c.file).where(_c.dump == dump, _c.stage == stage)))
 
 
 def sources(connection: Connection, folders: Iterable[int]) -> dict[int, set[str]]:
@@ -90,16 +110,20 @@ def count(connection: Connection, dump: int, patient: bool) -> int:
     return connection.execute(select(func.count()).where(*_of(dump, patient))).scalar_one()
 
 
+def count_pending(connection: Connection, dump: int) -> int:
+    return connection.execute(select(func.count()).where(_c.dump == dump, _c.since > time.time())).scalar_one()
+
+
 def summed_up(
     connection: Connection,
     dump: int,
     iterations: Spans | None = None,
     ranks: Spans | None = None,
     patient: bool = False,
-    stages: Sequence[Stage] = ("layout", "headers"),
+    stages: Sequence[Stage] = ("layout", "wiring", "headers"),
 ) -> tuple[int, str]:
     """How many problems may hide tensors of these iterations and ranks, and one of them in words."""
-    query = select(func.count(), func.min(_c.file + ": " + _c.reason)).where(
+    query = select(func.count(), func.min(func.ltrim(_c.file + ": " + _c.reason, ": "))).where(
         *_of(dump, patient),
         _c.stage.in_(stages),
         _c.iteration.is_(None) | in_spans(_c.iteration, iterations),
@@ -109,10 +133,11 @@ def summed_up(
     return number, example or ""
 
 
-def listing(connection: Connection, dump: int, patient: bool, paging: Paging) -> Page[Problem]:
+def listing(connection: Connection, dump: int, followed: bool, with_pending: bool, paging: Paging) -> Page[Problem]:
     def record(row: Any) -> Problem:
         iteration = None if row.iteration is None else public_iteration(row.iteration)
-        return Problem(id=row.id, file=row.file, reason=row.reason, iteration=iteration, rank=row.rank)
+        pending = followed and row.since > time.time()
+        return Problem(id=row.id, file=row.file, reason=row.reason, iteration=iteration, rank=row.rank, pending=pending)
 
-    query = select(_problems).where(*_of(dump, patient), _c.listed)
+    query = select(_problems).where(*_of(dump, followed and not with_pending), _c.listed)
     return page(connection, query, [_c.id], paging, lambda rows: [record(row) for row in rows])

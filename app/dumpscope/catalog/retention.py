@@ -1,12 +1,14 @@
 """Removes expired jobs and the rows of deleted dumps, a bounded number at a time so that the writer stays free."""
 
+import math
 from typing import Any
 
 from sqlalchemy import Connection, Table, delete, select, tuple_
 
-from dumpscope.catalog import schema, summaries
+from dumpscope.catalog import health, schema, summaries
 from dumpscope.catalog.bulk import among
 
+_MANY_ROWS = 100_000
 # Hits go first: their events are rendered from the tables that follow.
 _DUMP_TABLES = (
     *(schema.hits, schema.placements, schema.stacks, schema.wiring_files, schema.wirings, schema.problems),
@@ -31,9 +33,17 @@ def _drop_jobs(connection: Connection, condition: Any, limit: int) -> int:
 
 
 def expire_jobs(connection: Connection, before: float, limit: int) -> int:
-    """Keeps each dump's latest index job, which the dump refers to."""
-    latest = select(schema.dumps.c.job)
-    return _drop_jobs(connection, (schema.jobs.c.finished < before) & schema.jobs.c.id.not_in(latest), limit)
+    """Keeps those that a dump refers to: its latest index job, and the jobs of its health."""
+    jobs = schema.jobs.c
+    unused = jobs.id.not_in(select(schema.dumps.c.job)) & jobs.id.not_in(health.JOBS)
+    return _drop_jobs(connection, (jobs.finished < before) & unused, limit)
+
+
+def drop_history(connection: Connection) -> None:
+    """Removes at once all events, all deleted dumps, and all jobs that can expire. For a cache."""
+    connection.execute(delete(schema.events))
+    while expire_jobs(connection, math.inf, _MANY_ROWS) or purge_deleted(connection, _MANY_ROWS):
+        pass
 
 
 def purge_deleted(connection: Connection, limit: int) -> int:

@@ -31,12 +31,15 @@ def _numbered(name: str, *parts: Any) -> Table:
     return Table(name, metadata, *_key(Integer, "id"), *parts, sqlite_autoincrement=True)
 
 
+# `settles` is the time from which a followed dump counts as finished, unless `version` grows again.
 dumps = _numbered(
     "dumps",
     *_required(Text, "path", "name"),
     *_optional(Text, "format", "selection", "opaque_dtype"),
     *_required(Boolean, "follow", "indexed", "deleted"),
     *_required(Integer, "job"),
+    Column("version", Integer, nullable=False, server_default="0"),
+    Column("settles", Float, nullable=False, server_default="0"),
     Index("dumps_by_path", "path"),
 )
 
@@ -174,6 +177,8 @@ hits = _numbered(
     Index("hits_by_tensor", "tensor", "revision", "version", unique=True),
 )
 
+# `version` and `other_version` are those of the dumps that it covered. `sets_health` marks a job about the whole dump,
+# and `provisional` one whose verdict counts on steps that a growing dump has yet to write.
 jobs = _numbered(
     "jobs",
     *_required(Integer, "dump", "done", "total", "seq"),
@@ -183,6 +188,11 @@ jobs = _numbered(
     *_required(Boolean, "following"),
     *_required(Float, "created"),
     *_optional(Float, "finished"),
+    *_optional(Integer, "version", "other_version"),
+    Column("selections", Text, nullable=False, server_default="[]"),
+    Column("sets_health", Boolean, nullable=False, server_default="0"),
+    Column("provisional", Boolean, nullable=False, server_default="0"),
+    Index("jobs_for_health", "dump", "sets_health", "kind", "state"),
     Index("jobs_by_state", "state"),
     Index("jobs_by_dump", "dump"),
 )

@@ -15,7 +15,7 @@ from dumpscope.tensors.indexed import public_iteration
 
 _c, _t, _s, _folders = schema.steps.c, schema.tensors.c, schema.summaries.c, schema.folders.c
 
-_ANY_RANK = -1
+ANY_RANK = -1
 _NO_NEWS, _NEWS, _BEING_CHECKED = range(3)
 ABS_MAX = func.max(_s.max, -_s.min)
 _INF = (_s.has_pos_inf == 1) | (_s.has_neg_inf == 1)
@@ -61,7 +61,7 @@ _FILL = insert(schema.steps).from_select(
     .group_by(*_STEP),
 )
 _named_steps = json_rows(
-    select(_folders.dump, _folders.iteration, func.coalesce(_folders.rank, _ANY_RANK), _folders.id).where(
+    select(_folders.dump, _folders.iteration, func.coalesce(_folders.rank, ANY_RANK), _folders.id).where(
         among(_folders.id, bindparam("folders")), _folders.iteration.is_not(None)
     )
 )
@@ -77,7 +77,7 @@ def recount(connection: Connection, folders: Collection[int]) -> None:
         _set(connection, dump, [(iteration, rank)], news=func.max(_c.news, news), waiting=func.max(_c.waiting, waiting))
 
 
-def add_empty(connection: Connection, dumped: Iterable[Sequence[int]]) -> None:
+def add_empty(connection: Connection, dumped: Iterable[Sequence[int | None]]) -> None:
     """Takes dump, iteration, rank and folder of steps that are on disk, though their tensors may not be indexed."""
     zeros = dict.fromkeys(("tensors", "statistics_only", "bytes", *_COUNTS, "news", "waiting"), 0)
     insert_rows(connection, schema.steps, ("dump", "iteration", "rank", "folder"), list(dumped), "IGNORE", **zeros)
@@ -118,7 +118,7 @@ def of_dump(
 def preceding(connection: Connection, dump: int, net: str, rank: int, graph: int, before: int, most: int) -> list[int]:
     """The iterations at which a graph was dumped, latest first. `init` is not one."""
     query = select(_c.iteration).outerjoin(schema.folders, _folders.id == _c.folder).distinct()
-    query = query.where(_c.dump == dump, (_c.rank + 0).in_([rank, _ANY_RANK]), _c.iteration.between(0, before - 1))
+    query = query.where(_c.dump == dump, (_c.rank + 0).in_([rank, ANY_RANK]), _c.iteration.between(0, before - 1))
     query = query.where(_folders.net == net, _folders.graph == graph).order_by(_c.iteration.desc()).limit(most)
     return list(connection.scalars(query))
 
@@ -152,10 +152,10 @@ def mark_waiting(connection: Connection, dump: int, which: Collection[tuple[int,
     _set(connection, dump, which, waiting=True)
 
 
-def summarised_folders(connection: Connection, dump: int) -> dict[int, int]:
-    """The folders that have summaries read from files, each with its number of tensors."""
-    query = select(_c.folder, func.sum(_c.tensors)).where(_c.dump == dump, _c.summarised > _c.statistics_only)
-    return dict(json_rows(query.group_by(_c.folder))(connection))
+def sizes(connection: Connection, dump: int) -> dict[tuple[int, int], int]:
+    """How many tensors each iteration and rank has; 0 for one that is on disk, and is empty or not indexed."""
+    query = select(_c.iteration, _c.rank, func.sum(_c.tensors)).where(_c.dump == dump).group_by(_c.iteration, _c.rank)
+    return {(iteration, rank): size for iteration, rank, size in json_rows(query)(connection)}
 
 
 def overview(

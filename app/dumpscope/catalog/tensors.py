@@ -213,6 +213,11 @@ def count(connection: Connection, wanted: TensorFilter, span: Span | None = None
     return number, int(statistics_only)
 
 
+def exceed(connection: Connection, wanted: TensorFilter, number: int) -> bool:
+    """Whether more than this many tensors match. It stops looking once they do."""
+    return connection.scalar(select(_t.id).where(*matching(connection, wanted)).offset(number).limit(1)) is not None
+
+
 def listing(
     connection: Connection, wanted: TensorFilter, paging: Paging, convert: Callable[[IndexedTensor], Item]
 ) -> Page[Item]:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, select, update
 
 from dumpscope.catalog import events, schema
-from dumpscope.catalog.bulk import among
+from dumpscope.catalog.bulk import among, insert_one
 from dumpscope.catalog.cursors import Paging, page
 from dumpscope.errors import NotFound
 from dumpscope.model.base import Page
@@ -56,16 +56,29 @@ def listing(connection: Connection, dump: int, paging: Paging) -> Page[Watchpoin
 
 def add(connection: Connection, dump: int, definition: Definition, recommendation: str | None = None) -> Watchpoint:
     row = {"dump": dump, "revision": 0, "deleted": False, "recommendation": recommendation}
-    watchpoint = connection.execute(insert(schema.watchpoints).returning(_w.id), row).scalar_one()
-    return revise(connection, watchpoint, definition)
+    return revise(connection, insert_one(connection, schema.watchpoints, row), definition)
+
+
+def unlisted(connection: Connection, dump: int, definition: Definition) -> int:
+    """The id of a revision with this definition that is in no list. Using the same one again stores no hit twice."""
+    text = definition.model_dump_json(exclude_defaults=True)
+    known = select(_r.id).join(schema.watchpoints, _r.watchpoint == _w.id)
+    if revision := connection.scalar(known.where(_w.dump == dump, _w.deleted, _r.definition == text).limit(1)):
+        return int(revision)
+    watchpoint = insert_one(connection, schema.watchpoints, {"dump": dump, "revision": 1, "deleted": True})
+    return _add_revision(connection, dump, watchpoint, 1, definition)
+
+
+def _add_revision(connection: Connection, dump: int, watchpoint: int, number: int, definition: Definition) -> int:
+    row = {"dump": dump, "watchpoint": watchpoint, "number": number, "name": definition.name}
+    row |= {"condition": definition.condition, "definition": definition.model_dump_json(exclude_defaults=True)}
+    return insert_one(connection, schema.revisions, row)
 
 
 def revise(connection: Connection, watchpoint: int, definition: Definition) -> Watchpoint:
-    bump = update(schema.watchpoints).where(_w.id == watchpoint).values(revision=_w.revision + 1)
-    dump, number = connection.execute(bump.returning(_w.dump, _w.revision)).one()
-    row = {"dump": dump, "watchpoint": watchpoint, "number": number, "name": definition.name}
-    row |= {"condition": definition.condition, "definition": definition.model_dump_json(exclude_defaults=True)}
-    connection.execute(insert(schema.revisions), row)
+    connection.execute(update(schema.watchpoints).where(_w.id == watchpoint).values(revision=_w.revision + 1))
+    dump, number = connection.execute(select(_w.dump, _w.revision).where(_w.id == watchpoint)).one()
+    _add_revision(connection, dump, watchpoint, number, definition)
     revised = Watchpoint(id=watchpoint, dump=dump, revision=number, deleted=False, **dict(definition))
     events.announce(connection, "watchpoint", dump, revised)
     return revised

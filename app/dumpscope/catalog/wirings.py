@@ -8,7 +8,7 @@ from typing import Any, cast
 from sqlalchemy import Connection, exists, func, insert, select
 
 from dumpscope.catalog import nodes, schema
-from dumpscope.catalog.bulk import among, insert_rows, json_rows, last_id
+from dumpscope.catalog.bulk import among, insert_one, insert_rows, json_rows, last_id
 from dumpscope.formats.records import Edge, Frame, NodeRecord, Stack
 
 _placements = schema.placements.c
@@ -36,7 +36,7 @@ def intern(connection: Connection, dump: int, net: str, digest: str, records: Se
     identity = {"dump": dump, "net": net, "digest": digest}
     if known := connection.scalar(select(schema.wirings.c.id).filter_by(**identity)):
         return int(known)
-    wiring = int(connection.execute(insert(schema.wirings).returning(schema.wirings.c.id), identity).scalar_one())
+    wiring = insert_one(connection, schema.wirings, identity)
     node_ids = nodes.intern(connection, dump, net, {record.name: record.op_type for record in records})
     stack_ids = _intern_stacks(connection, dump, {s for r in records for s in (r.stack, *r.forward_stacks) if s})
     rows = [

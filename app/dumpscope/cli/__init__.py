@@ -13,7 +13,7 @@ import typer
 
 from dumpscope.cli import commands, serving
 from dumpscope.cli.options import with_groups
-from dumpscope.cli.status import Status
+from dumpscope.cli.status import RunAgain, Status
 from dumpscope.cli.terminal import warn
 from dumpscope.errors import DumpscopeError
 
@@ -39,7 +39,7 @@ for plain_command in serving.serve, serving.demo, serving.config:
     app.command()(plain_command)
 
 
-def run(arguments: Sequence[str]) -> int:
+def run(arguments: Sequence[str], may_repeat: bool = True) -> int:
     """The exit status of one command line. Left alone, Python and Typer end a failure with 1, which is `FOUND`."""
     try:
         typer.main.get_command(app).main(list(arguments), "dumpscope")
@@ -48,6 +48,8 @@ def run(arguments: Sequence[str]) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return Status.BROKEN_PIPE
         return int(end.code or 0)
+    except RunAgain:
+        return run(arguments, may_repeat=False) if may_repeat else Status.ERROR
     except DumpscopeError as error:
         warn(f"Error: {error}")
     except Exception:

@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from platformdirs import user_cache_path
 from pydantic import ValidationError
 
 from dumpscope.cli.options import Common
@@ -80,15 +79,15 @@ def opened(
             client = parts.enter_context(remote_client(common.server, settings, common.token))
             dumps = [_remote_dump(client, name, common, follow, parts) for name in names]
         else:
+            from dumpscope.cli.cache import cached_server
             from dumpscope.cli.narrowing import Reach, part_to_index
             from dumpscope.client.embedding import embedded
 
             paths = [_directory(name) for name in names]
             wanted = [part_to_index(path, select, reach or Reach()) if narrow else None for path in paths]
-            # Narrowing a registration forgets what was read of the rest, so parts have a catalog of their own.
-            cache = user_cache_path("dumpscope") / ("parts" if any(wanted) else "whole")
             parts.enter_context(_without_server_warnings())
-            client = parts.enter_context(Client(parts.enter_context(embedded(settings, None if follow else cache))))
+            server = embedded(settings) if follow else cached_server(settings, for_parts=any(wanted))
+            client = parts.enter_context(Client(parts.enter_context(server)))
             dumps = [
                 client.open(path, select=part, follow=follow, opaque_dtype=common.opaque_dtype, on_error="report")
                 for path, part in zip(paths, wanted, strict=True)

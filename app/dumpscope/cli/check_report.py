@@ -7,11 +7,13 @@ from itertools import islice
 
 from dumpscope.cli.access import Access
 from dumpscope.cli.terminal import say, styled
-from dumpscope.cli.wording import OBSTACLES, counted, covered, evidence, numbered, unusable
+from dumpscope.cli.wording import covered, evidence, unusable
 from dumpscope.client import Client, Hit, Job, Sync
 from dumpscope.client.filters import Outcomes
 from dumpscope.client.tensors import iteration_name
 from dumpscope.model.jobs import CheckResult
+from dumpscope.model.watchpoints import OBSTACLES
+from dumpscope.model.wording import counted, numbered
 
 _MOST_PROBLEMS = 5
 _REASONS_SAMPLED = 200
@@ -21,6 +23,7 @@ _NON_FINITE = ("has_nan", "has_inf", "general_overflow")
 def print_report(access: Access, job: Job[Sync], names: Mapping[int, str], limit: int, outcome: Outcomes) -> None:
     result = CheckResult.model_validate(job.result)
     headline = f"{counted(result.hits, 'hit')} in" if result.hits else "No hits in"
+    headline += " what could be checked of" * (result.verdict == "incomplete")
     styled((f"{headline} {access.dump.name}", "bold red" if result.hits else "bold"))
     first = job.hits(outcome=outcome).head(limit)
     step = None

@@ -43,8 +43,7 @@ def check(
 
     Without --condition or --watchpoints, the rules are the recommended set.
 
-    Exit status: 0 nothing found; 1 something found; 2 an error, nothing decided, or nothing found while some tensor
-    was unreadable.
+    Exit status: 0 clean; 1 something found; 2 an error, or nothing found while something could not be judged.
     """
     from dumpscope.cli import checking, definitions
 

@@ -37,9 +37,9 @@ def _agreement(comparison: Comparison, coverage: Coverage) -> Text:
         "could not be read": coverage.unreadable,
         "found no partner": comparison.unmatched,
     }
-    if left_out := ", ".join(f"{count:,} {what}" for what, count in gaps.items() if count):
-        return _line(f"{found}, but {left_out}.", "bold yellow")
-    return _line(f"{found}.", "bold green")
+    left_out = ", ".join(f"{count:,} {what}" for what, count in gaps.items() if count)
+    style = "bold green" if comparison.verdict == "clean" else "bold yellow"
+    return _line(f"{found}, but {left_out}." if left_out else f"{found}.", style)
 
 
 def _divergence(found: Divergence, passing_for_all: float | None) -> Iterator[Text]:

@@ -1,6 +1,6 @@
 """The watchpoints that a command applies: from flags, from files, or the recommended set."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,23 +19,26 @@ _KEY = "watchpoints"
 def gather(rules: Rules) -> list[NewWatchpoint]:
     given = {"io": rules.io, "role": rules.roles, "op_type": rules.op_types}
     target = {field: value for field, value in given.items() if value}
-    if not rules.conditions and (rules.parameters or target):
-        raise Invalid("--param, --io, --role and --op-type belong to a --condition. Add one, such as -c too_large.")
-    found = [_from_flag(text, rules.parameters or (), target) for text in rules.conditions or ()]
+    if not rules.conditions and (rules.parameters or target or rules.excuse_expected):
+        raise Invalid(
+            "--param, --io, --role, --op-type and --excuse-expected belong to a --condition. "
+            "Add one, such as -c too_large."
+        )
+    found = [_from_flag(text, rules, target) for text in rules.conditions or ()]
     found += [watchpoint for file in rules.files or () for watchpoint in _from_file(file)]
     return found + [_checked(each.model_dump(), "") for each in RECOMMENDED if rules.recommended or not found]
 
 
-def _from_flag(text: str, shared: Sequence[str], target: Mapping[str, Any]) -> NewWatchpoint:
+def _from_flag(text: str, rules: Rules, target: Mapping[str, Any]) -> NewWatchpoint:
     condition, _, own = text.partition(":")
     parameters: dict[str, str] = {}
-    for pair in (pair for listed in (*shared, own) for pair in listed.split(",") if pair.strip()):
+    for pair in (pair for listed in (*(rules.parameters or ()), own) for pair in listed.split(",") if pair.strip()):
         name, equals, value = (part.strip() for part in pair.partition("="))
         if not equals or name in parameters:
             raise Invalid(f"Cannot use the parameter {pair.strip()!r}. Give each once, as in max_gt=1e4.")
         parameters[name] = value
     fields = {"condition": condition, "parameters": parameters, "targets": [target] if target else None}
-    return _checked(fields, f"--condition {condition}")
+    return _checked(fields | {"excuse_expected": rules.excuse_expected}, f"--condition {condition}")
 
 
 def _from_file(file: Path) -> Iterator[NewWatchpoint]:

@@ -5,15 +5,15 @@ import socket
 import tarfile
 from importlib.resources import files
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from dumpscope.cli import diagnosis_report
 from dumpscope.cli.check_report import print_hit
 from dumpscope.cli.serving import announce
 from dumpscope.cli.terminal import draw, say, styled
-from dumpscope.cli.wording import counted
 from dumpscope.client import Client
+from dumpscope.client.temporary import remove_abandoned, temporary_folder
+from dumpscope.model.wording import counted
 from dumpscope.server import Server, serve
 from dumpscope.settings import Settings
 
@@ -28,7 +28,8 @@ def unpack(folder: Path) -> None:
 
 
 def run(flags: dict[str, Any]) -> None:
-    with TemporaryDirectory(prefix="dumpscope-demo-") as scratch:
+    remove_abandoned()
+    with temporary_folder() as scratch:
         root = Path(scratch, "dumps")
         unpack(root)
         own = {"roots": [root], "state": Path(scratch, "state"), "log_level": "warning", "log_format": "text"}

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from dumpscope.cli.terminal import plain
-from dumpscope.cli.wording import numbered
 from dumpscope.model.diagnosis import Diagnosis, Operand, Origin, SetAside
 from dumpscope.model.jobs import Coverage
+from dumpscope.model.wording import numbered
 
 _WIDTH = 80
 # The prompt takes the screen's last line.
@@ -28,7 +28,7 @@ _Row = tuple[str, str, int]
 
 def render(diagnosis: Diagnosis, coverage: Coverage) -> Text:
     origin = diagnosis.origin
-    head = [*_source(origin), ("", ""), *_event(origin)] if origin else [_all_clear(diagnosis, coverage)]
+    head = [*_source(origin), ("", ""), *_event(origin)] if origin else [_all_clear(diagnosis)]
     caveats = [*diagnosis.notes, *(each for each in (origin.inferred if origin else ()) if each not in diagnosis.notes)]
     rows = [*(_details(origin) if origin else ()), *_set_aside(diagnosis.set_aside)]
     rows += [("Note", " ".join(caveats), 4)] if caveats else []
@@ -37,8 +37,8 @@ def render(diagnosis: Diagnosis, coverage: Coverage) -> Text:
     return Text("\n").join(lines + [Text.assemble((line[:_LABEL], "dim"), line[_LABEL:]) for line in body])
 
 
-def _all_clear(diagnosis: Diagnosis, coverage: Coverage) -> _Line:
-    if coverage.unreadable or coverage.undecided or not coverage.checked:
+def _all_clear(diagnosis: Diagnosis) -> _Line:
+    if diagnosis.verdict != "clean":
         return "No origin in what could be checked.", "bold yellow"
     return f"No origin: {'every NaN and Inf was expected' if diagnosis.set_aside else 'no NaN or Inf'}.", "bold green"
 

@@ -10,10 +10,11 @@ from dumpscope.cli.access import opened, remote_client, settings_of
 from dumpscope.cli.options import Common
 from dumpscope.cli.status import Status
 from dumpscope.cli.terminal import plain, say, say_json, warn
-from dumpscope.cli.wording import counted, numbered, unusable
+from dumpscope.cli.wording import unusable
 from dumpscope.errors import Invalid
 from dumpscope.model.dumps import Dump
 from dumpscope.model.tensors import INIT_ITERATION, Tensor
+from dumpscope.model.wording import counted, numbered
 
 # Fixed widths, since rows are printed as they come.
 _ROW = "{:>9}  {:>4}  {:<11}  {:<8}  {:<18}  {}"

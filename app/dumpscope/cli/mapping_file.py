@@ -9,7 +9,8 @@ from dumpscope.errors import Invalid
 from dumpscope.model.documents import read_document
 
 _DELIMITERS = ",;\t"
-_LEFT_TITLES, _RIGHT_TITLES = ("left", "left node", "left name"), ("right", "right node", "right name", "reference")
+_LEFT_TITLES = ("left", "left node", "left name", "source", "npu name")
+_RIGHT_TITLES = ("right", "right node", "right name", "reference", "target", "bench name")
 _LAYOUT = "Write two columns, headed left and right."
 
 

@@ -4,12 +4,12 @@ from bisect import bisect_left, bisect_right
 from pathlib import Path
 from typing import NamedTuple
 
-from dumpscope.cli.wording import numbered
 from dumpscope.errors import Invalid
 from dumpscope.formats.detection import locate
 from dumpscope.formats.records import Folder
 from dumpscope.model.select import LARGEST, Select, Spans, as_spans, within
 from dumpscope.model.tensors import INIT_ITERATION
+from dumpscope.model.wording import numbered
 from dumpscope.tensors.confinement import Place
 from dumpscope.tensors.files import Files
 

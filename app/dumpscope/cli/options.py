@@ -70,6 +70,9 @@ class Rules:
     io: Io = None
     roles: Roles = None
     op_types: OpTypes = None
+    excuse_expected: Annotated[
+        bool, Option("--excuse-expected", help="Have each --condition pass over masks and other expected NaN or Inf.")
+    ] = False
     files: Annotated[
         list[Path] | None,
         Option("--watchpoints", "-w", metavar="FILE", help="Watchpoints in TOML or JSON. Repeatable."),

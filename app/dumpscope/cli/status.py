@@ -1,4 +1,4 @@
-"""Exit statuses."""
+"""How a command ends."""
 
 from enum import IntEnum
 
@@ -7,6 +7,10 @@ class Status(IntEnum):
     CLEAN = 0
     FOUND = 1
     ERROR = 2
-    """Also: nothing was checked, or nothing was found while some tensor was unreadable."""
+    """Also: the verdict is `incomplete`."""
     BROKEN_PIPE = 141
     """As a shell reports a process that SIGPIPE ended."""
+
+
+class RunAgain(Exception):
+    """What stopped a command has been repaired."""

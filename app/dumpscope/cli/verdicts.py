@@ -6,7 +6,7 @@ from typing import Any
 
 from dumpscope.cli import comparison_report, diagnosis_report
 from dumpscope.cli.access import finished, opened
-from dumpscope.cli.conclusion import conclude, judged_any
+from dumpscope.cli.conclusion import conclude
 from dumpscope.cli.mapping_file import read_mapping
 from dumpscope.cli.narrowing import EXPECTATION
 from dumpscope.cli.options import Common
@@ -24,7 +24,7 @@ def diagnose(common: Common, dump: str, set_aside: Sequence[str]) -> Status:
             say(as_json(job.result))
         else:
             draw(diagnosis_report.render(job.diagnosis, job.coverage))
-        return conclude(access, job.coverage, job.diagnosis.origin is not None, judged_any(job.coverage))
+        return conclude(job)
 
 
 def compare(
@@ -51,5 +51,4 @@ def compare(
         if csv:
             with writing(csv, access.dumps) as file:
                 job.export_pairs(file)
-        found = job.comparison.first_divergence or job.comparison.statuses.get("shape_mismatch")
-        return conclude(access, job.coverage, bool(found), judged_any(job.coverage))
+        return conclude(job)

@@ -3,14 +3,13 @@
 import time
 from collections.abc import Generator, Iterator
 from contextlib import suppress
-from itertools import takewhile
 
 from dumpscope.cli.access import Access
 from dumpscope.cli.terminal import warn
 from dumpscope.cli.wording import unusable
 from dumpscope.client import Dump, Hit, Job, Sync, Watchpoint
 from dumpscope.errors import DumpscopeError, NotFound
-from dumpscope.model.jobs import UNFINISHED, Coverage
+from dumpscope.model.jobs import UNFINISHED
 from dumpscope.model.select import listed
 
 # Long enough for a server to restart. After that, silence would pass for a healthy run.
@@ -22,12 +21,11 @@ _POLLING_SHARE = 0.2
 class Watcher:
     def __init__(self, access: Access) -> None:
         self.ids: list[int] = []
-        self.coverage: Coverage | None = None
-        """Of the last check of the whole selection, once one has ended."""
+        self.check: Job[Sync] | None = None
+        """The last check of the whole selection, once one has ended."""
         self._access = access
         self._dump = access.dump
         self._start = access.client.events().after
-        self._last_index = access.dump.job
         self._reported: set[tuple[str, str]] = set()
 
     def hits(self) -> Generator[Hit[Sync], None, None]:
@@ -48,7 +46,6 @@ class Watcher:
         if self._access.local and self._dump.refresh().counts.tensors:
             # A half-written file then counts as unreadable, where following would wait for it.
             self._dump.change(follow=False)
-        self._dump.index(on_error="report").wait()
         yield from self._checked()
 
     def _checked(self) -> Iterator[Hit[Sync]]:
@@ -58,7 +55,7 @@ class Watcher:
                 if isinstance(event.data, Hit):
                     yield event.data
                 elif isinstance(event.data, Job) and event.data.state not in UNFINISHED:
-                    self.coverage = event.data.wait().coverage
+                    self.check = event.data.wait()
                     return self._note(event.data)
         finally:
             with suppress(DumpscopeError):
@@ -82,12 +79,8 @@ class Watcher:
         """For a dump that the server does not follow, and whose registration is not ours to change."""
         while True:
             started = time.monotonic()
-            own = self._dump.index(on_error="report").wait(progress=False)
-            # Another client's indexing may have taken the news, so all index jobs since the last look count.
-            jobs = self._access.client.jobs(dump=self._dump.id, kind="index", order="newest")
-            results = [job.result for job in takewhile(lambda job: job.id > self._last_index, jobs)]
-            self._last_index = own.id
-            if any(result is None or result["added"] or result["changed"] for result in results):
+            self._dump.index(on_error="report").wait(progress=False)
+            if self.check is None or self.check.refresh().stale:
                 yield from self._checked()
             time.sleep(max(_POLL_SECONDS, (time.monotonic() - started) / _POLLING_SHARE))
 

@@ -6,17 +6,18 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dumpscope.analysis import conditions, names
 from dumpscope.cli.access import Access, opened
 from dumpscope.cli.check_report import print_hit
-from dumpscope.cli.conclusion import conclude, judged_any
+from dumpscope.cli.conclusion import conclude
 from dumpscope.cli.options import Common
 from dumpscope.cli.status import Status
 from dumpscope.cli.terminal import as_json, say, warn
 from dumpscope.cli.watcher import Watcher
-from dumpscope.cli.wording import counted, covered
+from dumpscope.cli.wording import covered
 from dumpscope.client import Hit, Sync
 from dumpscope.client.tensors import iteration_name
 from dumpscope.errors import DumpscopeError
 from dumpscope.model.select import Select, listed
 from dumpscope.model.watchpoints import NewWatchpoint, Target
+from dumpscope.model.wording import counted
 
 
 def watch(common: Common, dump: str, wanted: Sequence[NewWatchpoint], exit_on_hit: bool) -> Status:
@@ -40,18 +41,17 @@ def watch(common: Common, dump: str, wanted: Sequence[NewWatchpoint], exit_on_hi
                 watcher.ids.append(parts.enter_context(_added(access, definition)))
             warn(f"Watching {access.dump.path}. Ctrl-C ends it.")
             report(watcher.hits())
-        if watcher.coverage and not seen:
+        if watcher.check and not seen:
             warn("No hit so far. Taking a last look; Ctrl-C skips it.")
             report(watcher.last_hits())
         if seen:
             warn(f"{counted(len(seen), 'hit')}.")
             return Status.FOUND
-        if not watcher.coverage:
-            warn("Not a clean result: it ended before its first check did.")
+        if not watcher.check:
+            warn("Incomplete: it ended before its first check did.")
             return Status.ERROR
-        warn(f"No hits. Coverage: {covered(watcher.coverage)}.")
-        access.dump.refresh()
-        return conclude(access, watcher.coverage, found=False, decided=judged_any(watcher.coverage))
+        warn(f"No hits. Coverage: {covered(watcher.check.coverage)}.")
+        return conclude(watcher.check)
 
 
 @contextmanager

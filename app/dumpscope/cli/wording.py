@@ -1,35 +1,10 @@
 """Numbers and findings in words."""
 
-from collections.abc import Iterable
-
 from dumpscope.model.dumps import Problem
 from dumpscope.model.jobs import Coverage
-from dumpscope.model.select import spans
 from dumpscope.model.tensors import Summary
-from dumpscope.model.watchpoints import Hit, Obstacle
-
-OBSTACLES: dict[Obstacle, str] = {
-    "nan": "holds NaN",
-    "inf": "holds Inf",
-    "no_previous": "no previous iteration",
-    "no_peers": "no other rank",
-    "no_values": "needs values that were not recorded",
-    "empty": "empty",
-}
-_MOST_SPANS = 6
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def numbered(noun: str, numbers: Iterable[int]) -> str:
-    """Such as "iterations init, 0-3, 7"."""
-    given = set(numbers)
-    ranges = [f"{low}-{high}" if high > low else str(low) for low, high in spans([n for n in given if n >= 0])]
-    if len(ranges) > _MOST_SPANS:
-        ranges[_MOST_SPANS - 2 : -1] = ["..."]
-    return f"{noun}{'s' * (len(given) != 1)} {', '.join(['init'] * (-1 in given) + ranges) or 'none'}"
+from dumpscope.model.watchpoints import OBSTACLES, Hit
+from dumpscope.model.wording import counted
 
 
 def non_finite(summary: Summary) -> str:

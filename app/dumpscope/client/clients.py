@@ -88,7 +88,7 @@ class _Client(Generic[Mode]):
             self._local.allow(path)
         dump = await self._link.ask(Dump, "POST", "/dumps", {"path": os.fspath(path), "on_error": on_error, **options})
         await Job.wait(await _Client.job(self, dump.job), progress=progress)
-        return await self._link.get(Dump, f"/dumps/{dump.id}")
+        return await self._link.get(Dump, f"/dumps/{dump.id}", refresh=False)  # indexing has just looked
 
     def dumps(self) -> Listing[Mode, Dump[Mode]]:
         return Listing(self._link, Dump, "/dumps")

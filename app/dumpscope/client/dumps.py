@@ -144,9 +144,10 @@ class Dump(Handle[Mode], dumps.Dump):
         name: str | None = None,
         enabled: bool = True,
         excuse_expected: bool = False,
+        optional: bool = False,
     ) -> Watchpoint[Mode]:
         body = {"condition": condition, "parameters": parameters or {}, "targets": targets, "name": name}
-        body |= {"enabled": enabled, "excuse_expected": excuse_expected}
+        body |= {"enabled": enabled, "excuse_expected": excuse_expected, "optional": optional}
         return await self.link.ask(Watchpoint, "POST", f"/dumps/{self.id}/watchpoints", body)
 
     @call
@@ -160,7 +161,10 @@ class Dump(Handle[Mode], dumps.Dump):
         watchpoints: Sequence[int | Watchpoint[Any] | Definition] | None = None,
         **options: Unpack[JobOptions],
     ) -> Job[Mode]:
-        """Starts a check; by default, of all enabled watchpoints. A definition serves this one check only."""
+        """Starts a check; by default, of all enabled watchpoints, or else of the recommended set.
+
+        A definition in the list serves this one check only.
+        """
         ids, borrowed = [], []
         try:
             for each in watchpoints or ():

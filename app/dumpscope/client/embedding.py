@@ -2,10 +2,8 @@
 
 import os
 import secrets
-import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from multiprocessing.util import Finalize
 from pathlib import Path
 from threading import Lock
@@ -13,7 +11,7 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from dumpscope.errors import DumpscopeError
+from dumpscope.client.temporary import remove_abandoned, temporary_folder
 from dumpscope.server import Server
 from dumpscope.settings import Settings
 
@@ -27,24 +25,17 @@ _starting = Lock()
 
 @contextmanager
 def embedded(settings: Settings, state: Path | None = None) -> Iterator[Server]:
-    """Its catalog is temporary if there is no `state`, or if that one is in use, unwritable or of a newer release."""
+    """Without a `state`, its catalog is temporary."""
     sources = {recorded: os.path.abspath(os.path.expanduser(local)) for recorded, local in settings.source_map.items()}
-    own: Mapping[str, Any] = _PRIVATE | {
-        "roots": list(map(Path, sources.values())),
-        "source_map": sources,
-        "token": SecretStr(secrets.token_hex(20)),
-    }
+    remove_abandoned()
     with ExitStack() as parts:
-        server = None
-        if state is not None:
-            with suppress(DumpscopeError):
-                server = parts.enter_context(Server(settings.model_copy(update={**own, "state": state}), embedded=True))
-        if server is None:
-            # Not `TemporaryDirectory`, which a forked child would remove from under its parent.
-            state = Path(tempfile.mkdtemp(prefix="dumpscope-"))
-            parts.callback(shutil.rmtree, state, ignore_errors=True)
-            server = parts.enter_context(Server(settings.model_copy(update={**own, "state": state}), embedded=True))
-        yield server
+        own: Mapping[str, Any] = _PRIVATE | {
+            "roots": list(map(Path, sources.values())),
+            "source_map": sources,
+            "token": SecretStr(secrets.token_hex(20)),
+            "state": state or parts.enter_context(temporary_folder()),
+        }
+        yield parts.enter_context(Server(settings.model_copy(update=own), embedded=True))
 
 
 def shared() -> Server:

@@ -102,7 +102,7 @@ class Job(Handle[Mode], jobs.Job):
 
     def __repr__(self) -> str:
         result = self.result or {}
-        facts = [f"{self.progress.done:,} of {self.progress.total:,}", *filter(None, [self.error])]
+        facts = [f"{self.progress.done:,} of {self.progress.total:,}", *filter(None, [self.verdict, self.error])]
         facts += [f"{name}={value:,}" for name, value in result.items() if isinstance(value, int)]
         facts += [f"{name}={(result[name] or {}).get('node')}" for name in {"origin", "first_divergence"} & set(result)]
         return f"<Job {self.id}: {self.kind} {self.state}, {', '.join(facts)}>"

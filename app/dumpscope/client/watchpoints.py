@@ -21,6 +21,7 @@ class WatchpointFields(TypedDict, total=False):
     targets: Targets | None
     enabled: bool
     excuse_expected: bool
+    optional: bool
 
 
 class Watchpoint(Handle[Mode], watchpoints.Watchpoint):

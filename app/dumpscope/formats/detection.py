@@ -7,7 +7,7 @@ from dumpscope.errors import Forbidden, Invalid, Unreadable
 from dumpscope.formats.mindspore import Ascend, MindSpore, MindSporeBin
 from dumpscope.formats.msprobe import Msprobe
 from dumpscope.formats.plain import Plain
-from dumpscope.formats.plain.kinds import is_tensor_file
+from dumpscope.formats.plain.kinds import marks_dump
 from dumpscope.formats.plain.tops import plain_tops
 from dumpscope.formats.plain.walking import Visit, walk
 from dumpscope.formats.records import Format, Structured
@@ -36,6 +36,8 @@ def locate(place: Place) -> tuple[str, Format]:
     shown = printable(place.path)
     if root_of(place.roots, place.path) is None:
         raise Forbidden(f"{shown} is outside the roots; give a path below one, or serve it as a root too.")
+    if place.private and root_of((place.private,), place.path):
+        raise Forbidden(f"{shown} is in the server's state directory, which is never read as data; give a dump's path.")
     if os.path.isfile(place.path):
         raise Invalid(f"{shown} is a file; give the directory of the dump that it belongs to.")
     if not os.path.lexists(place.path):
@@ -142,4 +144,4 @@ def _dumps_below(files: Files) -> dict[str, Format]:
 
 def _one_tensor_file(names: list[str]) -> list[str]:
     """All that the search needs of a folder's files, of which there can be millions."""
-    return next(([name] for name in names if is_tensor_file(name)), [])
+    return next(([name] for name in names if marks_dump(name)), [])

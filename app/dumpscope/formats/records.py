@@ -69,8 +69,8 @@ class Problem(NamedTuple):
     """The name of the entry whose reading found it."""
     incomplete: bool = False
     """The file ends early or is not there yet, so in a live dump it waits."""
-    step: tuple[int, int] | None = None
-    """The iteration and rank that the file's name gives, where its folder does not."""
+    step: tuple[int | None, int | None] | None = None
+    """The iteration and rank that it concerns, where no folder gives them. None for one of them stands for any."""
 
     @classmethod
     def from_error(cls, file: str, error: Unreadable, source: str = "") -> "Problem":
@@ -155,6 +155,9 @@ class Format(Protocol):
 
     def layout(self, files: Files) -> Layout:
         """The dump's folders, found through `files.names` and without opening a file."""
+
+    def reads(self, name: str) -> bool:
+        """Whether a file of this name, in one of the folders, may hold tensors or bear on them."""
 
     def is_side_file(self, name: str) -> bool:
         """Whether a file of a folder bears on its other files, so that a change to it has them all read again."""

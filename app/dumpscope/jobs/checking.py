@@ -1,15 +1,19 @@
 """The check job: walks the watched tensors in execution order, and commits hits together with its place."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any, cast
 
+from dumpscope.analysis.rules import Rule
 from dumpscope.analysis.targets import Scope
-from dumpscope.catalog import hits, steps, tensors
+from dumpscope.catalog import hits, steps, tensors, watchpoints
+from dumpscope.catalog.cursors import Paging
+from dumpscope.catalog.hits import HitFilter
 from dumpscope.catalog.steps import Step
 from dumpscope.catalog.summaries import Unread
 from dumpscope.catalog.tensors import EVERYTHING, Span, TensorFilter, step_span
-from dumpscope.jobs import judging, selection
+from dumpscope.jobs import gaps, judging, selection
 from dumpscope.jobs.batches import BATCH_TENSORS
 from dumpscope.jobs.freshness import current_dump
 from dumpscope.jobs.judging import Judge, Judgement, Watch
@@ -17,10 +21,16 @@ from dumpscope.jobs.run import Run
 from dumpscope.jobs.threads import Inline, Threads
 from dumpscope.model.base import Record
 from dumpscope.model.jobs import CheckRequest, CheckResult
-from dumpscope.model.select import within
+from dumpscope.model.select import Numbers, Select, listed, overlap, within
+from dumpscope.model.watchpoints import OBSTACLES, Hit, Obstacle, Watchpoint
+from dumpscope.model.wording import counted
 from dumpscope.tensors.indexed import Key
 
 _WINDOW_TENSORS = 50_000
+_MOST_NAMED_WATCHPOINTS = 10
+_NARROW = "Narrow its targets, or make it optional."
+_DIAGNOSE = "Diagnose the dump; if those values are masks, give the watchpoint excuse_expected."
+_WAYS_OUT = {"nan": _DIAGNOSE, "inf": _DIAGNOSE, "no_values": "Record values, or use another condition."}
 
 
 class CheckPlan(Record):
@@ -33,10 +43,20 @@ class CheckPlan(Record):
     unindexed: int = 0
     """How many files were unusable when the check began."""
     result: CheckResult = CheckResult()
+    undecided: dict[int, dict[Obstacle, int]] = {}
+    """By watchpoint and cause: how many tensors it should have judged, and could not."""
+    not_applicable: dict[int, dict[Obstacle, int]] = {}
+    """Likewise, the tensors of which it had nothing to ask, such as those of a first iteration."""
 
 
 def check(run: Run) -> CheckResult:
     return _Check(run).walk()
+
+
+def _iterations_read(select: Select | None, revisions: Iterable[Watchpoint]) -> Numbers | None:
+    """The selected ones, unless some watchpoint also looks at the iterations around them."""
+    looks_around = any(each.excuse_expected or Rule(each.condition, each.parameters).lookback for each in revisions)
+    return None if select is None or looks_around else select.iterations
 
 
 def _watched(selected: TensorFilter, watches: Sequence[Watch]) -> TensorFilter:
@@ -76,15 +96,22 @@ def _joined(spans: Sequence[Span]) -> list[Span]:
     return joined
 
 
+def _by_cause(counts: Mapping[Obstacle, int]) -> str:
+    return f"{counted(sum(counts.values()), 'tensor')} ({', '.join(OBSTACLES[cause] for cause in counts)})"
+
+
 class _Check:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._catalog = run.catalog
         self._plan = CheckPlan.model_validate_json(cast(str, run.checkpoint))
-        dump = current_dump(run, run.job.dump)
+        select = CheckRequest.model_validate(run.job.request).select
         with self._catalog.reading() as connection:
-            selected = selection.selected(connection, dump.id, CheckRequest.model_validate(run.job.request).select)
-            watches = judging.resolve(connection, dump.id, self._plan.revision_ids)
+            revisions = watchpoints.as_they_were(connection, self._plan.revision_ids)
+        dump = current_dump(run, run.job.dump, _iterations_read(select, revisions.values()))
+        with self._catalog.reading() as connection:
+            selected = selection.selected(connection, dump.id, select)
+            watches = self._watches = judging.resolve(connection, dump.id, revisions)
             self._selected = selected
             self._wanted = _watched(selected, watches)
             every = steps.of_dump(connection, dump.id)
@@ -120,7 +147,55 @@ class _Check:
                 spoilt = selection.unindexed(run, connection, self._selected) - self._plan.unindexed
             run.coverage.unreadable += max(run.progress.total - run.progress.done, spoilt - self._unread, 0)
         run.progress.done = run.progress.total
-        return self._plan.result
+        result = self._plan.result
+        result.conclude(list(self._hits_in_words()), self._gaps())
+        return result
+
+    def _hits_in_words(self) -> Iterator[str]:
+        if count := self._plan.result.hits:
+            with self._catalog.reading() as connection:
+                wanted = HitFilter(TensorFilter(self._run.job.dump), self._run.job.id, True, None, None)
+                first = Hit.model_validate_json(hits.listing(connection, wanted, Paging(1)).items[0])
+            yield f"{counted(count, 'hit')}; the first is {first.name!r} on {first.tensor.node}."
+
+    def _gaps(self) -> list[str]:
+        run = self._run
+        found = gaps.of_job(run, [self._selected])
+        if not self._watches:
+            return [*found, "The check was given no watchpoint. Name some, or leave the list out."]
+        required = [watch for watch in self._watches if not watch.watchpoint.optional]
+        if run.coverage.checked or any(watch.watchpoint.targets is not None for watch in required):
+            found += islice(filter(None, map(self._shortfall, required)), _MOST_NAMED_WATCHPOINTS)
+        if not found and not run.coverage.checked:
+            found.append(gaps.nothing_checked(run))
+        if not found and not required and run.coverage.checked == run.coverage.undecided:
+            found.append("Nothing could be decided from what this dump holds. Record values, or use other conditions.")
+        return found
+
+    def _shortfall(self, watch: Watch) -> str | None:
+        """Why a watchpoint's silence proves nothing."""
+        watchpoint = watch.watchpoint
+        title = f"The watchpoint {watchpoint.name!r}"
+        if watch.rule.inert:
+            return f"{title} has no threshold, so nothing can meet it. Give it a parameter."
+        if undecided := self._plan.undecided.get(watchpoint.id):
+            return f"{title} could not judge {_by_cause(undecided)}. {_WAYS_OUT.get(next(iter(undecided)), _NARROW)}"
+        if self._run.job.following:  # it has checked only the steps that changed
+            return None
+        skipped = self._plan.not_applicable.get(watchpoint.id, {})
+        wanted = _watched(self._selected, [watch])
+        wanted = wanted._replace(
+            iterations=overlap(wanted.iterations, self._selected.iterations),
+            ranks=overlap(wanted.ranks, self._selected.ranks),
+        )
+        with self._catalog.reading() as connection:
+            if tensors.exceed(connection, wanted, sum(skipped.values())):
+                return None
+            names = [name for target in watchpoint.targets or () for name in listed(target.node) or ()]
+            hint = selection.spelling_hint(connection, wanted.dump, names)
+        if skipped:
+            return f"{title} could judge none of its {_by_cause(skipped)}. Widen the selection, or dump more."
+        return f"{title} selects no tensor, so it checked nothing.{hint or ' Check its targets and the selection.'}"
 
     @property
     def _unread(self) -> int:
@@ -153,12 +228,15 @@ class _Check:
     def _commit(self, judgement: Judgement, end: Key, count: int, statistics_only: int) -> None:
         run, result = self._run, self._plan.result
         with run.committing(self._plan) as connection:
-            listed = hits.record(connection, run.job.dump, run.job.id, judgement.findings, only_new=run.job.following)
+            recorded = hits.record(connection, run.job.dump, run.job.id, judgement.findings, only_new=run.job.following)
             steps.mark_waiting(connection, run.job.dump, judgement.waiting)
-            met = sum(finding.met for finding in listed)
+            met = sum(finding.met for finding in recorded)
             result.hits += met
-            result.undecided += len(listed) - met
+            result.undecided += len(recorded) - met
             result.set_aside = dict(Counter(result.set_aside) + judgement.set_aside)
+            for (watchpoint, obstacle, harmless), number in judgement.obstacles.items():
+                counts = (self._plan.not_applicable if harmless else self._plan.undecided).setdefault(watchpoint, {})
+                counts[obstacle] = counts.get(obstacle, 0) + number
             self._plan.after = end
             run.progress.done += count
             run.progress.total = max(run.progress.total, run.progress.done)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from dumpscope.analysis.comparison import explaining, verdict
@@ -10,9 +10,10 @@ from dumpscope.analysis.comparison.conditioning import Measured
 from dumpscope.analysis.comparison.differences import Difference
 from dumpscope.analysis.comparison.drift import History, history_of
 from dumpscope.analysis.comparison.mapping import NameMapping
+from dumpscope.analysis.comparison.omissions import omissions
 from dumpscope.analysis.comparison.operations import with_updates_marked
 from dumpscope.analysis.comparison.pairing import Match, Recording, pair_up, shapes_agree
-from dumpscope.analysis.comparison.rows import caveats, row
+from dumpscope.analysis.comparison.rows import caveats, faults, row
 from dumpscope.analysis.comparison.schedule import Meeting, StepKey, in_words, meetings
 from dumpscope.analysis.comparison.tolerances import DEFAULT_JUMP
 from dumpscope.analysis.comparison.verdict import Limits, Ruling
@@ -21,7 +22,7 @@ from dumpscope.catalog import pairs
 from dumpscope.catalog.pairs import NewPair
 from dumpscope.catalog.tensors import TensorFilter
 from dumpscope.errors import Invalid
-from dumpscope.jobs import selection
+from dumpscope.jobs import gaps, selection
 from dumpscope.jobs.batches import BATCH_TENSORS
 from dumpscope.jobs.measuring import Measurer, Outcome
 from dumpscope.jobs.run import Run, place_of
@@ -30,6 +31,7 @@ from dumpscope.jobs.sources import Sources
 from dumpscope.model.base import Number, Record
 from dumpscope.model.comparison import Comparison, ComparisonRequest, Pair
 from dumpscope.model.select import Select, Spans, as_spans
+from dumpscope.model.wording import counted
 
 
 class _Place(Record):
@@ -41,6 +43,9 @@ class _Place(Record):
     divergence_at: tuple[int, int] | None = None
     """The iteration, and the place within its step, which tells a cause on one rank from its effect on another."""
     excess: Number = 0.0
+    omitted: int = 0
+    """Weights and outputs that were not compared, in the steps that both sides have."""
+    omitted_names: list[str] = []
 
 
 class _Step(NamedTuple):
@@ -61,7 +66,8 @@ class _Comparing:
         self._request = request = ComparisonRequest.model_validate(run.job.request)
         self._place = _Place.model_validate_json(run.checkpoint or "{}")
         self._left = ComparedSide(run, request.left.dump, request)
-        self._right = ComparedSide(run, request.right.dump, request)
+        same = request.right.dump == request.left.dump
+        self._right = self._left if same else ComparedSide(run, request.right.dump, request)
         self._meetings = meetings(request, self._left.steps, self._right.steps)
         self._mapping = NameMapping(request.mapping)
         self._limits = Limits(request.tolerance, request.jump or DEFAULT_JUMP)
@@ -85,7 +91,7 @@ class _Comparing:
         for meeting in self._meetings[len(done) :]:
             rank = meeting.key[1]
             if rank in latest:  # after a restart; its answers were kept, so this reads nothing
-                histories[rank] = history_of(self._measure(latest.pop(rank), counted=False).measured)
+                histories[rank] = history_of(self._measure(latest.pop(rank), advances=False).measured)
             reached = run.progress.done + self._size(meeting)
             step = self._measure(meeting)
             history = histories.get(rank, History())
@@ -93,6 +99,8 @@ class _Comparing:
             if meeting.left and meeting.right:
                 histories[rank] = history_of(step.measured)
             self._note_divergence(meeting, step, rulings)
+            if meeting.left and meeting.right:
+                self._note_omissions(step)
             run.progress.done = reached
             self._commit(meeting, step, {ruling.pair.left.id: ruling for ruling in rulings})
         return self._finished()
@@ -119,7 +127,7 @@ class _Comparing:
             for side, other in sides
         }
 
-    def _measure(self, meeting: Meeting, counted: bool = True) -> _Step:
+    def _measure(self, meeting: Meeting, advances: bool = True) -> _Step:
         left, right = self._left.recording(meeting.left), self._right.recording(meeting.right)
         matches = [
             match
@@ -130,7 +138,7 @@ class _Comparing:
         outcomes: dict[int, Outcome] = {}
         for batch in self._measurer.outcomes(couples):
             outcomes |= batch
-            self._run.progress.done += len(batch) * counted
+            self._run.progress.done += len(batch) * advances
             self._run.report_progress()
         measured = [Measured(a, b, found) for a, b in couples if isinstance(found := outcomes[a.id], Difference)]
         return _Step(left, right, matches, outcomes, with_updates_marked(measured))
@@ -147,6 +155,13 @@ class _Comparing:
         settings = self._run.settings
         found.source = Sources(place_of(settings, self._left.dump), settings.source_map).of(source_frame(ours))
         place.result.first_divergence, place.divergence_at = found, (meeting.key[0], index)
+
+    def _note_omissions(self, step: _Step) -> None:
+        found = omissions(step.left, step.right, step.matches, {pair.left.id for pair in step.measured})
+        place = self._place
+        place.omitted += len(found)
+        # The left side's come first, so the two ends show how each side spells its names.
+        place.omitted_names = place.omitted_names or [*dict.fromkeys(t.node for t in found[:1] + found[-1:])]
 
     def _commit(self, meeting: Meeting, step: _Step, rulings: Mapping[int, Ruling]) -> None:
         run, rows = self._run, list[Pair]()
@@ -191,6 +206,7 @@ class _Comparing:
         if self._left.dump.id == self._right.dump.id and all(each.left == each.right for each in self._meetings):
             result.notes.append("Each tensor was compared with itself. Give the sides different ranks or iterations.")
         result.passing_tolerance = explaining.passing(self._place.excess if result.first_divergence else math.inf)
+        result.conclude(list(faults(result)), [*gaps.of_job(self._run, self._filters()), *self._gaps(*lone)])
         if not result.matched:
             self._run.partial_result = result
             raise Invalid(
@@ -198,3 +214,17 @@ class _Comparing:
                 "job's pairs). Check the selection, or give a mapping from left names to right ones."
             )
         return result
+
+    def _gaps(self, left_alone: list[StepKey], right_alone: list[StepKey]) -> Iterator[str]:
+        for side, steps in ("left", left_alone), ("right", right_alone):
+            if steps:
+                yield f"Only the {side} side has {in_words(steps)}. Select the steps that both have."
+        place, coverage = self._place, self._run.coverage
+        if place.omitted:
+            yield (
+                f"{counted(place.omitted, 'tensor')} of weights or results could not be compared, such as "
+                f"{' and '.join(place.omitted_names)}. If the sides name them differently, give a mapping; "
+                "otherwise select the nodes or roles that both have."
+            )
+        elif coverage.checked == coverage.undecided:
+            yield "No pair could be compared. Record values, or widen the selection."

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from dumpscope.analysis.diagnosis import wording
 from dumpscope.analysis.diagnosis.groups import Groups
 from dumpscope.analysis.diagnosis.ranks import Ranks
 from dumpscope.analysis.diagnosis.steps import Fault
-from dumpscope.catalog import problems, tensors
+from dumpscope.catalog import problems, steps, tensors
 from dumpscope.formats.records import CONSTANT_ITERATION
-from dumpscope.jobs import selection
+from dumpscope.jobs import gaps, selection
 from dumpscope.jobs.examining import Examiner, iteration_span
 from dumpscope.jobs.freshness import current_dump
 from dumpscope.jobs.origins import Describer
@@ -16,7 +17,10 @@ from dumpscope.jobs.run import Run
 from dumpscope.model.diagnosis import DiagnoseRequest, Diagnosis
 from dumpscope.model.jobs import Coverage, Progress
 from dumpscope.model.select import within
+from dumpscope.model.wording import counted
 from dumpscope.tensors.indexed import IndexedTensor
+
+_UNDECIDED = "have statistics that cannot tell"
 
 
 def diagnose(run: Run) -> Diagnosis:
@@ -51,14 +55,30 @@ class _Walk:
                 break
         self._run.progress.total = self._run.progress.done
         fault = ranks.earliest
-        notes = list(self._notes(fault))
+        doubts = list(self._doubts_in_words(fault))
+        notes = doubts + list(self._other_notes())
         describer = Describer(self._run, self._dump, self._examiner, self._wanted)
         origin = describer.origin(fault, ranks.others(fault)) if fault else None
         if origin and notes:
             origin.inferred += notes
             origin.explanation = " ".join([origin.explanation, *notes])
+        result = Diagnosis(origin=origin, set_aside=self._groups.listed(), notes=notes)
+        if origin:
+            result.conclude([wording.event(origin)], doubts)
+        else:
+            result.conclude([], self._gaps())
         with self._run.committing():
-            return Diagnosis(origin=origin, set_aside=self._groups.listed(), notes=notes)
+            return result
+
+    def _gaps(self) -> list[str]:
+        found = gaps.of_job(self._run, [self._wanted])
+        if undecided := self._run.coverage.undecided:
+            example = self._example[_UNDECIDED]
+            found.append(
+                f"The recorded statistics of {counted(undecided, 'tensor')}, such as {example}, cannot tell whether "
+                "they hold NaN or Inf. Record their values, or select other nodes."
+            )
+        return found or ([] if self._run.coverage.checked else [gaps.nothing_checked(self._run)])
 
     def _examine(self, iteration: int, ranks: Ranks) -> None:
         run, span = self._run, iteration_span(iteration)
@@ -74,6 +94,9 @@ class _Walk:
                 ranks.add(fault)
         with run.catalog.reading() as connection:
             count, statistics_only = tensors.count(connection, self._wanted, span)
+            left = steps.of_dump(connection, self._dump.id, ((iteration, iteration),), self._wanted.ranks)
+        # Indexing on behalf of another client may have found files cut or gone, and taken their tensors away.
+        run.coverage.unreadable += max(self._sizes[iteration] - sum(step.tensors for step in left), 0)
         unreadable = sum(tensor.figures is None for tensor in screening.doubtful)
         run.coverage.checked += count - unreadable
         run.coverage.statistics_only += statistics_only
@@ -88,11 +111,12 @@ class _Walk:
         last = fault.call.tensors[-1] if fault and not fault.call.is_stored else None
         for tensor in doubtful:
             if not (last and tensor.rank == last.rank and tensor.position > last.position):
-                what = "have statistics that cannot tell" if tensor.figures else "could not be read"
+                what = _UNDECIDED if tensor.figures else "could not be read"
                 self._doubts[what] += 1
                 self._example.setdefault(what, tensor.node if tensor.figures else tensor.file)
 
-    def _notes(self, fault: Fault | None) -> Iterator[str]:
+    def _doubts_in_words(self, fault: Fault | None) -> Iterator[str]:
+        """What could not be seen, up to the fault."""
         outcome = "the true origin may be earlier" if fault else "a fault may be hidden there"
         for what, count in self._doubts.items():
             yield f"{count:,} tensor(s) {what}, such as {self._example[what]}, so {outcome}."
@@ -106,6 +130,9 @@ class _Walk:
             count, example = problems.summed_up(connection, self._dump.id, spans, self._wanted.ranks)
         if count:
             yield f"{count:,} file(s) could not be indexed, so {outcome}. {example}."
+        yield from gaps.of_steps(self._run, self._wanted._replace(iterations=spans))
+
+    def _other_notes(self) -> Iterator[str]:
         if self._unseen_recovery:
             yield f"The dump ends while the loss scaler is still skipping (from iteration {self._unseen_recovery[0]})."
         if not self._run.coverage.checked:

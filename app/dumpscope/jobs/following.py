@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from threading import Condition, Event, Lock, Thread
 
 from dumpscope.analysis.rules import Rule
-from dumpscope.catalog import dumps, jobs, steps, watchpoints
+from dumpscope.catalog import dumps, jobs, problems, steps, watchpoints
 from dumpscope.catalog.database import Catalog
 from dumpscope.catalog.dumps import Registration
 from dumpscope.catalog.steps import Step
 from dumpscope.errors import Forbidden, Invalid, NotFound
 from dumpscope.formats import detection
 from dumpscope.jobs.checking import CheckPlan
-from dumpscope.jobs.polling import Poller, settled_at
+from dumpscope.jobs.polling import Poller
 from dumpscope.jobs.run import place_of
 from dumpscope.jobs.runner import Runner
 from dumpscope.model.jobs import UNFINISHED, CheckRequest, IndexRequest, Job
@@ -34,7 +34,7 @@ class Follower:
         self._runner = runner
         self._followed: set[int] = set()
         self._settled: dict[int, int | None] = {}
-        """By dump: what `settled_at` said at its latest check."""
+        """By dump: the version at which it had settled at its latest check, if it had."""
         self._lock = Lock()
         self._stopping = Event()
         self._job_ended = Condition()
@@ -70,7 +70,7 @@ class Follower:
             return found
 
     def _follow(self, dump_id: int) -> None:
-        poller, check, pause = Poller(self._catalog), None, 0.0
+        poller, check, pause, awaited = Poller(self._catalog), None, 0.0, (0, False)
         while not self._stopping.wait(pause):
             started, sound = time.monotonic(), False
             try:
@@ -79,6 +79,7 @@ class Follower:
                     return
                 if sound := self._index(dump, poller):
                     check, sound = self._check(dump, check)
+                awaited = self._announce_settling(dump_id, *awaited)
             except (NotFound, Forbidden):
                 pass  # deleted meanwhile, or not under this server's roots
             except Exception:
@@ -86,6 +87,15 @@ class Follower:
                     _log.exception("Following dump %d failed; it will be tried again.", dump_id)
             polls = 1 if sound else _POLLS_AFTER_FAILURE
             pause = max(polls * self._settings.poll_seconds - (time.monotonic() - started), 0.01)
+
+    def _announce_settling(self, dump_id: int, was_pending: int, was_growing: bool) -> tuple[int, bool]:
+        """Time alone makes a problem of a pending file, and ends the wait for a late rank. Returns what still waits."""
+        with self._catalog.reading() as connection:
+            pending, growing = problems.count_pending(connection, dump_id), dumps.get(connection, dump_id).is_growing
+        if pending < was_pending or growing < was_growing:
+            with self._catalog.writing() as connection:
+                dumps.announce(connection, dump_id)
+        return pending, growing
 
     def _job(self, job: int) -> Job:
         with self._catalog.reading() as connection:
@@ -131,7 +141,8 @@ class Follower:
             if any(job.following and job.dump == dump.id for job in jobs.unfinished(connection)):  # resumed
                 return None, True
             # Answers that wait for ranks yet to appear are due when the dump has settled, though it brings no news.
-            settled = settled_at(connection, dump.id, self._settings.settle_seconds)
+            dump = dumps.get(connection, dump.id)
+            settled = None if dump.is_growing else dump.version
             if settled in (None, self._settled.get(dump.id)) and not steps.have_news(connection, dump.id):
                 return None, True
             self._settled[dump.id] = settled

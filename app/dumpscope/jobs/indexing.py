@@ -4,7 +4,6 @@ Every write leaves a state from which running again finishes the work, so an ind
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
 from operator import itemgetter
 from threading import Lock
 from typing import Any
@@ -12,16 +11,16 @@ from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection
 
-from dumpscope.catalog import dumps, folders, problems, steps, wirings
+from dumpscope.catalog import dumps, folders, jobs, problems, steps, wirings
 from dumpscope.catalog.dumps import Registration
 from dumpscope.catalog.folders import KnownFolder, KnownTensor
 from dumpscope.errors import Unreadable
-from dumpscope.formats.records import Folder
+from dumpscope.formats.records import Folder, Layout, Problem
 from dumpscope.jobs import scanning
 from dumpscope.jobs.naming import Namer, Naming
 from dumpscope.jobs.recording import Part, Recorder, Work
 from dumpscope.jobs.run import Reading, Run, Stopped
-from dumpscope.jobs.scanning import Survey
+from dumpscope.jobs.scanning import DirectoryGone, Survey
 from dumpscope.model.jobs import IndexRequest, IndexResult, Progress
 from dumpscope.model.select import Select
 from dumpscope.tensors.files import Entry
@@ -36,7 +35,11 @@ _locks_guard = Lock()
 
 def index(run: Run) -> IndexResult:
     request = IndexRequest.model_validate(run.job.request)
-    result = Indexer(run, run.job.dump, run.committing, run.progress).index(request)
+    try:
+        result = Indexer(run, run.job.dump, run.progress).index(request)
+    except DirectoryGone:
+        run.partial_result = IndexResult(problems=1)
+        raise
     run.coverage.unreadable = result.problems
     if result.problems and run.on_error == "fail":
         with run.catalog.reading() as connection:
@@ -46,68 +49,93 @@ def index(run: Run) -> IndexResult:
     return result
 
 
-def refresh(reading: Reading, dump: int, folder_ids: Iterable[int]) -> None:
-    """Indexes again the folders in which a read found a changed file."""
-    with reading.catalog.reading() as connection:
-        paths = folders.paths(connection, set(folder_ids))
-    Indexer(reading, dump, reading.catalog.writing, Progress()).index(IndexRequest(folders=paths))
-
-
 class Indexer:
-    def __init__(
-        self, reading: Reading, dump: int, writing: Callable[[], AbstractContextManager[Connection]], progress: Progress
-    ) -> None:
+    def __init__(self, reading: Reading, dump: int, progress: Progress) -> None:
         self._reading = reading
         self._catalog = reading.catalog
-        self._writing = writing
+        self._writing = reading.committing
         self._progress = progress
         with self._catalog.reading() as connection:
             self._dump: Registration = dumps.get(connection, dump)
+            # Whether problems are listed was decided when the dump was last indexed on request.
+            on_error = jobs.get(connection, self._dump.job).request.get("on_error") or reading.settings.on_error
+        self._policy = problems.Policy(on_error != "skip", reading.settings.settle_seconds)
         select = self._dump.select or Select()
         self._selected = select.covers()
         self._options = wirings.fingerprint([select.model_dump(), self._dump.opaque_dtype])
         self._result = IndexResult()
         self._files_per_folder = _BATCH_FILES
 
-    def index(self, request: IndexRequest) -> IndexResult:
+    def index(
+        self, request: IndexRequest, retry: bool = True, enough: Callable[[], bool] = lambda: False
+    ) -> IndexResult:
+        """With `retry`, folders with a problem are read again although unchanged, since a failure may have passed.
+
+        Raises `Stopped` as soon as `enough` says so.
+        """
         with _locks_guard:
             lock = _locks.setdefault((id(self._catalog), self._dump.id), Lock())
         while not lock.acquire(timeout=0.1):
-            if self._reading.stop.is_set():
+            if self._reading.stop.is_set() or enough():
                 raise Stopped
         try:
-            recorder = Recorder(self._dump, self._reading.problem_policy, self._result)
-            batches = self._batches(self._changed(self._folders_to_survey(request)))
-            for parts, found in self._reading.map(self._dump, batches):
+            recorder = Recorder(self._dump, self._policy, self._result)
+            candidates = self._folders_to_survey(request, retry)
+            for parts, found in self._reading.map(self._dump, self._batches(self._changed(candidates))):
                 with self._writing() as connection:
-                    recorder.record(connection, parts, found)
+                    if recorder.record(connection, parts, found):
+                        self._next_version(connection)
                     self._progress.done += sum(last for _, _, last in parts)
+                if enough():
+                    raise Stopped
         finally:
             lock.release()
         with self._catalog.reading() as connection:
             self._result.problems = problems.count(connection, self._dump.id, self._dump.follow)
         return self._result
 
-    def _folders_to_survey(self, request: IndexRequest) -> list[tuple[Folder, KnownFolder]]:
+    def _next_version(self, connection: Connection) -> None:
+        dumps.next_version(connection, self._dump.id, self._policy.settle_seconds)
+
+    def _layout(self) -> Layout:
+        """A directory that has gone loses nothing in the catalog, since it may only have been moved."""
+        try:
+            name, layout = self._reading.call(self._dump, scanning.find_layout, self._dump.format)
+        except DirectoryGone as error:
+            with self._writing() as connection:
+                if problems.add(connection, self._dump.id, "layout", [Problem("", error.detail[:-1])], self._policy):
+                    self._next_version(connection)
+            raise
+        self._dump = self._dump._replace(format=name)
+        return layout
+
+    def _folders_to_survey(self, request: IndexRequest, retry: bool) -> list[tuple[Folder, KnownFolder]]:
         only = None if request.folders is None else set(request.folders)
         asked_for = Select(iterations=request.iterations).covers()
-        dump = self._dump.id
-        name, layout = self._reading.call(self._dump, scanning.find_layout, self._dump.format)
-        self._dump = self._dump._replace(format=name)
+        dump, layout = self._dump.id, self._layout()
+        retry = retry and only is None
         with self._catalog.reading() as connection:
             known = folders.known(connection, dump)
             in_use = folders.in_use(connection, dump)
-            troubled = problems.troubled_folders(connection, dump) if only is None else set()
+            troubled = problems.troubled_folders(connection, dump) if retry else set()
+            bad_wiring = problems.files_of(connection, dump, "wiring")
         chosen = [folder for folder in layout.folders if self._selected(folder.iteration, folder.rank)]
+        wiring_files = set().union(*{folder.wiring for folder in chosen}) if bad_wiring else set()
+        found_problems = [problem for problem in layout.problems if self._selected(*problem.step or (None, None))]
         with self._writing() as connection:
-            dumps.change(connection, dump, format=name)
-            problems.clear(connection, dump, "layout")
-            problems.add(connection, dump, "layout", layout.problems, self._reading.problem_policy)
+            dumps.change(connection, dump, format=self._dump.format)
+            changed = problems.replace(connection, dump, "layout", found_problems, self._policy)
+            if unused := bad_wiring - wiring_files:
+                changed |= problems.replace(connection, dump, "wiring", [], self._policy, files=unused)
+            if changed:
+                self._next_version(connection)
             known |= folders.add(connection, dump, [folder for folder in layout.folders if folder.path not in known])
         kept = {known[folder.path].id for folder in chosen}
+        left_out = {known[folder.path].id for folder in layout.folders} - kept
+        never_read = {folder.id for folder in known.values() if folder.context is None}
         for folder_id in in_use - kept:
-            self._empty(folder_id)
-        if left_out := {known[folder.path].id for folder in layout.folders} - kept:
+            self._empty(folder_id, was_part=folder_id not in left_out or folder_id not in never_read)
+        if left_out:
             # These still count as dumped, so that no tensor is compared with a wrong "previous" one.
             with self._writing() as connection:
                 steps.recount(connection, left_out)
@@ -116,15 +144,18 @@ class Indexer:
             state = known[folder.path]
             if state.digest is None or (asked_for(folder.iteration, None) and (only is None or folder.path in only)):
                 # A changed registration or a failure that has passed leaves the files as they were.
-                retry = state.id in troubled or None in troubled or not (state.context or "").startswith(self._options)
-                found.append((folder, state._replace(digest=None) if retry else state))
+                failed = state.id in troubled or (retry and bad_wiring and not bad_wiring.isdisjoint(folder.wiring))
+                again = failed or not (state.context or "").startswith(self._options)
+                found.append((folder, state._replace(digest=None) if again else state))
         self._progress.done, self._progress.total = 0, len(found)
         return found
 
-    def _empty(self, folder: int) -> None:
+    def _empty(self, folder: int, was_part: bool) -> None:
         while True:
             with self._writing() as connection:
                 gone = folders.empty(connection, self._dump.id, folder, _ROWS_PER_WRITE)
+                if gone or was_part:
+                    self._next_version(connection)
             self._result.removed += gone
             if gone < _ROWS_PER_WRITE:
                 return
@@ -138,7 +169,7 @@ class Indexer:
                 start += size
                 yield group, scanning.survey, (self._dump.format, [(folder, known.digest) for folder, known in group])
 
-        namer = Namer(self._reading, self._dump)
+        namer = Namer(self._reading, self._dump, self._policy)
         for group, surveys in self._reading.map(self._dump, tasks()):
             self._files_per_folder = max(1, *(s if isinstance(s, int) else len(s.entries) for s in surveys))
             changed = [(pair, found) for pair, found in zip(group, surveys, strict=True) if isinstance(found, Survey)]
@@ -173,7 +204,7 @@ class Indexer:
                     entries.append(entry)
         unconfirmed = {(source, tensor.part): tensor for source, group in by_source.items() for tensor in group}
         folder = folder._replace(side_names=tuple(survey.side_names))
-        work = Work(folder, known.id, survey, naming, context, unconfirmed, list(survey.problems))
+        work = Work(folder, known, survey, naming, context, unconfirmed, list(survey.problems))
         return work, sorted(entries, key=itemgetter(0))
 
     def _batches(self, changed: Iterable[tuple[Work, list[Entry]]]) -> Iterator[tuple[list[Part], Any, Any]]:

@@ -1,7 +1,7 @@
 """Applies a check's watchpoints to a batch of tensors, fetching whatever evidence their conditions ask for."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
@@ -12,16 +12,15 @@ from dumpscope.analysis import names, targets
 from dumpscope.analysis.evidence import Evidence, Measure, Unmeasured
 from dumpscope.analysis.rules import Rule
 from dumpscope.analysis.targets import Scope
-from dumpscope.catalog import nodes, steps, summaries, watchpoints, wirings
+from dumpscope.catalog import nodes, steps, summaries, wirings
 from dumpscope.catalog.dumps import Registration
 from dumpscope.catalog.hits import Finding, finding
 from dumpscope.errors import Unreadable
 from dumpscope.jobs.expected import Expectations
-from dumpscope.jobs.polling import settled_at
 from dumpscope.jobs.relatives import Relatives
 from dumpscope.jobs.run import Run
 from dumpscope.jobs.summarising import Summariser
-from dumpscope.model.watchpoints import Verdict, Watchpoint
+from dumpscope.model.watchpoints import ConditionResult, Obstacle, Watchpoint
 from dumpscope.tensors.figures import Figures
 from dumpscope.tensors.indexed import IndexedTensor
 
@@ -44,12 +43,13 @@ class Judgement:
     unreadable: set[int] = field(default_factory=set)
     undecided: set[int] = field(default_factory=set)
     set_aside: Counter[str] = field(default_factory=Counter)
+    obstacles: Counter[tuple[int, Obstacle, bool]] = field(default_factory=Counter)
+    """Undecided tensors by watchpoint, by cause, and by whether that cause only means that there is nothing to ask."""
     waiting: set[tuple[int, int]] = field(default_factory=set)
     """When following: the iterations and ranks with an answer that later files may change."""
 
 
-def resolve(connection: Connection, dump: int, revision_ids: Sequence[int]) -> list[Watch]:
-    revisions = watchpoints.as_they_were(connection, revision_ids)
+def resolve(connection: Connection, dump: int, revisions: Mapping[int, Watchpoint]) -> list[Watch]:
     named = any(targets.names_nodes(target) for each in revisions.values() for target in each.targets or ())
     every_node = nodes.of_dump(connection, dump) if named else []
 
@@ -103,7 +103,7 @@ class Judge:
         cases = [(t, watch) for t in batch if t.id not in judgement.unreadable for watch in self._watching(t)]
         answers: dict[tuple[int, str], Any] = {}
         evidence = self._evidence(cases, answers)
-        verdicts: list[Verdict | None] = [None] * len(cases)
+        results: list[ConditionResult | None] = [None] * len(cases)
         open_cases: Sequence[int] = range(len(cases))
         if self._progress:
             open_cases = [i for i, (t, w) in enumerate(cases) if not self._awaits_ranks(evidence[t.id], w, judgement)]
@@ -112,7 +112,7 @@ class Judge:
             for index in open_cases:
                 tensor, watch = cases[index]
                 try:
-                    verdicts[index] = watch.rule.judge(evidence[tensor.id])
+                    results[index] = watch.rule.judge(evidence[tensor.id])
                 except Unmeasured as need:
                     asked[index] = need.measures
             answers |= self.summariser.answers(m for each in asked.values() for m in each) if asked else {}
@@ -121,7 +121,7 @@ class Judge:
             open_cases = [index for index in asked if index not in failed]
             for key in [key for key, answer in answers.items() if isinstance(answer, Unreadable)]:
                 del answers[key]
-        self._collect([(t, w, verdict) for (t, w), verdict in zip(cases, verdicts, strict=True) if verdict], judgement)
+        self._collect([(t, w, result) for (t, w), result in zip(cases, results, strict=True) if result], judgement)
         return judgement
 
     def _watching(self, t: IndexedTensor) -> Sequence[Watch]:
@@ -147,9 +147,8 @@ class Judge:
         """Each rank's latest iteration, the last few of all, and whether more ranks may yet appear."""
         with self._run.catalog.reading() as connection:
             every = steps.of_dump(connection, self._dump.id)
-            settled = settled_at(connection, self._dump.id, self._run.settings.settle_seconds)
         iterations = sorted({step.iteration for step in every})
-        starting = sum(iteration >= 0 for iteration in iterations) < 2 and not settled
+        starting = sum(iteration >= 0 for iteration in iterations) < 2 and self._dump.is_growing
         return {step.rank: step.iteration for step in every}, iterations[-_PATIENCE:], starting
 
     def _awaits_ranks(self, evidence: Evidence, watch: Watch, judgement: Judgement) -> bool:
@@ -165,7 +164,7 @@ class Judge:
         judgement.waiting.add((tensor.iteration, tensor.rank))
         return True
 
-    def _collect(self, results: Sequence[tuple[IndexedTensor, Watch, Verdict]], judgement: Judgement) -> None:
+    def _collect(self, results: Sequence[tuple[IndexedTensor, Watch, ConditionResult]], judgement: Judgement) -> None:
         excusable = {
             t.id: t
             for t, watch, _ in results
@@ -174,12 +173,21 @@ class Judge:
         excuses = self._expectations.excuses(list(excusable.values())) if excusable else {}
         judgement.set_aside.update(excuse.reason for excuse in excuses.values())
         following = self._run.job.following
-        for tensor, watch, verdict in results:
+        for tensor, watch, result in results:
             excuse = excuses.get(tensor.id) if watch.watchpoint.excuse_expected else None
-            if not verdict.met and not excuse:
+            if not result.met and not excuse:
                 judgement.undecided.add(tensor.id)
+                judgement.obstacles[watch.watchpoint.id, result.errors[0], _has_no_question(result)] += 1
             if following and excuse and excuse.provisional:
                 judgement.waiting.add((tensor.iteration, tensor.rank))
             # Following comes back by itself when the other iteration or rank arrives.
-            if not excuse and not (following and {"no_previous", "no_peers"}.intersection(verdict.errors)):
-                judgement.findings.append(finding(tensor, watch.revision_id, watch.watchpoint, verdict))
+            if not excuse and not (following and {"no_previous", "no_peers"}.intersection(result.errors)):
+                judgement.findings.append(finding(tensor, watch.revision_id, watch.watchpoint, result))
+
+
+def _has_no_question(result: ConditionResult) -> bool:
+    """A first iteration has no earlier one, a tensor on one rank no copies, and an empty one no values.
+
+    A note says that the other tensor exists, and could not be used.
+    """
+    return result.note is None and {"no_previous", "no_peers", "empty"}.issuperset(result.errors)

@@ -117,24 +117,11 @@ class Measurer:
         return list(zip(left, right, strict=True))
 
     def _after_failure(self, failed: Sequence[tuple[Couple, Unreadable]]) -> dict[int, Outcome]:
-        """Reading each side alone lists the file at fault, obeys `on_error`, and indexes a replaced file again."""
+        """Reading each side alone lists the file at fault, and obeys `on_error`."""
         fresh = self._summarised([(a._replace(figures=None), b._replace(figures=None)) for (a, b), _ in failed])
-        errors = {couple[0].id: error for couple, error in failed}
-        replaced = [
-            now
-            for now, (before, _) in zip(fresh, failed, strict=True)
-            if all(
-                new.has_values and not new.gone and new.encoding.shape == old.encoding.shape
-                for new, old in zip(now, before, strict=True)
-            )
-            and (now[0].stamp, now[1].stamp) != (before[0].stamp, before[1].stamp)
-        ]
-        read = {couple[0].id: gap for batch in self._read(replaced) for couple, gap in batch if isinstance(gap, Gap)}
         return {
-            left.id: from_values(read[left.id], left.encoding.shape)
-            if left.id in read
-            else Unreadable(f"{_culprit(left, right)} cannot be read: {errors[left.id].detail}.")
-            for left, right in fresh
+            left.id: Unreadable(f"{_culprit(left, right)} cannot be read: {error.detail}.")
+            for (left, right), (_, error) in zip(fresh, failed, strict=True)
         }
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dumpscope.catalog import problems, wirings
+from dumpscope.catalog import dumps, problems, wirings
 from dumpscope.catalog.dumps import Registration
 from dumpscope.formats.records import Folder, NodeRecord
 from dumpscope.jobs import scanning
@@ -37,7 +37,8 @@ def _by_graph(wiring: int, records: Sequence[NodeRecord]) -> dict[int, Naming]:
 class Namer:
     """Parses each version of a set of graph files once, for good: the catalog keeps the result."""
 
-    def __init__(self, reading: Reading, dump: Registration) -> None:
+    def __init__(self, reading: Reading, dump: Registration, policy: problems.Policy) -> None:
+        self._policy = policy
         self._reading = reading
         self._dump = dump
         self._recent: dict[tuple[str, str], tuple[int, dict[int, Naming]]] = {}
@@ -65,8 +66,11 @@ class Namer:
         digest = wirings.fingerprint(found.nodes)
         with reading.catalog.writing() as connection:
             wiring = wirings.intern(connection, dump.id, folder.net, digest, found.nodes)
-            problems.clear(connection, dump.id, "wiring", folder.wiring)
-            problems.add(connection, dump.id, "wiring", found.problems, reading.problem_policy)
+            # Files in the folder itself describe its step alone; others may serve every step of the rank.
+            own = all(path.startswith(f"{folder.path}/") for path in folder.wiring)
+            where = None, folder.iteration if own else None, folder.rank
+            if problems.replace(connection, dump.id, "wiring", found.problems, self._policy, where, folder.wiring):
+                dumps.next_version(connection, dump.id, self._policy.settle_seconds)
             # A failure may pass, so files that gave one are parsed again next time.
             if not found.problems:
                 wirings.remember_files(connection, dump.id, folder.net, stamps, wiring)

@@ -1,21 +1,19 @@
-"""Notices change in a dump at a cost that does not grow with its size. Network filesystems send no notices.
+"""Chooses where to look for change, at a cost that does not grow with the dump. Network filesystems send no notices.
 
 Each poll looks at the directories where a run writes next, at those that changed lately, and at a bounded share
 of all others in turn. A file that is rewritten in place leaves its directory as it was, so a bounded share of the
 files is looked at in turn too.
 """
 
-import time
 from collections.abc import Collection
 from pathlib import PurePosixPath
 
-from sqlalchemy import Connection
-
-from dumpscope.catalog import dumps, folders, jobs, problems
+from dumpscope.catalog import folders, problems
 from dumpscope.catalog.database import Catalog
 from dumpscope.catalog.dumps import Registration
-from dumpscope.formats.records import Folder, Layout
+from dumpscope.formats.records import Folder, Layout, Problem
 from dumpscope.jobs import scanning
+from dumpscope.jobs.scanning import DirectoryGone
 from dumpscope.model.select import Select
 from dumpscope.tensors.files import Files
 from dumpscope.tensors.overlap import overlapped
@@ -25,12 +23,6 @@ _FILES_PER_POLL = 2000
 _LEAST_FOLDER_COST = 10
 # A directory's time is coarse, so it can miss a change that closely follows another.
 _WARM_POLLS = 3
-
-
-def settled_at(connection: Connection, dump: int, seconds: float) -> int | None:
-    """A followed dump's latest index job, if no poll has found a change in the `seconds` since it ended."""
-    job = jobs.get(connection, dumps.get(connection, dump).job)
-    return job.id if job.finished and time.time() - job.finished.timestamp() >= seconds else None
 
 
 def _ancestors(path: str) -> set[str]:
@@ -69,7 +61,10 @@ class Poller:
         return changed if changed or rearranged else None
 
     def _find_layout(self, files: Files, dump: Registration) -> bool:
-        name, layout = scanning.find_layout(files, dump.format)
+        try:
+            name, layout = scanning.find_layout(files, dump.format)
+        except DirectoryGone as error:  # indexing reports it
+            name, layout = dump.format, Layout(problems=[Problem("", error.detail)])
         rearranged = self._found != (name, layout, dump.select)
         self._found = name, layout, dump.select
         covers = (dump.select or Select()).covers()

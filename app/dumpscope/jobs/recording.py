@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from dumpscope.analysis import names
 from dumpscope.catalog import folders, nodes, problems, steps
 from dumpscope.catalog.dumps import Registration
-from dumpscope.catalog.folders import KnownTensor, Placed
+from dumpscope.catalog.folders import KnownFolder, KnownTensor, Placed
 from dumpscope.formats.records import Findings, Folder, Problem, TensorRecord
 from dumpscope.jobs.naming import Naming
 from dumpscope.jobs.scanning import Survey
@@ -26,7 +26,8 @@ class Work:
     """One changed folder on its way through the batches."""
 
     folder: Folder
-    id: int
+    known: KnownFolder
+    """As it was before."""
     survey: Survey
     naming: Naming
     context: str
@@ -35,6 +36,10 @@ class Work:
     problems: list[Problem]
     steps: set[tuple[int, int]] = field(default_factory=set)
     """The iterations and ranks of the files that were read, selected or not."""
+
+    @property
+    def id(self) -> int:
+        return self.known.id
 
 
 #: Some of a folder's entries, and whether they are its last.
@@ -50,7 +55,8 @@ class Recorder:
         self._selected = self._select.covers()
         self._node_ids: dict[str, dict[str, int]] = {}
 
-    def record(self, connection: Connection, parts: Sequence[Part], found: Sequence[Findings]) -> None:
+    def record(self, connection: Connection, parts: Sequence[Part], found: Sequence[Findings]) -> bool:
+        """Says whether the dump's contents changed."""
         finished = [work for work, _, last in parts if last]
         new: list[Placed] = []
         replaced: list[tuple[KnownTensor, Placed]] = []
@@ -65,11 +71,11 @@ class Recorder:
             new += placed
         folders.add_tensors(connection, self._dump.id, new)
         self._result.added += len(new)
-        self._result.changed += folders.replace_tensors(connection, replaced)
+        changed, differs = folders.replace_tensors(connection, replaced)
+        self._result.changed += changed
         unfinished = {work.id for work, _, _ in parts} - {work.id for work in finished}
         folders.describe(connection, [{"folder": folder, "digest": None, "context": None} for folder in unfinished])
-        if finished:
-            self._finish(connection, finished)
+        return bool((finished and self._finish(connection, finished)) or new or differs)
 
     def _place(self, connection: Connection, work: Work, records: list[TensorRecord]) -> list[Placed]:
         """The selected records with their nodes, in execution order."""
@@ -96,14 +102,18 @@ class Recorder:
         ]
         return sorted(placed, key=itemgetter(3))
 
-    def _finish(self, connection: Connection, finished: list[Work]) -> None:
+    def _finish(self, connection: Connection, finished: list[Work]) -> bool:
+        """Says whether tensors vanished, or a folder is new or has other problems or another wiring."""
         dump, ids = self._dump.id, [work.id for work in finished]
         vanished = [tensor.id for work in finished for tensor in work.unconfirmed.values() if not tensor.gone]
         self._result.removed += folders.mark_gone(connection, vanished) if vanished else 0
-        problems.clear_folders(connection, ids)
+        changed = bool(vanished) or any(w.known.context is None or w.known.wiring != w.naming.wiring for w in finished)
+        problems.clear_folders(connection, ids, ["values"])
+        troubled = problems.sources(connection, ids)
         for work in finished:
-            where = (work.id, work.folder.iteration, work.folder.rank)
-            problems.add(connection, dump, "headers", work.problems, self._policy, where)
+            if work.problems or work.id in troubled:
+                where = (work.id, work.folder.iteration, work.folder.rank)
+                changed |= problems.replace(connection, dump, "headers", work.problems, self._policy, where)
         folders.describe(
             connection,
             [
@@ -113,13 +123,12 @@ class Recorder:
             ],
         )
         steps.recount(connection, ids)
-        named = [
-            (*step, work.id) for work in finished for step in (*work.steps, *(p.step for p in work.problems)) if step
-        ]
-        steps.add_empty(connection, ((dump, *each) for each in named))
+        named = [(step, work.id) for work in finished for step in (*work.steps, *(p.step for p in work.problems))]
+        steps.add_empty(connection, ((dump, *step, folder) for step, folder in named if step))
         if self._dump.follow:
             steps.mark_news(connection, dump, set().union(*(work.steps for work in finished)))
         folders.number_occurrences(connection, dump, ids)
+        return changed
 
 
 def _position(order: int | None, node: int) -> int:

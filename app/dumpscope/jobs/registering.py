@@ -11,13 +11,13 @@ from dumpscope.catalog.database import Catalog
 from dumpscope.errors import Invalid
 from dumpscope.formats import detection
 from dumpscope.jobs.following import Follower
+from dumpscope.jobs.run import place_at
 from dumpscope.jobs.runner import Runner
 from dumpscope.jobs.selection import ensure_few_patterns
 from dumpscope.model.dumps import Dump, DumpOptions, NewDump
 from dumpscope.model.jobs import IndexRequest
 from dumpscope.model.select import listed
 from dumpscope.settings import Settings
-from dumpscope.tensors.confinement import Place
 from dumpscope.tensors.dtypes import EXTENDED
 from dumpscope.tensors.files import printable
 
@@ -53,9 +53,8 @@ class Registrar:
 
     def discover(self) -> None:
         """Registers each dump under the roots once, so that one which a client deleted stays deleted."""
-        roots = tuple(map(str, self._settings.roots))
-        for root in roots:
-            for path in detection.discover(Place(roots, root)):
+        for root in self._settings.roots:
+            for path in detection.discover(place_at(self._settings, str(root))):
                 if path in self._discovered:
                     continue
                 self._discovered.add(path)
@@ -73,11 +72,10 @@ class Registrar:
         return dump
 
     def _locate(self, new: NewDump) -> tuple[str, str | None]:
-        roots = tuple(map(str, self._settings.roots))
-        candidates = [os.path.join(root, new.path) for root in roots] or [new.path]
+        candidates = [os.path.join(root, new.path) for root in self._settings.roots] or [new.path]
         asked = next((path for path in candidates if os.path.lexists(path)), candidates[0])
         try:
-            path, layout = detection.locate(Place(roots, asked))
+            path, layout = detection.locate(place_at(self._settings, asked))
         except detection.NoFormat:
             with self._catalog.reading() as connection:
                 known = dumps.at(connection, printable(os.path.realpath(asked)))

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import islice
 from threading import Event
 from typing import Any, TypeVar
@@ -40,11 +40,15 @@ class Stopped(Exception):
     """The job was cancelled, or the server is stopping."""
 
 
+def place_at(settings: Settings, path: str) -> Place:
+    return Place(tuple(map(str, settings.roots)), path, str(settings.state))
+
+
 def place_of(settings: Settings, dump: Registration) -> Place:
-    roots = tuple(map(str, settings.roots))
-    if root_of(roots, dump.path) is None:
+    place = place_at(settings, dump.path)
+    if root_of(place.roots, dump.path) is None:
         raise Forbidden(f"{dump.path} is no longer under a root. Serve its directory again, or delete the dump.")
-    return Place(roots, dump.path)
+    return place
 
 
 def _with_files(place: Place, sender: str | None, task: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
@@ -73,8 +77,12 @@ class Reading:
         self.settings = settings
         self.on_error = on_error or settings.on_error
         self.problem_policy = problems.Policy(self.on_error != "skip", settings.settle_seconds)
+        self.stall_seconds = settings.stall_seconds
         self.stop = Event()
         self._workers = workers
+
+    def committing(self) -> AbstractContextManager[Connection]:
+        return self.catalog.writing()
 
     def rounds(
         self, dump: Registration, tasks: Iterable[Task[Tag, Result]], linger_seconds: float
@@ -118,15 +126,15 @@ class Reading:
 
     def _result(self, future: Future[Result], dump: Registration) -> Result:
         """The watchdog. Time in the queue does not count: whoever holds the workers up is the one to fail."""
-        deadline = time.monotonic() + self.settings.stall_seconds
+        deadline = time.monotonic() + self.stall_seconds
         while not self.stop.is_set():
             if future.done() or wait([future], _WAKE_SECONDS).done:
                 return future.result()
             if not future.running():
-                deadline = time.monotonic() + self.settings.stall_seconds
+                deadline = time.monotonic() + self.stall_seconds
             elif time.monotonic() > deadline:
                 raise Unavailable(
-                    f"Reading {dump.path} made no progress for {self.settings.stall_seconds:g} seconds. "
+                    f"Reading {dump.path} made no progress for {self.stall_seconds:g} seconds. "
                     "Check that its filesystem answers, or raise stall_seconds."
                 )
         raise Stopped

@@ -14,7 +14,7 @@ from dumpscope.errors import Busy, DumpscopeError, Unavailable
 from dumpscope.jobs.run import Reading, Run, Stopped
 from dumpscope.jobs.threads import Workers
 from dumpscope.model.base import Record
-from dumpscope.model.jobs import Job, JobKind, JobState
+from dumpscope.model.jobs import UNFINISHED, Job, JobKind, JobState
 from dumpscope.settings import Settings
 
 _log = logging.getLogger("dumpscope")
@@ -87,7 +87,12 @@ class Runner:
 
     def as_it_stands(self, job: Job) -> Job:
         ending = self.unrecorded.get(job.id)
-        return job.model_copy(update={"state": "failed", "error": ending["error"]}) if ending else job
+        if self._catalog.damage and job.state in UNFINISHED:  # it may never be started, or never be ended
+            ending = {"error": self._catalog.damage.detail}
+        if not ending:
+            return job
+        verdict = jobs.verdict_of(job.kind, "failed", None, ending["error"])
+        return job.model_copy(update={"state": "failed", "error": ending["error"], **verdict})
 
     def _dispatch(self) -> None:
         troubled = False
@@ -100,7 +105,7 @@ class Runner:
                 self._start_due()
                 troubled = False
             except Exception:
-                if not troubled and not self._stopping.is_set():
+                if not (troubled or self._stopping.is_set() or self._catalog.damage):
                     _log.exception("Jobs cannot be started; trying again every second.")
                 troubled = True
 

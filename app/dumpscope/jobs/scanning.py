@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -12,6 +11,10 @@ from dumpscope.formats import detection
 from dumpscope.formats.records import Findings, Folder, Layout, Problem, Wiring
 from dumpscope.tensors.files import Entry, Files, join
 from dumpscope.tensors.overlap import overlapped
+
+
+class DirectoryGone(Gone):
+    """A dump's own directory is not where it was registered."""
 
 
 class Survey(NamedTuple):
@@ -31,12 +34,17 @@ def _digest(value: object) -> str:
     return blake2b(ascii(value).encode(), digest_size=12).hexdigest()
 
 
+def ensure_directory(files: Files) -> None:
+    if not os.path.lexists(files.place.path):
+        raise DirectoryGone(
+            f"The dump's directory {files.place.path} no longer exists: it was moved, deleted or unmounted. "
+            "Its results are kept. Put it back, or register it at its new path."
+        )
+
+
 def find_layout(files: Files, name: str | None) -> tuple[str | None, Layout]:
     """A dump with no format yet is a followed directory that was empty; it may still be."""
-    if not os.path.lexists(files.place.path):
-        return name, Layout(
-            problems=[Problem("", "the dump's directory no longer exists; restore it, or delete the dump")]
-        )
+    ensure_directory(files)
     if name is None:
         try:
             path, found = detection.locate(files.place)
@@ -48,23 +56,6 @@ def find_layout(files: Files, name: str | None) -> tuple[str | None, Layout]:
             return None, Layout(problems=[Problem("", f"the dump is at {path}; register that directory")])
         name = found.name
     return name, detection.FORMATS[name].layout(files)
-
-
-def replaced_folders(files: Files, known: Sequence[tuple[int, dict[str, int]]]) -> list[int]:
-    """Takes folders' ids, each with stamps by path. Gives those in which a file is now another."""
-
-    @cache
-    def stamps_in(folder: str) -> dict[str, int]:
-        with suppress(Unreadable):
-            return {entry.name: entry.stamp for entry in files.listing(folder).files}
-        return {}
-
-    def differs(path: str, stamp: int) -> bool:
-        folder, _, name = path.rpartition("/")
-        return stamps_in(folder).get(name, stamp) != stamp
-
-    found = overlapped(lambda pair: any(differs(*each) for each in pair[1].items()), known)
-    return [folder for (folder, _), replaced in zip(known, found, strict=True) if replaced]
 
 
 def _stamps(files: Files, path: str) -> object:
@@ -80,7 +71,10 @@ def _stamps(files: Files, path: str) -> object:
 
 
 def survey(files: Files, name: str, folders: Sequence[tuple[Folder, str | None]]) -> list[Survey | int]:
-    """Takes folders with their last digests. An unchanged one gives only its number of files."""
+    """The one test of whether a folder has changed. Takes folders with their last digests.
+
+    An unchanged one gives only its number of files.
+    """
     layout = detection.FORMATS[name]
     wirings = {paths: _digest([(p, _stamps(files, p)) for p in paths]) for paths in {f.wiring for f, _ in folders}}
 
@@ -89,7 +83,8 @@ def survey(files: Files, name: str, folders: Sequence[tuple[Folder, str | None]]
         try:
             listing = files.listing(folder.path)
             entries = listing.files
-            problems = [Problem(join(folder.path, entry), reason) for entry, reason in listing.refused.items()]
+            refused = listing.refused | {name: why for name, why in listing.other_links.items() if layout.reads(name)}
+            problems = [Problem(join(folder.path, entry), reason) for entry, reason in refused.items()]
         except Unreadable as error:
             entries, problems = [], [] if isinstance(error, Gone | Incomplete) else [Problem(folder.path, error.detail)]
         beside = sorted(entry for entry in entries if layout.is_side_file(entry.name))

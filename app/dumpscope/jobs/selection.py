@@ -7,6 +7,7 @@ from dumpscope.catalog import nodes, problems
 from dumpscope.catalog.tensors import TensorFilter
 from dumpscope.errors import Invalid, Unreadable
 from dumpscope.jobs.run import Run
+from dumpscope.model.documents import suggestion
 from dumpscope.model.select import Select, as_spans, listed
 from dumpscope.settings import Settings
 
@@ -37,6 +38,20 @@ def node_ids(
     ]
     chosen = None if selectors is None else names.matching((node.name for node in found), selectors)
     return {node.id for node in found if chosen is None or node.name in chosen}
+
+
+def unknown_names(connection: Connection, dump: int, selectors: list[str]) -> list[str]:
+    """The selectors that find no node."""
+    index = names.NameIndex((node.name for node in (nodes.of_dump(connection, dump) if selectors else ())), selectors)
+    return [selector for selector in selectors if not index.find(selector)]
+
+
+def spelling_hint(connection: Connection, dump: int, selectors: list[str]) -> str:
+    """A sentence that offers the name or scope nearest to the first selector that finds nothing; or no sentence."""
+    for selector in unknown_names(connection, dump, selectors)[:1]:
+        known = {spelling for node in nodes.of_dump(connection, dump) for spelling in names.spellings(node.name)}
+        return suggestion(selector, (spelling for spelling in known if not spelling.endswith(("/", "."))))
+    return ""
 
 
 def selected(connection: Connection, dump: int, select: Select | None) -> TensorFilter:

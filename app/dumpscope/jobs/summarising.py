@@ -12,7 +12,6 @@ from dumpscope.catalog.summaries import Unread
 from dumpscope.catalog.tensors import Span, TensorFilter
 from dumpscope.errors import Changed, Gone, Unreadable
 from dumpscope.formats.records import Problem
-from dumpscope.jobs import indexing
 from dumpscope.jobs.batches import BATCH_TENSORS, Assembler, by_size
 from dumpscope.jobs.run import Reading
 from dumpscope.tensors import measures
@@ -103,11 +102,6 @@ class Summariser:
         if not missing:
             return list(wanted)
         fresh, failures = self._read(missing)
-        if changed := [fresh[tensor] for tensor, error in failures.items() if isinstance(error, Changed)]:
-            indexing.refresh(self._reading, self._dump.id, (tensor.folder for tensor in changed))
-            failures = {tensor: error for tensor, error in failures.items() if not isinstance(error, Changed)}
-            again, more = self._read([t for t in self._reload(changed).values() if t.figures is None and not t.gone])
-            fresh, failures = fresh | self._reload(changed) | again, failures | more
         self._report([(fresh[tensor], error) for tensor, error in failures.items()])
         return [fresh.get(tensor.id, tensor) for tensor in wanted]
 

@@ -43,7 +43,7 @@ class Upkeep:
             try:
                 pause = chore()
             except Exception:
-                if not self._stopping.is_set():
+                if not (self._stopping.is_set() or self._catalog.damage):
                     logging.getLogger("dumpscope").exception("Upkeep failed; it will be tried again.")
                 pause = _TIDY_SECONDS
 

@@ -13,6 +13,7 @@ from dumpscope.model.base import Id, Number, Record, Request, Text
 from dumpscope.model.jobs import JobRequest
 from dumpscope.model.nodes import Source
 from dumpscope.model.tensors import INIT_ITERATION, Io, Role, Tensor
+from dumpscope.model.verdicts import Judged
 
 MAX_MAPPING = 20_000
 
@@ -138,7 +139,7 @@ class Divergence(Record):
     explanation: str
 
 
-class Comparison(Record):
+class Comparison(Judged):
     first_divergence: Divergence | None
     matched: int
     """Pairs of tensors, whatever their status."""

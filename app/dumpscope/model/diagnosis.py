@@ -8,6 +8,7 @@ from dumpscope.model.base import Number, Record, Text
 from dumpscope.model.jobs import JobRequest
 from dumpscope.model.nodes import Forward, Frame, Source, Trace
 from dumpscope.model.tensors import Tensor
+from dumpscope.model.verdicts import Judged
 from dumpscope.model.views import Element
 
 OriginKind = Literal["operation", "input", "parameter"]
@@ -140,7 +141,7 @@ class SetAside(Record):
     """The first, with its summary."""
 
 
-class Diagnosis(Record):
+class Diagnosis(Judged):
     origin: Origin | None
     set_aside: list[SetAside]
     notes: list[str] = []

@@ -23,7 +23,13 @@ def read_document(path: Path) -> Any:
     except UnicodeDecodeError:
         raise Invalid(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
-        raise Invalid(f"{path} is not valid {kind}: {error}. Correct it there.") from None
+        raise Invalid(f"{path} is not valid {kind}: {error}. {_advice(path, text)}") from None
+
+
+def _advice(path: Path, text: str) -> str:
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return "YAML is not read: write the file in TOML or JSON."
+    return "It holds no-break spaces: replace them with plain ones." if "\xa0" in text else "Correct it there."
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """Dumps, the files in them that could not be used, and their health."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from dumpscope.model.base import Number, Record, Request, Text
 from dumpscope.model.select import OnError, Select
+from dumpscope.model.verdicts import Verdict
 
 
 class DumpOptions(Request):
@@ -31,6 +32,15 @@ class Counts(Record):
     problems: int
 
 
+class DumpHealth(Record):
+    """The worse of the latest diagnosis and the latest recommended check of the whole dump; a current one if any."""
+
+    verdict: Verdict | Literal["unchecked"] = "unchecked"
+    job: int | None = None
+    stale: bool = False
+    """The verdict may no longer hold, because the dump has changed since that job."""
+
+
 class Dump(Record):
     id: int
     name: str
@@ -49,7 +59,12 @@ class Dump(Record):
     graphs: list[int]
     iterations: list[int]
     counts: Counts
+    pending_files: int = 0
+    """In a followed dump: files that are not whole yet, and become problems if they stay so."""
     bytes: int
+    version: int = 0
+    """Grows when its tensors, graphs or problems change."""
+    health: DumpHealth = DumpHealth()
     deleted: bool
     """True only in the event that says so."""
 
@@ -60,6 +75,8 @@ class Problem(Record):
     reason: str
     iteration: int | None
     rank: int | None
+    pending: bool = False
+    """In a followed dump: its writer may yet finish it."""
 
 
 class Health(Record):

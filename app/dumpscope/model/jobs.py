@@ -7,6 +7,7 @@ from pydantic import Field
 
 from dumpscope.model.base import Id, Record, Request, Text
 from dumpscope.model.select import Numbers, OnError, Select
+from dumpscope.model.verdicts import Judged, Verdict
 
 JobKind = Literal["index", "check", "diagnose", "compare"]
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -17,6 +18,10 @@ class JobRequest(Request):
     select: Select | None = None
     on_error: OnError | None = None
     """Overrides the setting of that name."""
+
+    @property
+    def narrows(self) -> bool:
+        return self.select is not None and self.select.narrows
 
 
 class IndexRequest(Request):
@@ -30,7 +35,7 @@ class IndexRequest(Request):
 
 class CheckRequest(JobRequest):
     watchpoints: Annotated[list[Id], Field(max_length=100_000)] | None = None
-    """By default, all that are enabled."""
+    """By default, all that are enabled; if there are none, the recommended set."""
 
 
 class Progress(Record):
@@ -55,7 +60,7 @@ class IndexResult(Record):
     problems: int = 0
 
 
-class CheckResult(Record):
+class CheckResult(Judged):
     hits: int = 0
     undecided: int = 0
     """Hits with that outcome."""
@@ -80,6 +85,15 @@ class Job(Record):
     result: dict[str, Any] | None
     """By kind: an `IndexResult`, `CheckResult`, `Diagnosis` or `Comparison`."""
     error: str | None
+    verdict: Verdict | None = None
+    """Of a check, diagnosis or comparison that has ended. One that failed or was cancelled is `incomplete`."""
+    reasons: list[str] = []
+    version: int | None = None
+    """The version of the dump that it covered. Null until it has looked at the disk, and for an index job."""
+    selections: list[Select] = []
+    """What narrowed it: its request's selection and the registration's. Empty if it covered the whole dump."""
+    stale: bool = False
+    """The dump, or a comparison's reference, has changed since."""
     seq: int
     """The event to subscribe after in order to get all of this job's."""
     created: datetime

@@ -58,6 +58,13 @@ def within(number: int, allowed: Spans | None) -> bool:
     return allowed is None or any(low <= number <= high for low, high in allowed)
 
 
+def overlap(one: Spans | None, other: Spans | None) -> Spans | None:
+    if one is None or other is None:
+        return other if one is None else one
+    shared = ((max(ours[0], theirs[0]), min(ours[1], theirs[1])) for ours in one for theirs in other)
+    return tuple((low, high) for low, high in shared if low <= high)
+
+
 def listed(names: str | Sequence[str] | None) -> list[str] | None:
     return None if names is None else [names] if isinstance(names, str) else list(names)
 
@@ -67,6 +74,10 @@ class Select(Request):
     ranks: Numbers | None = None
     node: Names | None = None
     """A full name, its last part, a scope, or a pattern with `*` and `?`; or a list of those."""
+
+    @property
+    def narrows(self) -> bool:
+        return (self.iterations, self.ranks, self.node) != (None, None, None)
 
     def covers(self) -> Callable[[int | None, int | None], bool]:
         """Tells whether an iteration and a rank are selected. One that is unknown may be."""

@@ -10,6 +10,14 @@ from dumpscope.model.tensors import Io, Role, Tensor
 
 Outcome = Literal["met", "undecided"]
 Obstacle = Literal["nan", "inf", "no_previous", "no_peers", "no_values", "empty"]
+OBSTACLES: dict[Obstacle, str] = {
+    "nan": "holds NaN",
+    "inf": "holds Inf",
+    "no_previous": "no previous iteration",
+    "no_peers": "no other rank",
+    "no_values": "needs values that were not recorded",
+    "empty": "empty",
+}
 Parameters = Annotated[dict[Text, Number | None], Field(max_length=100)]
 
 
@@ -44,6 +52,8 @@ class WatchpointChange(Request):
     enabled: bool = True
     excuse_expected: bool = False
     """Leave out the NaN and Inf that a diagnosis would set aside: masks, fresh buffers and skipped steps."""
+    optional: bool = False
+    """It may select nothing, or leave tensors undecided, and the check can still be `clean`."""
 
 
 class NewWatchpoint(WatchpointChange):
@@ -60,6 +70,7 @@ class Definition(Record):
     targets: list[Target] | None
     enabled: bool
     excuse_expected: bool
+    optional: bool = False
 
 
 class Watchpoint(Definition):
@@ -93,7 +104,7 @@ class ParameterResult(Record):
     hit: bool
 
 
-class Verdict(NamedTuple):
+class ConditionResult(NamedTuple):
     """A hit before it is stored: plain, because a check can make millions."""
 
     met: bool

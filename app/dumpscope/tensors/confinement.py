@@ -1,13 +1,15 @@
-"""Opens paths below a dump without ever leaving the roots, whatever links they hold or gain meanwhile."""
+"""Opens paths below a dump, inside the roots and outside the state directory, whatever links they hold or gain."""
 
 import errno
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from typing import NamedTuple
 
 from dumpscope.errors import Unreadable
+from dumpscope.tensors.link_targets import ensure_data
 
 # O_PATH passes through a folder that may be entered but not listed, as home directories often are.
 _FOLDER_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY
@@ -22,6 +24,15 @@ class Place(NamedTuple):
 
     roots: tuple[str, ...]
     path: str
+    private: str | None = None
+    """The server's state directory, which is never read, even where a root holds it."""
+
+
+class Private(Unreadable):
+    """A path leads into the state directory."""
+
+    def __init__(self, reason: str = "it leads into the server's state directory, which is never read") -> None:
+        super().__init__(reason)
 
 
 def root_of(roots: tuple[str, ...], resolved: str) -> str | None:
@@ -46,12 +57,17 @@ class Confinement:
             if name not in ("", ".."):
                 try:
                     with self.folder(above) as parent:
-                        return os.open(name, flags | os.O_NOFOLLOW, dir_fd=parent)
+                        descriptor = os.open(name, flags | os.O_NOFOLLOW, dir_fd=parent)
                 except Unreadable:  # a folder outside the roots may lie on the way to one inside
                     pass
                 except OSError as error:
                     if error.errno not in (errno.ELOOP, errno.ENOTDIR):  # how a link refuses
                         raise
+                else:
+                    if flags & os.O_DIRECTORY and self._is_private(descriptor):
+                        os.close(descriptor)
+                        raise Private
+                    return descriptor
         return self._open_resolved(path, flags)
 
     @contextmanager
@@ -76,7 +92,18 @@ class Confinement:
         root = root_of(self._place.roots, resolved)
         if root is None:
             raise Unreadable("it leads outside the roots; serve its target as a root too, or copy it in")
+        if self._place.private and root_of((self._place.private,), resolved):
+            raise Private
         return root, resolved
+
+    @cached_property
+    def _private_status(self) -> os.stat_result | None:
+        with suppress(OSError):  # a worker's host need not have it
+            return os.stat(self._place.private) if self._place.private else None
+        return None
+
+    def _is_private(self, folder: int) -> bool:
+        return self._private_status is not None and os.path.samestat(os.fstat(folder), self._private_status)
 
     def _open_resolved(self, path: str, flags: int) -> int:
         """One part at a time, so that a link swapped in meanwhile cannot lead outside."""
@@ -88,7 +115,13 @@ class Confinement:
                 parent, descriptor = descriptor, os.open(part, _FOLDER_FLAGS | os.O_NOFOLLOW, dir_fd=descriptor)
                 if parent is not None:
                     os.close(parent)
-            return os.open(last, flags | os.O_NOFOLLOW, dir_fd=descriptor)
+            opened = os.open(last, flags | os.O_NOFOLLOW, dir_fd=descriptor)
         finally:
             if descriptor is not None:
                 os.close(descriptor)
+        with ExitStack() as undo:
+            undo.callback(os.close, opened)
+            if not flags & os.O_DIRECTORY:
+                ensure_data(self._place.path, path, resolved, opened)
+            undo.pop_all()
+        return opened

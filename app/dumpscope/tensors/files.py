@@ -14,8 +14,9 @@ import numpy as np
 
 from dumpscope.errors import Gone, Unreadable
 from dumpscope.tensors import crowds
-from dumpscope.tensors.confinement import Confinement, Place
+from dumpscope.tensors.confinement import Confinement, Place, Private
 from dumpscope.tensors.dtypes import Array
+from dumpscope.tensors.link_targets import NotData
 from dumpscope.tensors.overlap import overlapped
 from dumpscope.tensors.stamps import stamp_of
 from dumpscope.tensors.tuples import from_columns
@@ -39,6 +40,8 @@ class Listing:
     files: list[Entry] = field(default_factory=list)
     refused: dict[str, str] = field(default_factory=dict)
     """Names that are neither a folder nor a usable file, each with the reason."""
+    other_links: dict[str, str] = field(default_factory=dict)
+    """Likewise, links to files that are no dump data. They matter only if a format would read such a name."""
 
 
 def join(folder: str, name: str) -> str:
@@ -155,7 +158,8 @@ class Files:
         self.listed.add(folder)
         folders: list[str] = []
         others: list[str] = []
-        with self._scan(folder) as (_, entries):
+        # A dump may hold the state directory, which is then no part of it.
+        with suppress(Private), self._scan(folder) as (_, entries):
             for entry in entries:
                 (folders if _is_folder(entry) else others).append(entry.name)
         return sorted(folders), sorted(others)
@@ -186,9 +190,13 @@ class Files:
                 status = entry.stat(follow_symlinks=False)
                 found.files.append(Entry(name, status.st_size, stamp_of(status)))
             elif not _is_folder(entry):
-                found.files.append(self.entry(join(folder, name)))
+                linked = self.entry(join(folder, name))
+                os.close(self.open(join(folder, name))[0])  # judges the link's target
+                found.files.append(linked)
         except FileNotFoundError:
             pass
+        except NotData as error:
+            found.other_links[name] = error.detail
         except Gone:
             found.refused[name] = "it is a link to nothing; restore its target or remove it"
         except (OSError, Unreadable) as error:

@@ -50,7 +50,7 @@ def split(box: Box, most: int) -> Iterator[Box]:
 
 def ensure_unchanged(status: os.stat_result, storage: Storage) -> None:
     if stamp_of(status) != storage.stamp:
-        raise Changed("it changed after it was indexed; index the dump again")
+        raise Changed("it changed while it was being read; try again once its writer has finished")
 
 
 def ensure_filled(filled: int, wanted: int) -> None:

@@ -1,6 +1,6 @@
 """What a comparison says of each match, and of its own limits."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import cast
 
 from dumpscope.analysis.comparison.differences import Difference
@@ -10,6 +10,7 @@ from dumpscope.analysis.comparison.verdict import Ruling
 from dumpscope.errors import Unreadable
 from dumpscope.model.comparison import Comparison, Pair, PairStatus
 from dumpscope.model.jobs import Coverage
+from dumpscope.model.wording import counted
 from dumpscope.tensors.indexed import IndexedTensor, public_iteration
 
 _MOST_NAMED = 3
@@ -58,6 +59,13 @@ def _unjudged(
 
 def _shape(tensor: IndexedTensor) -> str:
     return f"{list(tensor.encoding.shape)} in layout {tensor.encoding.layout}".removesuffix(" in layout host")
+
+
+def faults(result: Comparison) -> Iterator[str]:
+    if found := result.first_divergence:
+        yield f"The runs part at {found.node}. {found.explanation}"
+    if mismatched := result.statuses.get("shape_mismatch"):
+        yield f"The shapes differ in {counted(mismatched, 'pair')}."
 
 
 def caveats(

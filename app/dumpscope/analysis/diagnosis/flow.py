@@ -72,7 +72,7 @@ class Call:
         self.name = operations.plain_name(first.op_type)
         self.outputs = [tensor for tensor in self.tensors if tensor.io == "output"]
         self.is_stored = first.op_type in ("Parameter", "")
-        self.is_module = first.node.startswith(("Module.", "Cell."))
+        self.is_module = operations.is_module(first.node)
         self.is_collective = operations.is_collective(self.name, self.node)
 
     @property

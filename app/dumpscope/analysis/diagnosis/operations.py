@@ -78,6 +78,10 @@ def normalises(name: str) -> bool:
     return bool(_NORMALISING.search(name))
 
 
+def is_module(node: str) -> bool:
+    return node.startswith(("Module.", "Cell."))
+
+
 def is_collective(name: str, node: str) -> bool:
     return node.startswith("Distributed.") or bool(_COLLECTIVE.match(name))
 

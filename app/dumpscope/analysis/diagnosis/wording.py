@@ -81,7 +81,7 @@ def _may_be_scaled_gradient(fault: Fault) -> bool:
 
 
 def explanation(origin: Origin) -> str:
-    sentences = [_event(origin)]
+    sentences = [event(origin)]
     if origin.cause:
         sentences.append(f"The likely cause is {origin.cause}.")
     if operands := [_operand(each) for each in origin.inputs if each.tensor and each.tensor.id != origin.tensor.id]:
@@ -119,7 +119,7 @@ def course(origin: Origin) -> Iterator[str]:
             yield verb.format(ranks[0].rank, ranks[0].node + others)
 
 
-def _event(origin: Origin) -> str:
+def event(origin: Origin) -> str:
     when = "" if origin.iteration is None else f"At iteration {origin.iteration} on rank {origin.rank}, "
     where = f" ({origin.source.file}:{origin.source.line})" if origin.source else ""
     if origin.op_type in ("", "Parameter"):

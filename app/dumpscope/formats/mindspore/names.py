@@ -56,6 +56,10 @@ def parse_file_name(name: str) -> FileName | None:
     return None
 
 
+def is_tensor_file_name(name: str) -> bool:
+    return name.endswith(".npy") or is_number(name) or _DEVICE.fullmatch(name) is not None
+
+
 def is_number(text: str) -> bool:
     return text.isascii() and text.isdigit()
 

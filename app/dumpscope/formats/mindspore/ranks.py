@@ -10,13 +10,14 @@ from dumpscope.formats.mindspore.names import is_number
 from dumpscope.formats.mindspore.overflow import DEBUG_FILES
 from dumpscope.formats.mindspore.step import StepFiles
 from dumpscope.formats.mindspore.wiring import read_wiring
-from dumpscope.formats.records import CONSTANT_ITERATION, Folder, Layout, Wiring
+from dumpscope.formats.records import CONSTANT_ITERATION, Folder, Layout, Problem, Wiring
 from dumpscope.model.tensors import INIT_ITERATION
 from dumpscope.tensors.files import Files, join
 
 _RANK = re.compile(r"rank_([0-9]+)")
 _SIDE_FOLDERS = {*GRAPH_FOLDERS, DEBUG_FILES, ".dump_metadata"}
 _NAMED_STEPS = {"init": INIT_ITERATION, "constants": CONSTANT_ITERATION}
+_NO_STEP = "it holds no step, though other ranks do, so its process probably died; copy its steps in, or remove it"
 _UNSIGNED_INIT = 2**32 - 1
 
 
@@ -30,8 +31,16 @@ class MindSpore(StepFiles):
 
     def layout(self, files: Files) -> Layout:
         walk = Walk(files)
-        for rank, path in walk.numbered("", _RANK):
+        ranks = list(walk.numbered("", _RANK))
+        for rank, path in ranks:
             walk.layout.folders += _with_overflow_records(walk, rank, path, list(_steps(walk, rank, path)))
+        if started := {folder.rank for folder in walk.layout.folders}:
+            refused = {problem.file for problem in walk.layout.problems}
+            walk.layout.problems += [
+                Problem(path, _NO_STEP, incomplete=True, step=(None, rank))
+                for rank, path in ranks
+                if rank not in started and path not in refused
+            ]
         return walk.layout
 
     def wiring(self, files: Files, paths: tuple[str, ...]) -> Wiring:

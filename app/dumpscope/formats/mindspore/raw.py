@@ -44,13 +44,16 @@ class MindSporeBin:
         walk.layout.problems = list(dict.fromkeys(walk.layout.problems))
         return walk.layout
 
+    def reads(self, name: str) -> bool:
+        return name.endswith(".bin") and not name.startswith(".")
+
     def is_side_file(self, name: str) -> bool:
         return False
 
     def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> Findings:
         findings = Findings()
         for entry in entries:
-            if entry.name.endswith(".bin") and not entry.name.startswith("."):
+            if self.reads(entry.name):
                 try:
                     findings.tensors.append(_record(folder, entry))
                 except Unreadable as error:

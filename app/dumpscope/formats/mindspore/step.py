@@ -12,6 +12,7 @@ from dumpscope.formats.mindspore.names import (
     FileName,
     flattened,
     is_number,
+    is_tensor_file_name,
     layout_named,
     parse_file_name,
 )
@@ -36,6 +37,9 @@ class StepFiles:
     """The reading that all layouts share whose folders hold one step's files."""
 
     how_to_record_values = 'set "saved_data" to "tensor" or "full" in the dump configuration, and run the job again'
+
+    def reads(self, name: str) -> bool:
+        return is_tensor_file_name(name) or self.is_side_file(name)
 
     def is_side_file(self, name: str) -> bool:
         return name in (MAPPING, STATISTICS) or name.startswith(RECORD_PREFIX)

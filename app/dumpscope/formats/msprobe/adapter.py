@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from dumpscope.errors import Unreadable
-from dumpscope.formats.msprobe.documents import CONSTRUCT, DUMP, STACK, VALUES
+from dumpscope.formats.msprobe.documents import CONSTRUCT, DUMP, STACK, STEP, VALUES
 from dumpscope.formats.msprobe.tensors import read_tensors
 from dumpscope.formats.msprobe.wiring import read_wiring
 from dumpscope.formats.records import Findings, Folder, Layout, Problem, Wiring
 from dumpscope.formats.shapes import is_count
 from dumpscope.tensors.files import Entry, Files, join
 
-_STEP = re.compile(r"step([0-9]+)")
 _RANK = re.compile(r"rank([0-9]+)|rank|proc([0-9]+)")
 _SAMPLED_FOLDERS = 4
+_BEGUN = "the step was begun and holds nothing, so the job was probably killed in it; record the step again"
 _TOO_LARGE = "the number in its name does not fit 63 bits; rename it"
 
 
@@ -25,7 +25,7 @@ class Msprobe:
     how_to_record_values = 'set "task": "tensor" in msprobe\'s config.json and record the step again'
 
     def recognises(self, files: Files, path: str) -> bool:
-        for step in _both_ends(_numbered(files, path, _STEP, [])):
+        for step in _both_ends(_numbered(files, path, STEP, [])):
             for rank in _both_ends(_numbered(files, join(path, step), _RANK, [])):
                 with suppress(Unreadable):
                     folders, others = files.names(join(path, f"{step}/{rank}"))
@@ -36,26 +36,28 @@ class Msprobe:
     def layout(self, files: Files) -> Layout:
         layout = Layout()
         steps = {
-            step: _numbered(files, step, _RANK, layout.problems)
-            for step in _numbered(files, "", _STEP, layout.problems)
+            step: _numbered(files, step, _RANK, layout.problems) for step in _numbered(files, "", STEP, layout.problems)
         }
         ranks = _ranks(steps)
         for step, names in steps.items():
+            if not names:
+                layout.problems.append(Problem(step, _BEGUN, incomplete=True, step=(_number(step), None)))
             for name in sorted(names, key=ranks.__getitem__):
-                path = f"{step}/{name}"
+                path, place = f"{step}/{name}", (_number(step), ranks[name])
                 try:
                     folders, others = files.names(path)
                 except Unreadable as error:
-                    layout.problems.append(Problem.from_error(path, error))
+                    layout.problems.append(Problem.from_error(path, error)._replace(step=place))
                     continue
                 if DUMP not in others and (folders or others):
                     reason = "it is not there; the job was stopped early, or ran a task that writes none, such as debug"
-                    layout.problems.append(Problem(f"{path}/{DUMP}", reason, incomplete=True))
+                    layout.problems.append(Problem(f"{path}/{DUMP}", reason, incomplete=True, step=place))
                 wiring = tuple(f"{path}/{file}" for file in (DUMP, STACK, CONSTRUCT))
-                layout.folders.append(
-                    Folder(path, _number(step), ranks[name], wiring=wiring, side_files=(f"{path}/{VALUES}",))
-                )
+                layout.folders.append(Folder(path, *place, wiring=wiring, side_files=(f"{path}/{VALUES}",)))
         return layout
+
+    def reads(self, name: str) -> bool:
+        return name == DUMP
 
     def is_side_file(self, name: str) -> bool:
         return name == CONSTRUCT

@@ -1,6 +1,7 @@
 """The three JSON files of a rank folder, and the items of an entry in `dump.json`."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from dumpscope.model.tensors import Io
 from dumpscope.tensors.files import Files
 
 DUMP, STACK, CONSTRUCT, VALUES = "dump.json", "stack.json", "construct.json", "dump_tensor_data"
+STEP = re.compile(r"step([0-9]+)")
 LARGEST_JSON_BYTES = 512 << 20
 DEEPEST_NESTING = 64
 

@@ -8,7 +8,16 @@ from typing import Any, NamedTuple
 from dumpscope.errors import Gone, Incomplete, Unreadable
 from dumpscope.formats.containers.contents import checked_name, quoted, refusals_in_brief
 from dumpscope.formats.containers.pt import read_pt
-from dumpscope.formats.msprobe.documents import CONSTRUCT, DUMP, VALUES, Item, items_of, load_entries, load_parents
+from dumpscope.formats.msprobe.documents import (
+    CONSTRUCT,
+    DUMP,
+    STEP,
+    VALUES,
+    Item,
+    items_of,
+    load_entries,
+    load_parents,
+)
 from dumpscope.formats.msprobe.keys import FORWARD, PARAMETERS_GRAD, Key, ancestors, in_execution_order
 from dumpscope.formats.msprobe.statistics import recorded_figures
 from dumpscope.formats.npy import read_header
@@ -20,6 +29,7 @@ from dumpscope.tensors.files import Files, join, printable
 from dumpscope.tensors.overlap import overlapped
 from dumpscope.tensors.storage import Encoding
 
+_ENTRIES_PER_FLUSH = 1000
 _OPTIMIZER = "optimizer"
 _NOT_SAVED = (None, "", "-1")
 
@@ -50,7 +60,25 @@ def read_tensors(files: Files, folder: Folder) -> Findings:
         found.problems.append(Problem(path, refusals_in_brief(refused), DUMP))
     else:
         found.problems += _undeclared_values(files, folder.path, {tensor.data_name for tensor in declared})
+    if not found.problems and _ends_at_flush(files, folder, len(entries)):
+        reason = (
+            f"it ends after {len(entries):,} entries, where the step before goes on, so the job was probably killed "
+            "in this step and the rest was never written; record the step again"
+        )
+        found.problems.append(Problem(path, reason, DUMP, incomplete=True))
     return found
+
+
+def _ends_at_flush(files: Files, folder: Folder, count: int) -> bool:
+    """Within a step, msprobe writes a valid dump.json after every thousand entries."""
+    if not count or count % _ENTRIES_PER_FLUSH:
+        return False
+    rank_folder = folder.path.partition("/")[2]
+    with suppress(Unreadable):
+        steps = [int(name[4:]) for name in files.names("")[0] if STEP.fullmatch(name)]
+        if earlier := [step for step in steps if step < (folder.iteration or 0)]:
+            return len(load_entries(files, f"step{max(earlier)}/{rank_folder}/{DUMP}")) > count
+    return False
 
 
 def _declared(

@@ -7,17 +7,17 @@ from contextlib import suppress
 from dumpscope.errors import Unreadable
 from dumpscope.formats.npy import heads_of
 from dumpscope.formats.plain.epochs import files_with_epochs, repeated_steps, without_repeated_steps
-from dumpscope.formats.plain.kinds import is_container, may_be_tensor_file
+from dumpscope.formats.plain.gaps import Gaps
+from dumpscope.formats.plain.kinds import MODEL_STEMS, is_container, is_shard_index, is_tensor_file, may_be_tensor_file
 from dumpscope.formats.plain.names import Reading, names_companion, names_iteration, read_folder
+from dumpscope.formats.plain.shards import ensure_indexed_shards
 from dumpscope.formats.plain.tensors import FolderReader, read_file_name, series_of
 from dumpscope.formats.plain.walking import walk
 from dumpscope.formats.records import Findings, Folder, Layout, Problem, Wiring
-from dumpscope.tensors.files import Entry, Files
+from dumpscope.tensors.files import Entry, Files, join
 from dumpscope.tensors.overlap import overlapped
 
 DEEPEST_FOLDER = 16
-# In order of preference: the stems that say no more than "this is the model".
-_MODEL_STEMS = ("model", "pytorch_model", "", "checkpoint", "ckpt", "weights", "state_dict", "adapter_model")
 
 
 class Plain:
@@ -32,8 +32,9 @@ class Plain:
         readings: dict[str, Reading] = {}
         epoch_files: dict[str, dict[str, Reading]] = {}
         starts: dict[str, float] = {}
-        numbered = False
-        for path, depth, subfolders, names in walk(files, "", layout.problems):
+        numbered, gaps = False, Gaps()
+        for visit in walk(files, "", layout.problems):
+            path, depth, subfolders, names = visit
             try:
                 if depth > DEEPEST_FOLDER:
                     raise Unreadable(f"it lies more than {DEEPEST_FOLDER} folders deep; register a folder nearer to it")
@@ -43,7 +44,8 @@ class Plain:
                 subfolders.clear()
                 continue
             tensor_files = list(filter(may_be_tensor_file, names))
-            if tensor_files:
+            gaps.add(visit, reading)
+            if tensor_files or any(map(is_shard_index, names)):
                 readings[path] = reading
                 numbered = numbered or reading.iteration is not None or any(map(names_iteration, tensor_files))
                 epoch_files[path] = dict(files_with_epochs(path, reading, tensor_files))
@@ -58,11 +60,15 @@ class Plain:
         # `read` sees a batch, not the dump, so it learns here which series keeps its bare keys. As a side file,
         # that name also has everything read again when the choice changes.
         main = _main_series(starts)
+        layout.problems += gaps.problems()
         kept = without_repeated_steps(readings, layout.problems)
         layout.problems += repeated_steps({file: read for path in kept for file, read in epoch_files[path].items()})
         for path, reading in kept.items():
             layout.folders.append(Folder(path, reading.iteration if numbered else 0, reading.rank, side_files=main))
         return layout
+
+    def reads(self, name: str) -> bool:
+        return is_tensor_file(name) or is_shard_index(name)
 
     def is_side_file(self, name: str) -> bool:
         return False
@@ -75,6 +81,11 @@ class Plain:
             found.tensors += tensors
             if problem:
                 found.problems.append(problem)
+        for name in filter(is_shard_index, (entry.name for entry in entries)):
+            try:
+                ensure_indexed_shards(files, folder.path, name)
+            except Unreadable as error:
+                found.problems.append(Problem.from_error(join(folder.path, name), error, name))
         return found
 
     def wiring(self, files: Files, paths: tuple[str, ...]) -> Wiring:
@@ -90,5 +101,5 @@ def _main_series(starts: dict[str, float]) -> tuple[str, ...]:
     if len(first) == 1:
         return first
     stems = {name: name.rpartition(".")[0] for name in starts}
-    models = [(starts[name], _MODEL_STEMS.index(stem), name) for name, stem in stems.items() if stem in _MODEL_STEMS]
+    models = [(starts[name], MODEL_STEMS.index(stem), name) for name, stem in stems.items() if stem in MODEL_STEMS]
     return (min(models)[2],) if models else ()

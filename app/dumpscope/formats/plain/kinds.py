@@ -2,7 +2,7 @@
 
 import re
 
-from dumpscope.formats.plain.names import names_iteration, names_training_state
+from dumpscope.formats.plain.names import names_iteration, names_training_state, without_shard
 
 NPY = (".npy", ".NPY")
 # Hidden files are a copy in progress, or the metadata that macOS leaves beside each file.
@@ -11,6 +11,18 @@ _CONTAINER = re.compile(r"(?!\.|rng_state).*\.(?:npz|safetensors|pth?(?:\.tar)?|
 # Pickled settings, tokenizers, and the raw values of MindSpore 1.2.
 _OTHER_BIN = re.compile(r"training_args|sampler|tokenizer|vocab|_(?:in|out)put_[0-9]+_shape_", re.I)
 _EXTENSION = re.compile(r"\.(pth?\.tar|[^.]*)\Z", re.I)
+#: In order of preference: the stems that say no more than "this is the model".
+MODEL_STEMS = ("model", "pytorch_model", "", "checkpoint", "ckpt", "weights", "state_dict", "adapter_model")
+#: Checkpoints that are not read, and whose folders may hold nothing else. By their files' names, with the way out.
+SHARDED_FORMATS = {
+    re.compile(r"\.distcp\Z"): (
+        "torch.distributed.checkpoint",
+        "convert its folder with `python -m torch.distributed.checkpoint.format_utils dcp_to_torch`",
+    ),
+    re.compile(r"(?:\Amanifest\.ocdbt|\A_CHECKPOINT_METADATA)\Z"): ("Orbax", "restore it, and save the arrays as .npz"),
+    re.compile(r"\.data-\d{5}-of-\d{5}\Z"): ("TensorFlow checkpoint", "restore it, and save the arrays as .npz"),
+}
+_SHARDED = re.compile("|".join(pattern.pattern for pattern in SHARDED_FORMATS))
 
 
 def may_be_container(name: str) -> bool:
@@ -29,6 +41,19 @@ def is_container(name: str) -> bool:
 
 def is_tensor_file(name: str) -> bool:
     return name[0] != "." and (name.endswith(NPY) or is_container(name))
+
+
+def marks_dump(name: str) -> bool:
+    """Whether its folder belongs to a dump, though the file itself may not be read."""
+    return is_tensor_file(name) or _SHARDED.search(name) is not None
+
+
+def is_model_file(name: str) -> bool:
+    return is_container(name) and without_shard(stem_and_extension(name)[0]) in MODEL_STEMS
+
+
+def is_shard_index(name: str) -> bool:
+    return name.endswith(".index.json") and may_be_container(name.removesuffix(".index.json"))
 
 
 def may_be_tensor_file(name: str) -> bool:

@@ -91,7 +91,7 @@ class Reading(NamedTuple):
 
     def then_container(self, stem: str) -> "Reading":
         """Where nothing else gives the iteration, the number that ends `model_100` or `100` does."""
-        stem = _SHARD.sub("", stem)
+        stem = without_shard(stem)
         reading = self.then(stem)
         if reading.iteration is None and (numbered := _NUMBERED_STEM.fullmatch(self._replace(name="").then(stem).name)):
             words = _WORD.findall(numbered[1].lower())
@@ -108,6 +108,10 @@ def read_folder(path: str) -> Reading:
     return reading
 
 
+def without_shard(stem: str) -> str:
+    return _SHARD.sub("", stem)
+
+
 def is_bare_number(name: str) -> bool:
     return _WHOLE_NUMBER.fullmatch(name) is not None
 
@@ -118,6 +122,11 @@ def names_iteration(name: str) -> bool:
 
 def names_iteration_or_rank(name: str) -> bool:
     return _TOKEN.search(name) is not None
+
+
+def is_checkpoint_folder(name: str) -> bool:
+    """Such as `checkpoint-500`."""
+    return any(token[1][0] in "cC" for token in _TOKEN.finditer(name))
 
 
 def is_temporary(folder: str) -> bool:

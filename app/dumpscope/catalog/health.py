@@ -1,0 +1,34 @@
+"""Whether a job's verdict still holds, and a dump's standing verdict from the jobs that covered all of it."""
+
+import time
+
+from sqlalchemy import Connection, bindparam, func, select
+
+from dumpscope.catalog import schema
+from dumpscope.model.dumps import DumpHealth
+
+_c, _dump, _other = schema.jobs.c, schema.dumps, schema.dumps.alias("other")
+_GROWING = _dump.c.follow & (_dump.c.settles > bindparam("now", callable_=time.time))
+#: Jobs with their dumps, for `STALE`.
+WITH_DUMPS = schema.jobs.join(_dump, _dump.c.id == _c.dump).outerjoin(_other, _other.c.id == _c.other_dump)
+STALE = func.coalesce(
+    (_c.version != _dump.c.version) | (_c.other_version != _other.c.version) | (_c.provisional & ~_GROWING), False
+).label("stale")
+
+_each = schema.jobs.alias("each").c
+#: The ids of the jobs that some dump's health rests on.
+JOBS = select(func.max(_each.id)).where(_each.sets_health, _each.state == "succeeded").group_by(_each.dump, _each.kind)
+_LATEST = (
+    select(_c.id, _c.kind, _c.version, STALE, func.json_extract(_c.result, "$.verdict").label("verdict"))
+    .select_from(WITH_DUMPS)
+    .where(_c.id.in_(JOBS.where(_each.dump == bindparam("dump"))))
+)
+_BEST_FIRST = ("clean", "incomplete", "fault")
+
+
+def of_dump(connection: Connection, dump: int) -> DumpHealth:
+    jobs = connection.execute(_LATEST, {"dump": dump}).all()
+    if not jobs:
+        return DumpHealth()
+    job = max(jobs, key=lambda j: (j.version, not j.stale, _BEST_FIRST.index(j.verdict), j.kind == "diagnose"))
+    return DumpHealth(verdict=job.verdict, job=job.id, stale=job.stale)

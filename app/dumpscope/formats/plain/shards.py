@@ -1,0 +1,55 @@
+"""Shards that a checkpoint promises, by their names or by its index, and lacks."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from itertools import count
+
+from dumpscope.errors import Incomplete, Unreadable
+from dumpscope.formats.containers.contents import quoted
+from dumpscope.formats.plain.kinds import is_model_file, may_be_container
+from dumpscope.tensors.files import Files, join
+
+_NUMBERED = re.compile(r"(.*?)([0-9]{1,9})(-of-([0-9]{1,9})\b.*)", re.DOTALL)
+_LARGEST_INDEX_BYTES = 100 << 20
+_WAY_OUT = "its writer was probably stopped, so copy it in or save the checkpoint again"
+
+
+def missing_by_name(names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """For each set of a folder's files such as `model-00001-of-00004.safetensors`: the first absent one, and why."""
+    sets: dict[tuple[str, str, int], list[str]] = {}
+    for name in names:
+        if "-of-" in name and may_be_container(name) and (match := _NUMBERED.fullmatch(name)):
+            sets.setdefault((match[1], match[3], int(match[4])), []).append(match[2])
+    for (start, end, total), digits in sets.items():
+        present = set(map(int, digits))
+        if len(present) < total:
+            first = next(number for number in count(1) if number not in present)
+            name = f"{start}{first:0{len(digits[0])}}{end}"
+            yield name, f"this shard is missing, and the folder has only {len(present):,} of {total:,}; {_WAY_OUT}"
+
+
+def ensure_indexed_shards(files: Files, folder: str, index: str) -> None:
+    """Raises unless all the files that an index names are there, or `missing_by_name` reports them."""
+    try:
+        promised = set(json.loads(files.read(join(folder, index), _LARGEST_INDEX_BYTES))["weight_map"].values())
+    except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
+        raise Incomplete("it is not a whole index of shards; save the checkpoint again") from None
+    if not all(isinstance(name, str) for name in promised):
+        raise Unreadable("its weight_map does not name files; save the checkpoint again")
+    names = files.names(folder)[1]
+    absent = sorted(name for name in promised.difference(names) if not _exists(files, join(folder, name)))
+    # A download of one format often brings along the other format's index.
+    is_stray = len(absent) == len(promised) and any(map(is_model_file, names))
+    if absent and not is_stray and not promised.intersection(name for name, _ in missing_by_name(names)):
+        others = f" and {len(absent) - 1:,} more" if len(absent) > 1 else ""
+        raise Incomplete(f"it names the shard {quoted(absent[0])}{others}, which the folder lacks; {_WAY_OUT}")
+
+
+def _exists(files: Files, path: str) -> bool:
+    """For a shard in a subfolder."""
+    try:
+        files.entry(path)
+    except Unreadable:
+        return False
+    return True
