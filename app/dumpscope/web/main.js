@@ -1,7 +1,7 @@
 // The dashboard's entry: picks the view that the address names, and feeds it events.
 
 import { toDump } from "./core/addresses.js";
-import { get } from "./core/api.js";
+import { get, getDump } from "./core/api.js";
 import { fill, h } from "./core/dom.js";
 import { follow } from "./core/events.js";
 import { Page } from "./core/page.js";
@@ -47,7 +47,7 @@ let page = null;
 function tabs(shown, id, current) {
   return shown.region({
     /** @returns {Promise<Api.Dump | null>} */
-    load: () => get(`dumps/${id}`).catch(() => null), // the view says what is wrong
+    load: () => getDump(id).catch(() => null), // the view says what is wrong
     events: (event) => event.type === "dump" && event.dump === id,
     draw: (dump) => {
       if (dump) document.title = `${dump.name} · ${TABS[current]?.[0] ?? ""} · Dumpscope`;

@@ -75,3 +75,6 @@ export async function latestJobs(dump, kind, limit = 1) {
 
 /** @param {Api.Job} job */
 export const unfinished = (job) => job.state === "queued" || job.state === "running";
+
+/** As the catalog has it, without a look at the disk. @param {number} id @returns {Promise<Api.Dump>} */
+export const getDump = (id) => get(`dumps/${id}`, { refresh: "false" });

@@ -27,6 +27,12 @@ declare namespace Api {
     nodes: number;
     problems: number;
   }
+  type Verdict = "clean" | "fault" | "incomplete";
+  interface DumpHealth {
+    verdict: Verdict | "unchecked";
+    job: number | null;
+    stale: boolean;
+  }
   interface Dump {
     id: number;
     name: string;
@@ -41,6 +47,8 @@ declare namespace Api {
     iterations: number[];
     counts: Counts;
     bytes: number;
+    pending_files: number;
+    health: DumpHealth;
     deleted: boolean;
   }
   interface Problem {
@@ -49,6 +57,7 @@ declare namespace Api {
     reason: string;
     iteration: number | null;
     rank: number | null;
+    pending: boolean;
   }
   interface Health {
     iteration: number | null;
@@ -95,6 +104,9 @@ declare namespace Api {
     coverage: Coverage;
     result: Result | null;
     error: string | null;
+    verdict: Verdict | null;
+    reasons: string[];
+    stale: boolean;
     seq: number;
   }
   interface Summary {
@@ -201,6 +213,7 @@ declare namespace Api {
     parameters: Record<string, Float>;
     targets: Target[] | null;
     enabled: boolean;
+    optional: boolean;
     excuse_expected: boolean;
     id: number;
     dump: number;

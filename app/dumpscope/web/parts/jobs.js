@@ -4,9 +4,10 @@ import { send, unfinished } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { count, counted } from "../core/format.js";
 import { action } from "./controls.js";
-import { badge, muted, notice } from "./layout.js";
+import { badge, muted, notice, prose } from "./layout.js";
 
 const NAMES = { index: "Indexing", check: "The check", diagnose: "The diagnosis", compare: "The comparison" };
+const ANSWERS = { index: "indexing", check: "check", diagnose: "diagnosis", compare: "comparison" };
 const DOING = { index: "Indexing", check: "Checking", diagnose: "Diagnosing", compare: "Comparing" };
 
 /** A job that is on its way, failed or was cancelled; nothing for one that succeeded. @param {Api.Job} job @param {boolean} writable */
@@ -25,9 +26,15 @@ export function jobState(job, writable) {
   );
 }
 
-/** Whether "nothing found" can be called clean. @param {Api.Job} job */
-export const conclusive = ({ state, coverage }) =>
-  state === "succeeded" && coverage.checked > 0 && !coverage.unreadable && !coverage.undecided;
+/** Why a finished job that found nothing is not clean, and whether its answer is out of date. @param {Api.Job} job */
+export function caveats({ kind, state, verdict, reasons, stale }) {
+  if (state !== "succeeded") return [];
+  const changed = stale ? [`The dump has changed since this ${ANSWERS[kind]}.`] : [];
+  return [...changed, ...(verdict === "incomplete" ? reasons : [])].map((reason) => notice("warn", prose(reason)));
+}
+
+/** Whether a job found nothing, missed nothing, and is about the dump as it is. @param {Api.Job} job */
+export const isClean = ({ verdict, stale }) => verdict === "clean" && !stale;
 
 /** @param {Api.Job} job */
 export function coverage({ coverage: { checked, statistics_only, undecided, unreadable }, request }) {

@@ -5,7 +5,7 @@ import { get, getAll, latestJobs, send, unfinished } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { field, form, input, select, submitButton } from "../parts/controls.js";
-import { conclusive, coverage, eventsOf, jobState } from "../parts/jobs.js";
+import { caveats, coverage, eventsOf, isClean, jobState } from "../parts/jobs.js";
 import { card, empty, facts, notice } from "../parts/layout.js";
 import { nodeLink, sourceCode } from "../parts/names.js";
 import { errorChart, pairTable } from "./pairs.js";
@@ -32,7 +32,8 @@ export function compareView(page, dump) {
     });
   const answer = page.region({
     parameters: ["job"],
-    events: eventsOf(dump, "compare"),
+    // The reference may change too.
+    events: (event) => event.type === "dump" || eventsOf(dump, "compare")(event),
     load: async () => {
       /** @type {[ComparisonJob[], Api.Dump[]]} */
       const [jobs, dumps] = await Promise.all([latestJobs(dump, "compare", 20), everyDump()]);
@@ -142,17 +143,20 @@ function questionForm(dump, dumps) {
 }
 
 /** @param {ComparisonJob} job @param {Api.Comparison} result */
-function verdict(job, { first_divergence: first, matched, unmatched, statuses, notes }) {
-  const limits = [...notes, ...(unmatched ? [`${format.counted(unmatched, "tensor")} found no partner.`] : [])].map(
-    (note) => notice("warn", note),
+function verdict(job, { first_divergence: first, matched, unmatched, notes }) {
+  const alone = unmatched ? [`${format.counted(unmatched, "tensor")} found no partner.`] : [];
+  const unsaid = [...notes, ...alone].filter(
+    (note) => job.verdict !== "incomplete" || !job.reasons.join().includes(note),
   );
+  const limits = [caveats(job), unsaid.map((note) => notice("warn", note))];
   if (!first) {
-    const whole = conclusive(job) && matched > 0 && !unmatched && !statuses.shape_mismatch && !statuses.undecided;
+    const whole = isClean(job);
     const title = whole
       ? "The runs agree"
       : matched
         ? "No divergence in what could be compared"
         : "Nothing could be compared";
+    if (job.verdict === "fault") return h("div", "padded stack", h("h1", "verdict bad", job.reasons[0]), limits);
     return h("div", "padded stack", h("h1", `verdict ${whole ? "good" : "warn"}`, title), limits);
   }
   const lead = {

@@ -1,17 +1,15 @@
 // A dump's latest diagnosis: the headline, and the evidence below it.
 
 import { toDump, toTensor } from "../core/addresses.js";
-import { latestJobs, unfinished } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
-import { conclusive } from "../parts/jobs.js";
+import { caveats, isClean } from "../parts/jobs.js";
 import { badge, card, facts, muted, notice, table } from "../parts/layout.js";
 import { forwardLink, health, name, nodeLink, sourceCode, tensorLink } from "../parts/names.js";
 import { pathGraph } from "./path.js";
 
 /** @typedef {Api.Job<Api.Diagnosis>} DiagnosisJob */
 
-const INDEX_JOBS_LOOKED_AT = 20;
 /** @type {Record<string, string>} */
 const REASONS = {
   mask: "Mask",
@@ -22,33 +20,16 @@ const REASONS = {
   pattern: "By pattern",
 };
 
-/** Whether no later indexing changed the dump. @param {Api.Job} job */
-export async function isCurrent(job) {
-  /** @type {Api.Job<Api.IndexResult>[]} */
-  const indexings = await latestJobs(job.dump, "index", INDEX_JOBS_LOOKED_AT);
-  const later = indexings.filter((each) => each.id > job.id && !unfinished(each));
-  const changed = later.some(({ result }) => !result || result.added || result.changed || result.removed);
-  return !changed && later.length < INDEX_JOBS_LOOKED_AT - 1;
-}
-
-/** In a few words. @param {DiagnosisJob} job @returns {[import("../parts/layout.js").Tone, string]} */
-export function verdict(job) {
-  const origin = job.result?.origin;
-  if (origin) return ["bad", format.placeOf(origin)];
-  if (unfinished(job)) return ["unknown", "diagnosing"];
-  if (job.state !== "succeeded") return ["warn", job.state];
-  return conclusive(job) && !job.request.select ? ["good", "no fault found"] : ["warn", "inconclusive"];
-}
-
-/** The answer of a job that succeeded. @param {DiagnosisJob} job @param {Api.Diagnosis} result @param {boolean} current */
-export function headline(job, { origin, notes, set_aside }, current) {
-  const limits = notes.map((note) => notice("warn", note));
+/** The answer of a job that succeeded. @param {DiagnosisJob} job @param {Api.Diagnosis} result */
+export function headline(job, { origin, notes, set_aside }) {
+  // An incomplete job's reasons say all that its notes do.
+  const limits = job.verdict === "incomplete" ? [] : notes.map((note) => notice("warn", note));
   if (origin) {
     // The explanation ends on the notes, which get boxes of their own here.
     const explanation = origin.explanation.replace(notes.join(" "), "");
-    return h("div", "padded stack", originOf(job.dump, { ...origin, explanation }), limits);
+    return h("div", "padded stack", caveats(job), originOf(job.dump, { ...origin, explanation }), limits);
   }
-  const [tone] = current ? verdict(job) : ["warn"];
+  const tone = isClean(job) && !job.request.select ? "good" : "warn";
   const title = !job.coverage.checked
     ? "Nothing could be checked"
     : tone === "good"
@@ -59,6 +40,7 @@ export function headline(job, { origin, notes, set_aside }, current) {
     "div",
     "padded stack",
     h("h1", `verdict ${tone}`, title),
+    caveats(job),
     limits,
     set_aside.length > 0 && h("p", "", "Expected ones were set aside; they are listed below."),
     job.coverage.unreadable > 0 && h("p", "", link("problems", "See every file that could not be used"), "."),

@@ -1,23 +1,31 @@
 // Every dump with its state and verdict, and a form to add one.
 
 import { toDump } from "../core/addresses.js";
-import { get, latestJobs, send, unfinished } from "../core/api.js";
+import { get, send, unfinished } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { action, checkbox, field, form, input, selectionFields, selectionOf, submitButton } from "../parts/controls.js";
 import { jobState } from "../parts/jobs.js";
 import { badge, card, empty, muted, pager, table } from "../parts/layout.js";
 import { breakable } from "../parts/names.js";
-import { isCurrent, verdict } from "./diagnosis.js";
 
 /** @import { Page } from "../core/page.js" */
-/** @typedef {{dump: Api.Dump, index: Api.Job, diagnosis?: Api.Job<Api.Diagnosis>, current: boolean}} Row */
+/** @typedef {{dump: Api.Dump, index: Api.Job, judged: Api.Job<Partial<Api.Diagnosis>> | null}} Row */
+
+/** @type {Record<Api.Verdict, [import("../parts/layout.js").Tone, string]>} */
+const VERDICTS = {
+  clean: ["good", "no fault found"],
+  fault: ["bad", "has hits"],
+  incomplete: ["warn", "incomplete"],
+};
 
 /** @param {Page} page */
 export function dumpsView(page) {
   /** Only a dump that an event names is asked about again. @type {Map<number | null, Promise<Row>>} */
   const known = new Map();
   let gaps = page.gaps;
+  /** @type {Set<number>} */
+  const looked = new Set();
   const list = page.region({
     parameters: ["cursor"],
     events: (event) => {
@@ -30,6 +38,7 @@ export function dumpsView(page) {
       gaps = page.gaps;
       /** @type {Api.Page<Api.Dump>} */
       const { items, next } = await get("dumps", { limit: 50, cursor: page.parameter("cursor") });
+      lookAtDisk(items.filter(({ id }) => !looked.has(id) && looked.add(id)));
       for (const dump of items) if (!known.has(dump.id)) known.set(dump.id, describe(dump));
       const rows = await Promise.all(
         items.map(async (dump) => ({ ...(await (known.get(dump.id) ?? describe(dump))), dump })),
@@ -47,11 +56,16 @@ export function dumpsView(page) {
   ];
 }
 
+/** The list is as of each dump's last look. This has the server look again, and an event tells of any change. @param {Api.Dump[]} dumps */
+async function lookAtDisk(dumps) {
+  for (const { id, health } of dumps) if (health.job && !health.stale) await get(`dumps/${id}`).catch(() => null);
+}
+
 /** @param {Api.Dump} dump @returns {Promise<Row>} */
 async function describe(dump) {
-  /** @type {[Api.Job, Api.Job<Api.Diagnosis>[]]} */
-  const [index, [diagnosis]] = await Promise.all([get(`jobs/${dump.job}`), latestJobs(dump.id, "diagnose")]);
-  return { dump, index, diagnosis, current: !diagnosis || (await isCurrent(diagnosis)) };
+  const { job } = dump.health;
+  const [index, judged] = await Promise.all([get(`jobs/${dump.job}`), job === null ? null : get(`jobs/${job}`)]);
+  return { dump, index, judged };
 }
 
 /** @param {Page} page */
@@ -73,7 +87,7 @@ function dumpTable(page, rows) {
       ],
       "wrap",
     ],
-    ["Diagnosis", diagnosisCell],
+    ["Verdict", verdictCell],
     ["Status", (row) => status(page, row), "status"],
     ["Format", ({ dump }) => dump.format ?? "–"],
     ["Iterations", ({ dump }) => format.spans(dump.iterations)],
@@ -90,12 +104,14 @@ function size({ counts, bytes }) {
 }
 
 /** @param {Row} row */
-function diagnosisCell({ dump, diagnosis, current }) {
-  if (!diagnosis) return badge("unknown", "not diagnosed");
-  const [tone, words] = verdict(diagnosis);
-  if (!current && tone !== "bad") return badge("unknown", "out of date");
-  const origin = diagnosis.result?.origin;
-  return [h("a", { href: toDump(dump.id) }, badge(tone, words)), origin && h("small", "", format.step(origin))];
+function verdictCell({ dump, judged }) {
+  if (!judged) return badge("unknown", "not diagnosed");
+  const link = { href: judged.kind === "check" ? toDump(dump.id, "watchpoints") : toDump(dump.id) };
+  if (dump.health.stale) return h("a", link, badge("unknown", "out of date"));
+  const origin = judged.result?.origin;
+  if (origin) return [h("a", link, badge("bad", format.placeOf(origin))), h("small", "", format.step(origin))];
+  const [tone, words] = VERDICTS[judged.verdict ?? "incomplete"];
+  return h("a", { ...link, title: judged.reasons.join(" ") }, badge(tone, words));
 }
 
 /** @param {Page} page @param {Row} row */

@@ -7,7 +7,6 @@ import * as format from "../core/format.js";
 import { eventsOf, jobState } from "../parts/jobs.js";
 import { empty, muted } from "../parts/layout.js";
 import { readButton } from "../parts/reading.js";
-import { isCurrent } from "./diagnosis.js";
 
 /** @import { Page } from "../core/page.js" */
 /** @typedef {{steps: Api.Health[], problems: Omit<Api.Page<Api.Problem>, "seq">, origin?: Api.Origin | null, setAside: Api.SetAside[], check?: Api.Job}} Survey */
@@ -18,6 +17,7 @@ const [MOST_COLUMNS, MOST_ROWS] = [20, 16];
 const STATES = {
   "non-finite": ["✕", "NaN or Inf"],
   undecided: ["?", "unreadable or undecided"],
+  pending: ["…", "still being written"],
   unread: ["", "not read"],
   partly: ["◐", "sound as far as read"],
   expected: ["∞", "only expected NaN or Inf"],
@@ -38,11 +38,11 @@ export function healthMap(page, dump) {
           { iteration: page.parameter("iteration"), rank: page.parameter("rank") },
           signal,
         ),
-        get(`dumps/${dump}/problems`, { limit: 10_000 }, signal),
+        get(`dumps/${dump}/problems`, { limit: 10_000, pending: "true" }, signal),
         latestJobs(dump, "diagnose"),
         latestJobs(dump, "check"),
       ]);
-      const whole = diagnosis?.state === "succeeded" && !diagnosis.request.select && (await isCurrent(diagnosis));
+      const whole = diagnosis?.state === "succeeded" && !diagnosis.request.select && !diagnosis.stale;
       const setAside = (whole && diagnosis.result?.set_aside) || [];
       const items = problems.items.filter(
         ({ iteration, rank }) => within(iteration, page.parameter("iteration")) && within(rank, page.parameter("rank")),
@@ -127,17 +127,18 @@ function grid(page, dump, survey) {
   /** @param {{iteration: number | null, rank: number | null}} at */
   const key = (at) => `${rowOf.get(at.rank)} ${columnOf.get(at.iteration)}`;
   const stepsAt = Map.groupBy(steps, key);
-  const damaged = new Set(problems.items.map(key));
-  const ofNoRank = problems.items.filter((problem) => problem.rank === null && problem.iteration !== null);
-  const damagedColumns = new Set(ofNoRank.map((problem) => columnOf.get(problem.iteration)));
+  const problemsAt = Map.groupBy(problems.items, key);
 
   /** @param {Block} iterations @param {Block} ranks */
   const cell = (iterations, ranks) => {
     const here = key({ iteration: iterations[0], rank: ranks[0] });
     const held = stepsAt.get(here) ?? [];
-    const suspect = problems.next !== null || damaged.has(here) || damagedColumns.has(columnOf.get(iterations[0]));
-    if (!held.length && !damaged.has(here)) return h("td", { title: "not dumped" });
-    const state = stateOf(held, suspect, excused);
+    if (!held.length && !problemsAt.has(here)) return h("td", { title: "not dumped" });
+    // A problem of no one rank may hide tensors of any.
+    const places = [here, ...(iterations[0] === null ? [] : [key({ iteration: iterations[0], rank: null })])];
+    const troubles = places.flatMap((place) => problemsAt.get(place) ?? []);
+    const damaged = problems.next !== null || troubles.some((problem) => !problem.pending);
+    const state = stateOf(held, damaged, troubles.length > 0, excused);
     const isOrigin = origin && key(origin) === here;
     const verdict = `${STATES[state][1]}${isOrigin ? ", the origin" : ""}`;
     const bad = `${format.count(sum(held, "non_finite"))} of ${format.counted(sum(held, "tensors"), "tensor")}`;
@@ -179,10 +180,11 @@ const sum = (steps, field) => steps.reduce((total, step) => total + step[field],
 /** @param {Api.Health[]} steps */
 const unreadIn = (steps) => sum(steps, "tensors") - sum(steps, "summarised");
 
-/** @param {Api.Health[]} steps @param {boolean} damaged @param {(step: Api.Health) => boolean} excused */
-function stateOf(steps, damaged, excused) {
+/** @param {Api.Health[]} steps @param {boolean} damaged @param {boolean} pending @param {(step: Api.Health) => boolean} excused */
+function stateOf(steps, damaged, pending, excused) {
   if (steps.some((step) => step.non_finite && !excused(step))) return "non-finite";
   if (damaged || sum(steps, "undecided")) return "undecided";
+  if (pending) return "pending";
   if (!sum(steps, "summarised")) return "unread";
   if (unreadIn(steps)) return "partly";
   return sum(steps, "non_finite") ? "expected" : "finite";

@@ -3,7 +3,7 @@
 import { get, getAll, latestJobs, unfinished } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
-import { conclusive, eventsOf } from "../parts/jobs.js";
+import { eventsOf, isClean } from "../parts/jobs.js";
 import { badge, choice, empty, muted, pager, table } from "../parts/layout.js";
 import { name, nodeLink, tensorLink } from "../parts/names.js";
 
@@ -97,14 +97,19 @@ async function load(page, dump, signal) {
     get(path, { [by]: page.parameter("group"), outcome, limit: 50, cursor: page.parameter("cursor") }, signal),
     getAll(`dumps/${dump}/watchpoints`, {}, signal),
   ]);
-  return { job, groups, hits, by, scopes, names: Object.fromEntries(watchpoints.map((each) => [each.id, each.name])) };
+  // A hit has the name of a watchpoint that is in no list, such as one of the default set.
+  const named = [
+    ...hits.items.map((hit) => [hit.watchpoint, hit.name]),
+    ...watchpoints.map(({ id, name }) => [id, name]),
+  ];
+  return { job, groups, hits, by, scopes, names: Object.fromEntries(named) };
 }
 
 /** @param {Page} page @param {Api.Job} job */
 function nothing(page, job) {
   if (unfinished(job)) return empty("None so far");
   if (page.parameter("outcome") === "undecided") return empty("No undecided hits");
-  if (conclusive(job))
+  if (isClean(job))
     return empty("No hits", `The latest check judged ${format.counted(job.coverage.checked, "tensor")}.`);
   return empty(
     "No hits in what could be checked",

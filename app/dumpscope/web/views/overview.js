@@ -1,14 +1,14 @@
 // A dump at a glance: the diagnosis as the headline, and its health over iterations and ranks.
 
 import { toDump } from "../core/addresses.js";
-import { get, latestJobs, send, unfinished } from "../core/api.js";
+import { get, getDump, latestJobs, send, unfinished } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { action } from "../parts/controls.js";
 import { coverage, eventsOf, jobState } from "../parts/jobs.js";
 import { card, empty, muted, notice } from "../parts/layout.js";
 import { breakable } from "../parts/names.js";
-import { evidence, headline, isCurrent, pathCard, setAsideCard } from "./diagnosis.js";
+import { evidence, headline, pathCard, setAsideCard } from "./diagnosis.js";
 import { healthMap } from "./health-map.js";
 
 /** @import { Page } from "../core/page.js" */
@@ -21,24 +21,27 @@ export function overviewView(page, id) {
   const diagnose = () => send("POST", `dumps/${id}/diagnoses`);
   // Once for each visit, so that a dump that keeps growing is not diagnosed without end.
   let mayStart = page.writable;
+  // A visit has the server look at the disk once. After that, events tell of any change.
+  let looked = false;
 
   const diagnosis = page.region({
     events,
     load: async () => {
+      if (!looked) await get(`dumps/${id}`);
+      looked = true;
       /** @type {[Api.Dump, (DiagnosisJob | undefined)[]]} */
-      let [dump, [job]] = await Promise.all([get(`dumps/${id}`), latestJobs(id, "diagnose")]);
-      let current = job && (await isCurrent(job));
+      let [dump, [job]] = await Promise.all([getDump(id), latestJobs(id, "diagnose")]);
       if (mayStart && dump.indexed && dump.counts.tensors) {
         mayStart = false;
-        if (!job || (!unfinished(job) && (!current || job.request.select || job.state === "failed")))
-          [job, current] = [await diagnose(), true];
+        if (!job || (!unfinished(job) && (job.stale || job.request.select || job.state === "failed")))
+          job = await diagnose();
       }
-      /** @type {Api.Job} */
-      const index = await get(`jobs/${dump.job}`);
-      return { dump, job, current, index: dump.indexed && dump.follow && unfinished(index) ? null : index };
+      /** @type {[Api.Job, DiagnosisJob | undefined]} */
+      const [index, answer] = await Promise.all([get(`jobs/${dump.job}`), answerBehind(job)]);
+      return { dump, job, answer, index: dump.indexed && dump.follow && unfinished(index) ? null : index };
     },
-    draw: ({ dump, job, current, index }) => [
-      index && jobState(index, page.writable),
+    draw: ({ dump, job, answer, index }) => [
+      index && !(index.error && index.error === job?.error) && jobState(index, page.writable),
       dump.select && notice("warn", "Only a selection of this dump is registered, and answers cover only that."),
       dump.counts.problems > 0 &&
         !(job?.result && job.coverage.unreadable) &&
@@ -47,12 +50,17 @@ export function overviewView(page, id) {
           h("a", { href: toDump(id, "problems") }, format.counted(dump.counts.problems, "file")),
           " could not be used.",
         ),
-      job && !current && notice("warn", "The dump has changed since this diagnosis."),
       job ? jobState(job, page.writable) : notDiagnosed(page, dump),
-      job?.state === "succeeded" && job.result && headline(job, job.result, Boolean(current)),
+      answer?.result && headline(answer, answer.result),
       job &&
         !unfinished(job) &&
-        h("footer", "", coverage(job), h("span", "grow"), page.writable && action("Diagnose again", diagnose, "plain")),
+        h(
+          "footer",
+          "",
+          coverage(answer ?? job),
+          h("span", "grow"),
+          page.writable && action("Diagnose again", diagnose, "plain"),
+        ),
     ],
   });
 
@@ -60,13 +68,15 @@ export function overviewView(page, id) {
   const ofResult = (draw) =>
     page.region({
       events,
-      /** @returns {Promise<DiagnosisJob[]>} */
-      load: () => latestJobs(id, "diagnose").catch(() => []), // the headline says what is wrong
-      draw: ([job]) => job?.state === "succeeded" && job.result && draw(job.result),
+      load: () =>
+        latestJobs(id, "diagnose")
+          .then(([job]) => answerBehind(job))
+          .catch(() => undefined), // the headline says what is wrong
+      draw: (job) => job?.result && draw(job.result),
     });
 
   return [
-    page.region({ events, load: () => get(`dumps/${id}`), draw: summaryLine }),
+    page.region({ events, load: () => getDump(id), draw: summaryLine }),
     h(
       "div",
       "columns wide-left",
@@ -82,8 +92,15 @@ export function overviewView(page, id) {
   ];
 }
 
+/** The diagnosis to show: the latest or, if that failed, the one before it. @param {DiagnosisJob} [job] @returns {Promise<DiagnosisJob | undefined>} */
+async function answerBehind(job) {
+  if (job?.state !== "failed") return job?.state === "succeeded" ? job : undefined;
+  const query = { dump: job.dump, kind: "diagnose", state: "succeeded", order: "newest", limit: 1 };
+  return (await get("jobs", query)).items[0];
+}
+
 /** @param {Api.Dump} dump */
-function summaryLine({ format: layout, counts, bytes, path, follow }) {
+function summaryLine({ format: layout, counts, bytes, path, follow, pending_files: pending }) {
   const figures = [
     layout,
     format.counted(counts.tensors, "tensor"),
@@ -91,6 +108,7 @@ function summaryLine({ format: layout, counts, bytes, path, follow }) {
     format.counted(counts.nodes, "node"),
     bytes > 0 && format.bytes(bytes),
     follow && "following",
+    pending > 0 && `${format.counted(pending, "file")} still being written`,
   ];
   return h(
     "p",

@@ -1,10 +1,10 @@
 // The files of a dump that could not be used.
 
-import { get } from "../core/api.js";
+import { get, getDump } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { eventsOf, jobState } from "../parts/jobs.js";
-import { card, empty, muted, pager, table } from "../parts/layout.js";
+import { badge, card, empty, muted, pager, table } from "../parts/layout.js";
 import { breakable } from "../parts/names.js";
 
 /** @param {import("../core/page.js").Page} page @param {number} id */
@@ -14,10 +14,9 @@ export function problemsView(page, id) {
     events: eventsOf(id),
     /** @returns {Promise<[Api.Page<Api.Problem>, Api.Job]>} */
     load: async () => {
-      /** @type {Api.Dump} */
-      const dump = await get(`dumps/${id}`);
+      const dump = await getDump(id);
       return Promise.all([
-        get(`dumps/${id}/problems`, { limit: 200, cursor: page.parameter("cursor") }),
+        get(`dumps/${id}/problems`, { limit: 200, pending: "true", cursor: page.parameter("cursor") }),
         get(`jobs/${dump.job}`),
       ]);
     },
@@ -26,7 +25,11 @@ export function problemsView(page, id) {
       items.length
         ? table(items, [
             ["File", (problem) => h("code", "", breakable(problem.file)), "wrap"],
-            ["Why", (problem) => problem.reason, "wrap"],
+            [
+              "Why",
+              (problem) => [problem.pending && [badge("unknown", "still being written"), " "], problem.reason],
+              "wrap",
+            ],
             [
               "Iteration",
               (problem) => (problem.iteration === null ? "–" : format.iteration(problem.iteration)),

@@ -19,9 +19,14 @@ const MOST_DOWNLOADED_ELEMENTS = 250e6;
 /** @param {Page} page @param {number} id */
 export function tensorView(page, id) {
   return page.region({
-    /** @returns {Promise<Api.Tensor>} */
-    load: () => get(`tensors/${id}`),
-    draw: (tensor) => [heading(tensor), tensor.has_values ? withValues(page, tensor) : withoutValues(page, tensor)],
+    // With its ETag among what is loaded, a file that is replaced has the whole page drawn again.
+    events: (event) => event.type === "dump",
+    /** @returns {Promise<[Api.Tensor, string | null]>} */
+    load: async () => {
+      const response = await request(apiUrl(`tensors/${id}`));
+      return [await response.json(), response.headers.get("ETag")];
+    },
+    draw: ([tensor]) => [heading(tensor), tensor.has_values ? withValues(page, tensor) : withoutValues(page, tensor)],
   });
 }
 

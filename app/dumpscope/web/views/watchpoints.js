@@ -1,10 +1,10 @@
 // A dump's watchpoints, the check that runs them, and their hits.
 
-import { get, getAll, latestJobs, send, unfinished } from "../core/api.js";
+import { getAll, latestJobs, send, unfinished } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { action, form, selectionFields, selectionOf, submitButton } from "../parts/controls.js";
-import { coverage, eventsOf, jobState } from "../parts/jobs.js";
+import { caveats, coverage, eventsOf, jobState } from "../parts/jobs.js";
 import { badge, card, empty, muted } from "../parts/layout.js";
 import { hitsRegion } from "./hits.js";
 import { watchpointForm } from "./watchpoint-form.js";
@@ -70,7 +70,8 @@ function entry(page, watchpoint, result, edit) {
       "row",
       h("strong", "", watchpoint.name),
       !watchpoint.enabled && h("span", "chip", "disabled"),
-      result?.unmatched.includes(watchpoint.id) && badge("warn", "matches no node"),
+      watchpoint.optional && h("span", "chip", "optional"),
+      result?.unmatched.includes(watchpoint.id) && badge(watchpoint.optional ? "unknown" : "warn", "matches no node"),
       result?.inert.includes(watchpoint.id) && badge("warn", "has no threshold, so it cannot hit"),
     ),
     h("small", "mono", [watchpoint.condition, ...parameters].join(" · ")),
@@ -111,13 +112,7 @@ function targetsInWords(targets) {
 function checkRegion(page, dump) {
   const run = form(
     "inline padded",
-    async (values) => {
-      /** @type {Api.Page<Api.Watchpoint>} */
-      const { items, next } = await get(`dumps/${dump}/watchpoints`);
-      if (!next && !items.some((each) => each.enabled))
-        throw new Error("No watchpoint is enabled. Add or enable one first.");
-      await send("POST", `dumps/${dump}/checks`, { select: selectionOf(values) });
-    },
+    (values) => send("POST", `dumps/${dump}/checks`, { select: selectionOf(values) }),
     selectionFields(),
     submitButton("Run check"),
   );
@@ -126,7 +121,7 @@ function checkRegion(page, dump) {
     /** @returns {Promise<CheckJob[]>} */
     load: () => latestJobs(dump, "check"),
     draw: ([job]) => [
-      job && jobState(job, page.writable),
+      job && [jobState(job, page.writable), caveats(job)],
       h("footer", "", job ? outcome(job) : muted("No check has run.")),
     ],
   });
