@@ -2,16 +2,17 @@
 
 What runs, page by page (first the commands, then the Python):
 
-- every ```python block. A page's blocks share one namespace, and `await` works at the top level, as in a notebook;
-- every line of a ```console block that starts with `$ `, in bash, with `\\` continuing it. The other lines show
-  output, and are not compared. A page's lines share one shell, so variables carry over.
+- every ```python block. A page's blocks share one namespace, and `await` works at the top level, as in a notebook.
+  An ```output block that follows shows what it prints;
+- every line of a ```console block that starts with `$ `, in bash, with `\\` continuing it. The lines below it show
+  what it prints. A page's lines share one shell, so variables carry over.
 - A block whose info string goes on with a name (```toml checks.toml, ```python train.py) is saved as that file, and
   not run: use it for a script that needs a framework.
 
 ```sh blocks are not run: use them for installing, serving, and whatever does not end by itself.
 
-An example fails on an exception, an exit status above 1 (1 means "something found"), any failing `curl`, or an
-HTTP error. End a line with `# exits 2` where that is the point.
+An example fails on an exception, on any failing `curl`, and on an exit status other than 0, unless its line ends in
+`# exits 1` or the like. Output that is shown must be what is printed, with `...` for any text.
 
 What an example may use:
 
@@ -25,6 +26,7 @@ What an example may use:
 import ast
 import asyncio
 import inspect
+import io
 import os
 import re
 import shlex
@@ -32,6 +34,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -40,13 +43,14 @@ from tests.serving import serving
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^( *)```(\w+) *([\w.-]*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
-COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)", re.MULTILINE)
+COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+BETWEEN_COMMANDS = "\n<next command>\n"
 REGISTERED = ("ms20-conv-fault", "ms20-conv-healthy", "ms20-conv-2rank-fault")
 # Within a pipe, or behind `-s`, a failed request would go unnoticed.
 PRELUDE = """
 set -o pipefail
 curl() { command curl --noproxy '*' --fail-with-body --show-error "$@" || { touch "$FAILED"; return 2; }; }
-ensure() { [ "$1" -ge "$2" ] && [ "$1" -le "$3" ] && [ ! -e "$FAILED" ] || { echo "status $1" >&2; exit 1; }; }
+ensure() { [ "$1" = "$2" ] && [ ! -e "$FAILED" ] || { echo "status $1" >&2; exit 1; }; }
 """
 
 
@@ -62,23 +66,34 @@ PAGES = [
 ]
 
 
+def ensure_shown(shown, printed, example):
+    pattern = ".*".join(map(re.escape, shown.strip().split("...")))
+    assert not shown or re.fullmatch(pattern, printed.strip(), re.DOTALL), f"{example}\nprinted:\n{printed[:3000]}"
+
+
 def run_commands(commands, environment):
+    """Takes each command with the output that is shown for it."""
     script = PRELUDE
-    for command in commands:
+    for command, _ in commands:
         expected = re.search(r"# exits (\d+)$", command)
-        low, high = (expected[1], expected[1]) if expected else (0, int("dumpscope" in command))
-        script += f"echo {shlex.quote('$ ' + command)} >&2\n{command}\nensure $? {low} {high}\n"
+        script += f"echo {shlex.quote('$ ' + command)} >&2\n{{ {command}\n}} 2>&1\n"
+        script += f"ensure $? {expected[1] if expected else 0}\nprintf {shlex.quote(BETWEEN_COMMANDS)}\n"
     done = subprocess.run(["bash", "-c", script], env=environment, capture_output=True, timeout=300, errors="replace")
     assert done.returncode == 0, done.stdout[-1000:] + done.stderr[-2000:]
-    assert "Traceback" not in done.stderr, done.stderr
+    assert "Traceback" not in done.stdout, done.stdout
+    for (command, shown), printed in zip(commands, done.stdout.split(BETWEEN_COMMANDS), strict=False):
+        ensure_shown(shown, printed, command)
 
 
-def run_python(code, page, namespace):
+def run_python(code, shown, page, namespace):
     compiled = compile(code, str(page), "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-    if inspect.iscoroutine(result := eval(compiled, namespace)):
-        # On a thread, since a browser test may have left this one's event loop running.
-        with ThreadPoolExecutor(1) as pool:
-            pool.submit(asyncio.run, result).result()
+    with redirect_stdout(io.StringIO()) as printed:
+        if inspect.iscoroutine(result := eval(compiled, namespace)):
+            # On a thread, since a browser test may have left this one's event loop running.
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(asyncio.run, result).result()
+    assert shown or not printed.getvalue(), f"{code}\nprinted, and shows no output:\n{printed.getvalue()[:3000]}"
+    ensure_shown(shown, printed.getvalue(), code)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=[str(page.relative_to(ROOT)) for page in PAGES])
@@ -97,16 +112,27 @@ def test_the_examples_run(page, samples, tmp_path, monkeypatch):
             if name:
                 (scratch / name).write_text(text)
             elif language == "python":
-                programs.append(text)
+                programs.append([text, ""])
+            elif language == "output":
+                programs[-1][1] = text
             elif language == "console":
                 commands += COMMAND.findall(text)
         run_commands(commands, environment)
-        for program in programs:
-            run_python(program, page, namespace)
+        for program, shown in programs:
+            run_python(program, shown, page, namespace)
 
 
-@pytest.mark.parametrize("command", ["dumpscope nothing", "false", "curl -s $URL/api/v1/dumps | cat"])
-def test_a_broken_example_fails(command, api, tmp_path):
+@pytest.mark.parametrize(
+    ("command", "shown", "complaint"),
+    [
+        ("dumpscope nothing", "", "status 2"),
+        ("dumpscope diagnose $SAMPLES/ms20-conv-healthy  # exits 1", "", "status 0"),
+        ("dumpscope diagnose $SAMPLES/ms20-conv-fault  # exits 1", "...train.py:24\n...", "printed"),
+        ("curl -s $URL/api/v1/dumps | cat", "", "status"),
+    ],
+)
+def test_a_broken_example_fails(command, shown, complaint, api, samples, tmp_path):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    with pytest.raises(AssertionError, match="status"):
-        run_commands([command], {"PATH": path, "URL": api.url, "FAILED": str(tmp_path / "failed")})
+    environment = {"PATH": path, "URL": api.url, "FAILED": str(tmp_path / "failed"), "SAMPLES": str(samples)}
+    with pytest.raises(AssertionError, match=complaint):
+        run_commands([(command, shown)], environment | {"XDG_CACHE_HOME": str(tmp_path)})
