@@ -166,8 +166,8 @@ def test_statistics_that_cannot_tell(verdicts, tmp_path, api):
         ({"node": ["Log-op47", "Lgo-op47"]}, "'Lgo-op47' is not in the dump"),
     ],
 )
-def test_a_selection_that_names_what_is_not_there(verdicts, samples, select, cause):
-    verdict, reasons = verdicts(samples / "ms20-conv-healthy", **select)
+def test_a_selection_that_names_what_is_not_there(verdicts, copy_of, select, cause):
+    verdict, reasons = verdicts(copy_of("ms20-conv-healthy"), **select)
     assert (verdict, cause in reasons) == ("incomplete", True)
 
 
