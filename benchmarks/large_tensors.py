@@ -13,7 +13,7 @@ from zlib import crc32
 from benchmarks import comparison, peers, workloads
 from benchmarks.bench import Bench, first_check, found_by, timed
 from benchmarks.workloads import GIB, THRESHOLD
-from dumpscope.jobs.threads import usable_cores
+from dumpscope.jobs.executors import usable_cores
 
 _PLANTED = {(0, f"Add-op{number}") for number in range(0, workloads.LARGE_FILES, 16)}
 _STATIC_SERVER = """

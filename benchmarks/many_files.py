@@ -21,7 +21,7 @@ from dumpscope.catalog import summaries
 from dumpscope.catalog.database import Catalog
 from dumpscope.catalog.tensors import EVERYTHING, TensorFilter
 from dumpscope.jobs.batches import BATCH_TENSORS
-from dumpscope.tensors.figures import Figures
+from dumpscope.tensors.stats import Figures
 
 _PAGE_REPEATS = 30
 _SHARED_MEMORY = Path("/dev/shm")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from dumpscope.analysis import conditions, statistics
-from dumpscope.analysis.recommended import RECOMMENDED
+from dumpscope.checks import conditions, statistics
+from dumpscope.checks.recommended import RECOMMENDED
 from dumpscope.settings import Settings
 
 TOP = Path(__file__).parent.parent

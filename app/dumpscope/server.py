@@ -14,23 +14,23 @@ from typing import Self
 
 import uvicorn
 
-from dumpscope import state
 from dumpscope.api.app import create_app
-from dumpscope.api.bursts import BurstingProtocol
 from dumpscope.api.context import Service
 from dumpscope.api.logs import log_to_stderr
+from dumpscope.api.websocket_batching import BurstingProtocol
+from dumpscope.catalog import state_directory
 from dumpscope.catalog.database import Catalog, ensure_usable_sqlite
+from dumpscope.checks.job import check
+from dumpscope.comparison.job import compare
+from dumpscope.diagnosis.job import diagnose
 from dumpscope.errors import Invalid, Unavailable
-from dumpscope.jobs.checking import check
-from dumpscope.jobs.cluster import Cluster
-from dumpscope.jobs.comparing import compare
-from dumpscope.jobs.diagnosing import diagnose
-from dumpscope.jobs.following import Follower
-from dumpscope.jobs.indexing import index
-from dumpscope.jobs.registering import Registrar
+from dumpscope.following.follower import Follower
+from dumpscope.following.registration import Registrar
+from dumpscope.following.upkeep import Upkeep
+from dumpscope.indexing.indexer import index
+from dumpscope.jobs.dask_executor import Cluster
+from dumpscope.jobs.executors import Inline, Threads, Workers, usable_cores
 from dumpscope.jobs.runner import Runner
-from dumpscope.jobs.threads import Inline, Threads, Workers, usable_cores
-from dumpscope.jobs.upkeep import Upkeep
 from dumpscope.settings import Settings
 
 _GRACE_SECONDS = 2
@@ -73,11 +73,11 @@ class Server:
         settings = self.settings
         with ExitStack() as parts:
             ensure_usable_sqlite()
-            parts.enter_context(state.claimed(settings.state))
-            settings.token = settings.token or state.kept_token(settings.state)
+            parts.enter_context(state_directory.claimed(settings.state))
+            settings.token = settings.token or state_directory.kept_token(settings.state)
             self.token = settings.token.get_secret_value()
             listener = parts.enter_context(self._listen())
-            catalog = self.catalog = Catalog(settings.state / state.CATALOG_FILE)
+            catalog = self.catalog = Catalog(settings.state / state_directory.CATALOG_FILE)
             parts.callback(catalog.close)
             workers = parts.enter_context(_workers(settings))
             kinds = {"index": index, "check": check, "diagnose": diagnose, "compare": compare}

@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from dumpscope import state
+from dumpscope.catalog import state_directory
 from tests.mounts import needs_mounts
 
 
@@ -53,7 +53,7 @@ def test_a_read_only_cache_is_passed_over(samples, catalog):
 
 
 def test_a_busy_cache_is_passed_over(dumpscope, samples, catalog):
-    with state.claimed(catalog.parent):
+    with state_directory.claimed(catalog.parent):
         ran = dumpscope("diagnose", samples / "ms20-conv-healthy")
     assert (ran.status, ran.err.count("\n"), "Another command" in ran.err) == (0, 1, True)
 

@@ -104,7 +104,7 @@ def test_an_ended_watch_answers_for_all_that_was_written(dumpscope, tmp_path, mo
         raise KeyboardInterrupt
 
     save_tensor(tmp_path / "dump", "Add-op1", [1])
-    monkeypatch.setattr("dumpscope.cli.watcher.Watcher._followed", write_and_interrupt)
+    monkeypatch.setattr("dumpscope.cli.hit_stream.Watcher._followed", write_and_interrupt)
     assert dumpscope("watch", "dump", *options).status == status
 
 

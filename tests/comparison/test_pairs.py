@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.comparison.runs import blamed, compared, pairs, save_plain, started
-from tests.jobs.opening import on_first_open, on_open, opened_files
+from tests.opening import on_first_open, on_open, opened_files
 from tests.serving import save_tensor, serving
 
 ONES = np.ones(4, np.float32)

@@ -3,10 +3,10 @@
 from types import SimpleNamespace
 
 from dumpscope.catalog import schema
-from dumpscope.formats.mindspore.statistics import read_statistics
-from dumpscope.tensors.confinement import Place
-from dumpscope.tensors.files import Files
-from dumpscope.tensors.stamps import stamp_of
+from dumpscope.formats.mindspore.statistic_csv import read_statistics
+from dumpscope.storage.confinement import Place
+from dumpscope.storage.files import Files
+from dumpscope.storage.stamps import stamp_of
 from tests.data.write_release import STATISTICS
 
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from dumpscope.formats.detection import FORMATS
 from dumpscope.formats.records import Folder, NodeRecord, TensorRecord
-from dumpscope.tensors.confinement import Place
-from dumpscope.tensors.files import Files, join
-from dumpscope.tensors.reading import Reader, whole
-from dumpscope.tensors.storage import Storage
+from dumpscope.storage.confinement import Place
+from dumpscope.storage.files import Files, join
+from dumpscope.tensors.encoding import Storage
+from dumpscope.tensors.reader import Reader, whole
 
 
 def place_of(path, root=None):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dumpscope.formats.msprobe.statistics import recorded_figures
-from dumpscope.tensors.figures import Figures
+from dumpscope.tensors.stats import Figures
 
 VALUES = st.sampled_from([0.0, 1.0, -2.5, 3e38, -3e38, 1e-30, 1e-60, 1e60, math.inf, -math.inf, math.nan])
 

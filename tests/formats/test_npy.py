@@ -7,10 +7,10 @@ import pytest
 
 from dumpscope.errors import Incomplete, Unreadable
 from dumpscope.formats.npy import parse_header, read_header
-from dumpscope.tensors.confinement import Place
-from dumpscope.tensors.files import Files
-from dumpscope.tensors.reading import Reader, whole
-from dumpscope.tensors.storage import Storage
+from dumpscope.storage.confinement import Place
+from dumpscope.storage.files import Files
+from dumpscope.tensors.encoding import Storage
+from dumpscope.tensors.reader import Reader, whole
 
 VALUES = np.arange(24).reshape(2, 3, 4)
 

@@ -4,8 +4,8 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from dumpscope.jobs.threads import usable_cores
-from tests.jobs.opening import on_open
+from dumpscope.jobs.executors import usable_cores
+from tests.opening import on_open
 from tests.serving import job_ended, receive_until, save_tensor, serving
 
 

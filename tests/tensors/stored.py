@@ -8,12 +8,12 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from dumpscope.tensors.confinement import Place
+from dumpscope.storage.confinement import Place
+from dumpscope.storage.files import Files
 from dumpscope.tensors.dtypes import DTYPES
-from dumpscope.tensors.files import Files
-from dumpscope.tensors.reading import Reader
+from dumpscope.tensors.encoding import Axis, Encoding, Storage, c_axes, fortran_axes
+from dumpscope.tensors.reader import Reader
 from dumpscope.tensors.slices import select
-from dumpscope.tensors.storage import Axis, Encoding, Storage, c_axes, fortran_axes
 
 ORDERS = "C", "F", "blocked"
 PADDING = 0x7F

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dumpscope.errors import Changed, Gone, Incomplete
-from dumpscope.tensors import summaries
+from dumpscope.tensors import summaries, summary_kernels
 from dumpscope.tensors.dtypes import DTYPES
-from dumpscope.tensors.storage import Encoding, Storage
+from dumpscope.tensors.encoding import Encoding, Storage
 from dumpscope.tensors.summaries import combine, pieces, summarise, summarise_piece
 from tests.tensors.stored import ORDERS, tensors, ways, widened
 
@@ -71,10 +71,9 @@ def test_floats_that_take_several_reads(disk, dtype, length):
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_every_half_precision_pattern_widens_as_numpy_does(dtype):
-    from dumpscope.tensors import kernels
 
     patterns, singles = np.arange(1 << 16, dtype=np.uint16), np.empty(1 << 16, np.float32)
-    getattr(kernels, f"widen_{dtype}")(patterns, singles.view(np.int32))
+    getattr(summary_kernels, f"widen_{dtype}")(patterns, singles.view(np.int32))
     np.testing.assert_array_equal(singles, patterns.view(DTYPES[dtype]).astype(np.float32))
 
 

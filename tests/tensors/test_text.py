@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 
 from dumpscope.errors import Invalid
-from dumpscope.tensors.reading import Reader
+from dumpscope.tensors.encoding import Encoding, Storage
+from dumpscope.tensors.reader import Reader
 from dumpscope.tensors.slices import select
-from dumpscope.tensors.storage import Encoding, Storage
 from dumpscope.tensors.text import render
 from tests.tensors.stored import sliced, ways
 

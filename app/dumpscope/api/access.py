@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from dumpscope.api.problems import problem
+from dumpscope.api.error_responses import problem
 from dumpscope.errors import DumpscopeError, Forbidden, Unauthorized
 from dumpscope.settings import Settings
 

@@ -10,31 +10,44 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 
 from dumpscope.api import (
-    about,
     comparisons,
     dashboard,
     diagnoses,
     dumps,
+    error_responses,
     events,
     hits,
     jobs,
     nodes,
-    problems,
+    series,
+    server_info,
     tensors,
-    trends,
     values,
     watchpoints,
 )
 from dumpscope.api.access import AccessControl
 from dumpscope.api.context import Service
-from dumpscope.api.intake import JsonBodies, PathPrefix
-from dumpscope.api.observing import Observer, metrics_of
+from dumpscope.api.monitoring import Observer, metrics_of
+from dumpscope.api.request_middleware import JsonBodies, PathPrefix
 from dumpscope.model.base import ProblemDocument
 
-_RESOURCES = (dumps, tensors, values, watchpoints, jobs, hits, events, nodes, trends, diagnoses, comparisons, about)
+_RESOURCES = (
+    dumps,
+    tensors,
+    values,
+    watchpoints,
+    jobs,
+    hits,
+    events,
+    nodes,
+    series,
+    diagnoses,
+    comparisons,
+    server_info,
+)
 _PROBLEM = {
     "description": "An error",
-    "content": {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDocument"}}},
+    "content": {error_responses.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDocument"}}},
 }
 
 
@@ -64,7 +77,7 @@ def create_app(service: Service) -> FastAPI:
     )
     app = _Api(
         title="Dumpscope",
-        version=about.VERSION,
+        version=server_info.VERSION,
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
@@ -82,9 +95,9 @@ def create_app(service: Service) -> FastAPI:
     app.state.service, app.state.metrics = service, metrics
     service.catalog.on_events.append(service.changes.announce)
     service.runner.on_finish.append(service.changes.announce)
-    problems.install(app)
+    error_responses.install(app)
     for resource in _RESOURCES:
         app.include_router(resource.router, prefix="/api/v1")
-    app.include_router(about.unversioned)
+    app.include_router(server_info.unversioned)
     dashboard.install(app)
     return app

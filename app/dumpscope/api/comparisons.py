@@ -10,9 +10,10 @@ from fastapi.responses import StreamingResponse
 
 from dumpscope.api.context import PathId, Served
 from dumpscope.api.jobs import admit
-from dumpscope.api.queries import Several, StepQuery, as_json, spans_of
-from dumpscope.catalog import dumps, jobs, pairs
+from dumpscope.api.query_parameters import Several, StepQuery, as_json, spans_of
+from dumpscope.catalog import dumps, jobs
 from dumpscope.catalog.database import Catalog
+from dumpscope.comparison import pair_queries
 from dumpscope.errors import Conflict
 from dumpscope.model.base import Page
 from dumpscope.model.comparison import ComparisonRequest, Metrics, Pair, PairSort, PairStatus, SortOrder
@@ -52,15 +53,15 @@ def start_comparison(service: Served, request: ComparisonRequest) -> Response:
 @router.get("/jobs/{id}/pairs", response_model=Page[Pair], responses={200: {"content": {"text/csv": {}}}})
 def list_pairs(service: Served, id: PathId, query: Annotated[PairQuery, Query()]) -> Response:
     """A comparison's pairs so far, and the tensors that found no partner."""
-    wanted = pairs.PairFilter(
+    wanted = pair_queries.PairFilter(
         id, query.status, query.sort, query.order == "desc", spans_of(query.iteration), spans_of(query.rank)
     )
     with service.catalog.reading() as connection:
         if (kind := jobs.get(connection, id).kind) != "compare":
             raise Conflict(f"Job {id} is of kind {kind}, which has no pairs. POST /api/v1/comparisons starts one.")
         if query.format == "json":
-            return as_json(pairs.listing(connection, wanted, query.paging))
-        ids = pairs.ids(connection, wanted)
+            return as_json(pair_queries.listing(connection, wanted, query.paging))
+        ids = pair_queries.ids(connection, wanted)
     headers = {"Content-Disposition": f'attachment; filename="comparison-{id}.csv"'}
     return StreamingResponse(_csv(service.catalog, ids), media_type="text/csv", headers=headers)
 
@@ -70,7 +71,7 @@ def _csv(catalog: Catalog, ids: Sequence[int]) -> Iterator[str]:
     yield "\ufeff" + _lines([[*_OF_PAIR, *_OF_METRICS, *_OF_RULING, *map("_".join, _OF_SIDES)]])
     for start in range(0, len(ids), _ROWS_PER_READ):
         with catalog.reading() as connection:
-            found = pairs.by_id(connection, ids[start : start + _ROWS_PER_READ])
+            found = pair_queries.by_id(connection, ids[start : start + _ROWS_PER_READ])
         yield _lines(map(_cells, found))
 
 

@@ -11,7 +11,7 @@ from fastapi import Depends, Path
 from starlette.requests import HTTPConnection
 
 from dumpscope.catalog.database import Catalog
-from dumpscope.jobs.registering import Registrar
+from dumpscope.following.registration import Registrar
 from dumpscope.jobs.runner import Runner
 from dumpscope.settings import Settings
 

@@ -4,8 +4,8 @@ from fastapi import APIRouter, Response
 
 from dumpscope.api.context import PathId, Served
 from dumpscope.api.jobs import admit
-from dumpscope.api.queries import as_json
-from dumpscope.jobs.selection import ensure_few_patterns
+from dumpscope.api.query_parameters import as_json
+from dumpscope.catalog.selection import ensure_few_patterns
 from dumpscope.model.diagnosis import DiagnoseRequest
 from dumpscope.model.jobs import Job
 

@@ -6,10 +6,10 @@ from fastapi import APIRouter, Query, Response
 from starlette.concurrency import run_in_threadpool
 
 from dumpscope.api.context import PathId, Served, Service
-from dumpscope.api.queries import ListQuery, as_json
+from dumpscope.api.query_parameters import ListQuery, as_json
 from dumpscope.catalog import dumps, jobs, problems
 from dumpscope.errors import Forbidden, Gone, Unavailable
-from dumpscope.jobs.freshness import refresh_dump
+from dumpscope.indexing.freshness import refresh_dump
 from dumpscope.model.base import Page, Request, Text
 from dumpscope.model.dumps import Dump, DumpOptions, NewDump, Problem
 from dumpscope.model.jobs import IndexRequest, Job

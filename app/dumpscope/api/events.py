@@ -9,10 +9,10 @@ from fastapi import APIRouter, Query, Response, WebSocket, WebSocketDisconnect
 from starlette.concurrency import run_in_threadpool
 
 from dumpscope.api.access import SUBPROTOCOL
-from dumpscope.api.bursts import send_texts
 from dumpscope.api.context import Served, Service
 from dumpscope.api.hits import OutcomeQuery
-from dumpscope.api.queries import ListQuery, Several, as_json_page
+from dumpscope.api.query_parameters import ListQuery, Several, as_json_page
+from dumpscope.api.websocket_batching import send_texts
 from dumpscope.catalog import events
 from dumpscope.catalog.events import EventFilter
 from dumpscope.errors import Busy, CursorExpired

@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 from sqlalchemy import Connection
 
-from dumpscope.analysis import conditions
 from dumpscope.api.context import PathId, Served, Service
-from dumpscope.api.queries import TensorQuery, as_json, as_json_page
-from dumpscope.catalog import dumps, hits, jobs
-from dumpscope.catalog.hits import GroupBy, HitFilter
+from dumpscope.api.query_parameters import TensorQuery, as_json, as_json_page
+from dumpscope.catalog import dumps, jobs
+from dumpscope.checks import conditions, hit_queries
+from dumpscope.checks.hit_queries import GroupBy, HitFilter
 from dumpscope.model.base import Id, Page, Request, Text
 from dumpscope.model.watchpoints import Hit, HitGroup
 
@@ -45,23 +45,23 @@ class GroupQuery(HitQuery):
 def list_job_hits(service: Served, id: PathId, query: Annotated[HitQuery, Query()]) -> Response:
     """In execution order. While the job runs, those found so far."""
     with service.catalog.reading() as connection:
-        return as_json_page(hits.listing(connection, query.of_job(service, connection, id), query.paging))
+        return as_json_page(hit_queries.listing(connection, query.of_job(service, connection, id), query.paging))
 
 
 @router.get("/dumps/{id}/hits", response_model=Page[Hit])
 def list_dump_hits(service: Served, id: PathId, query: Annotated[HitQuery, Query()]) -> Response:
     """Every hit that any check found, each once, in execution order."""
     with service.catalog.reading() as connection:
-        return as_json_page(hits.listing(connection, query.of_dump(service, connection, id), query.paging))
+        return as_json_page(hit_queries.listing(connection, query.of_dump(service, connection, id), query.paging))
 
 
 @router.get("/jobs/{id}/hits/groups", response_model=Page[HitGroup])
 def count_job_hits(service: Served, id: PathId, query: Annotated[GroupQuery, Query()]) -> Response:
     with service.catalog.reading() as connection:
-        return as_json(hits.groups(connection, query.of_job(service, connection, id), query.by, query.paging))
+        return as_json(hit_queries.groups(connection, query.of_job(service, connection, id), query.by, query.paging))
 
 
 @router.get("/dumps/{id}/hits/groups", response_model=Page[HitGroup])
 def count_dump_hits(service: Served, id: PathId, query: Annotated[GroupQuery, Query()]) -> Response:
     with service.catalog.reading() as connection:
-        return as_json(hits.groups(connection, query.of_dump(service, connection, id), query.by, query.paging))
+        return as_json(hit_queries.groups(connection, query.of_dump(service, connection, id), query.by, query.paging))

@@ -8,14 +8,15 @@ from pydantic import Field
 from sqlalchemy import Connection
 from starlette.concurrency import run_in_threadpool
 
-from dumpscope.analysis.recommended import RECOMMENDED, includes_recommended
 from dumpscope.api.context import PathId, Served, Service
-from dumpscope.api.queries import ListQuery, as_json
+from dumpscope.api.query_parameters import ListQuery, as_json
 from dumpscope.api.watchpoints import definition_of
-from dumpscope.catalog import dumps, jobs, watchpoints
+from dumpscope.catalog import dumps, jobs
+from dumpscope.catalog.selection import ensure_few_patterns
+from dumpscope.checks import watchpoint_queries
+from dumpscope.checks.job import CheckPlan
+from dumpscope.checks.recommended import RECOMMENDED, includes_recommended
 from dumpscope.errors import Invalid
-from dumpscope.jobs.checking import CheckPlan
-from dumpscope.jobs.selection import ensure_few_patterns
 from dumpscope.model.base import Id, Page, Request
 from dumpscope.model.jobs import UNFINISHED, CheckRequest, Job, JobKind, JobRequest, JobState
 from dumpscope.model.select import listed
@@ -50,13 +51,13 @@ def start_check(service: Served, id: PathId, request: CheckRequest | None = None
     request = request or CheckRequest()
     with service.catalog.writing() as connection:
         admit(service, connection, id, request)
-        found = watchpoints.current(connection, id, request.watchpoints)
+        found = watchpoint_queries.current(connection, id, request.watchpoints)
         for missing in set(request.watchpoints or ()) - {watchpoint.id for watchpoint in found.values()}:
             raise Invalid(f"Dump {id} has no watchpoint {missing}. GET /api/v1/dumps/{id}/watchpoints lists them.")
         chosen: dict[int, Definition] = {key: w for key, w in found.items() if w.enabled or request.watchpoints}
         if not chosen and request.watchpoints is None:
             recommended = [definition_of(each, service.settings) for each in RECOMMENDED]
-            chosen = {watchpoints.unlisted(connection, id, each): each for each in recommended}
+            chosen = {watchpoint_queries.unlisted(connection, id, each): each for each in recommended}
         plan = CheckPlan(revision_ids=list(chosen))
         whole = not request.narrows and includes_recommended(chosen.values())
         return as_json(service.runner.submit(connection, "check", id, request, checkpoint=plan, sets_health=whole), 202)

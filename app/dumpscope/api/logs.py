@@ -4,7 +4,7 @@ import json
 import logging
 from datetime import UTC, datetime
 
-from dumpscope.api.observing import request_id
+from dumpscope.api.monitoring import request_id
 from dumpscope.settings import Settings
 
 # Shorter tokens would be found inside ordinary words.

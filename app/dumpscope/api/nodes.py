@@ -4,14 +4,14 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from dumpscope.analysis.names import at_source
 from dumpscope.api.context import PathId, Served
-from dumpscope.api.queries import ListQuery, as_json
-from dumpscope.catalog import dumps, nodes, wirings
-from dumpscope.jobs import provenance
-from dumpscope.jobs.selection import ensure_few_patterns, node_ids
+from dumpscope.api.query_parameters import ListQuery, as_json
+from dumpscope.catalog import dumps, nodes, structures
+from dumpscope.catalog.name_patterns import at_source
+from dumpscope.catalog.selection import ensure_few_patterns, node_ids
 from dumpscope.model.base import Id, Page, Request, Text
 from dumpscope.model.nodes import Node, NodeEntry
+from dumpscope.nodes import details
 
 router = APIRouter(tags=["nodes"])
 
@@ -48,13 +48,13 @@ def list_nodes(service: Served, id: PathId, query: Annotated[NodeListQuery, Quer
         if query.search:
             found = [node for node in found if query.search.casefold() in node.name.casefold()]
         if query.file or query.line is not None:
-            at_line = wirings.nodes_with_frame(connection, dump, at_source(query.file, query.line))
+            at_line = structures.nodes_with_frame(connection, dump, at_source(query.file, query.line))
             found = [node for node in found if node.id in at_line]
-        return as_json(provenance.listing(connection, dump, found, query.scope, query.paging))
+        return as_json(details.listing(connection, dump, found, query.scope, query.paging))
 
 
 @router.get("/nodes/{id}", response_model=Node)
 def get_node(service: Served, id: PathId, query: Annotated[NodeQuery, Query()]) -> Response:
     """Its source, forward operations, trace, producers and consumers."""
     with service.catalog.reading() as connection:
-        return as_json(provenance.describe(connection, service.settings, id, query.rank, query.graph, query.iteration))
+        return as_json(details.describe(connection, service.settings, id, query.rank, query.graph, query.iteration))

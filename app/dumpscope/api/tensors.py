@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 
 from dumpscope.api.context import PathId, Served
-from dumpscope.api.opening import current, etag_of
-from dumpscope.api.queries import TensorQuery, as_json
+from dumpscope.api.query_parameters import TensorQuery, as_json
+from dumpscope.api.tensor_access import current, etag_of
 from dumpscope.catalog import dumps, tensors
 from dumpscope.model.base import Page, Request
 from dumpscope.model.tensors import Tensor

@@ -13,20 +13,20 @@ from starlette.responses import PlainTextResponse
 from starlette.types import Receive, Scope, Send
 
 from dumpscope.api.context import PathId, Served, Service
-from dumpscope.api.opening import etag_of, find, opened
-from dumpscope.api.queries import as_json
+from dumpscope.api.query_parameters import as_json
+from dumpscope.api.tensor_access import etag_of, find, opened
 from dumpscope.errors import Invalid, TooLarge
 from dumpscope.model.base import Id, Request, Text
 from dumpscope.model.views import Histogram, Preview, Stats, Values
-from dumpscope.tensors import encodings, text, views
+from dumpscope.tensors import serialization, text, views
 from dumpscope.tensors.dtypes import Array
-from dumpscope.tensors.indexed import summary_of
-from dumpscope.tensors.reading import whole
+from dumpscope.tensors.indexed_tensor import summary_of
+from dumpscope.tensors.reader import whole
 from dumpscope.tensors.slices import select
 
 router = APIRouter(tags=["tensors"])
 
-_MEDIA_TYPES = encodings.FORMATS | {"text": "text/plain"}
+_MEDIA_TYPES = serialization.FORMATS | {"text": "text/plain"}
 _EXTENSIONS = {"npy": "npy", "raw": "bin", "safetensors": "safetensors"}
 _MOST_OFFSETS = 1_000_000
 _DATA_RESPONSES: dict[int | str, dict[str, Any]] = {
@@ -143,7 +143,7 @@ async def get_data(
                 f"The slice has {math.prod(selection.shape):,} elements, more than max_json_values "
                 f"({service.settings.max_json_values:,}). Take a smaller slice, or ask for npy."
             )
-        payload = await service.read(encodings.encode, reader, selection, form, query.dtype, tensor.node)
+        payload = await service.read(serialization.encode, reader, selection, form, query.dtype, tensor.node)
         headers |= {
             "Content-Length": str(payload.length),
             "X-Tensor-Dtype": payload.dtype,

@@ -4,13 +4,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from dumpscope.analysis import conditions
-from dumpscope.analysis.recommended import RECOMMENDED
 from dumpscope.api.context import PathId, Served
-from dumpscope.api.queries import ListQuery, as_json
-from dumpscope.catalog import dumps, events, watchpoints
+from dumpscope.api.query_parameters import ListQuery, as_json
+from dumpscope.catalog import dumps, events
+from dumpscope.catalog.selection import ensure_few_patterns
+from dumpscope.checks import conditions, watchpoint_queries
+from dumpscope.checks.recommended import RECOMMENDED
 from dumpscope.errors import Invalid
-from dumpscope.jobs.selection import ensure_few_patterns
 from dumpscope.model.base import Id, Page, Request
 from dumpscope.model.select import listed
 from dumpscope.model.watchpoints import ConditionInfo, Definition, NewWatchpoint, Watchpoint, WatchpointChange
@@ -53,7 +53,7 @@ def list_conditions(service: Served) -> Response:
 def add_watchpoint(service: Served, id: PathId, new: NewWatchpoint) -> Response:
     definition = definition_of(new, service.settings)
     with service.catalog.writing() as connection:
-        added = watchpoints.add(connection, dumps.get(connection, id).id, definition)
+        added = watchpoint_queries.add(connection, dumps.get(connection, id).id, definition)
     return as_json(added, 201)
 
 
@@ -66,10 +66,10 @@ def add_watchpoint(service: Served, id: PathId, new: NewWatchpoint) -> Response:
 def add_recommended_watchpoints(service: Served, id: PathId) -> Response:
     """Adds those of the recommended set that the dump lacks, and answers with the whole set."""
     with service.catalog.writing() as connection:
-        present = watchpoints.recommended(connection, dumps.get(connection, id).id)
+        present = watchpoint_queries.recommended(connection, dumps.get(connection, id).id)
         items = [
             present.get(each.name or "")
-            or watchpoints.add(connection, id, definition_of(each, service.settings), each.name)
+            or watchpoint_queries.add(connection, id, definition_of(each, service.settings), each.name)
             for each in RECOMMENDED
         ]
         added = Page[Watchpoint](items=items, next=None, seq=events.newest(connection))
@@ -79,24 +79,24 @@ def add_recommended_watchpoints(service: Served, id: PathId) -> Response:
 @router.get("/dumps/{id}/watchpoints", response_model=Page[Watchpoint])
 def list_watchpoints(service: Served, id: PathId, query: Annotated[ListQuery, Query()]) -> Response:
     with service.catalog.reading() as connection:
-        return as_json(watchpoints.listing(connection, dumps.get(connection, id).id, query.paging))
+        return as_json(watchpoint_queries.listing(connection, dumps.get(connection, id).id, query.paging))
 
 
 @router.get("/watchpoints/{id}", response_model=Watchpoint)
 def get_watchpoint(service: Served, id: PathId, query: Annotated[RevisionQuery, Query()]) -> Response:
     with service.catalog.reading() as connection:
-        return as_json(watchpoints.get(connection, id, query.revision))
+        return as_json(watchpoint_queries.get(connection, id, query.revision))
 
 
 @router.patch("/watchpoints/{id}", response_model=Watchpoint)
 def change_watchpoint(service: Served, id: PathId, change: WatchpointChange) -> Response:
     """Each field given replaces the old one whole. A change makes a new revision."""
     with service.catalog.writing() as connection:
-        current = watchpoints.get(connection, id)
+        current = watchpoint_queries.get(connection, id)
         before = {name: getattr(current, name) for name in Definition.model_fields}
         merged = change.model_copy(update={name: before[name] for name in before.keys() - change.model_fields_set})
         definition = definition_of(merged, service.settings)
-        changed = current if dict(definition) == before else watchpoints.revise(connection, id, definition)
+        changed = current if dict(definition) == before else watchpoint_queries.revise(connection, id, definition)
     return as_json(changed)
 
 
@@ -104,4 +104,4 @@ def change_watchpoint(service: Served, id: PathId, change: WatchpointChange) -> 
 def delete_watchpoint(service: Served, id: PathId) -> None:
     """Its hits stay."""
     with service.catalog.writing() as connection:
-        watchpoints.remove(connection, id)
+        watchpoint_queries.remove(connection, id)

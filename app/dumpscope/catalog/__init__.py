@@ -1,1 +1,1 @@
-"""The SQLite catalog: the only state, and the only SQL."""
+"""The SQLite catalog: its schema, its one writer, and the queries that several features share."""

@@ -13,8 +13,8 @@ from dumpscope.formats import records
 from dumpscope.model.base import Page
 from dumpscope.model.dumps import Problem
 from dumpscope.model.select import Spans
-from dumpscope.tensors.files import printable
-from dumpscope.tensors.indexed import public_iteration
+from dumpscope.storage.files import printable
+from dumpscope.tensors.indexed_tensor import public_iteration
 
 #: What was being read. A job finds the problems of `values` for itself; indexing finds the others.
 Stage = Literal["layout", "wiring", "headers", "values"]

@@ -11,7 +11,7 @@ from dumpscope.catalog.cursors import Paging, page
 from dumpscope.model.base import Page
 from dumpscope.model.dumps import Health
 from dumpscope.model.select import Spans
-from dumpscope.tensors.indexed import public_iteration
+from dumpscope.tensors.indexed_tensor import public_iteration
 
 _c, _t, _s, _folders = schema.steps.c, schema.tensors.c, schema.summaries.c, schema.folders.c
 

@@ -10,11 +10,11 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, inser
 from dumpscope.catalog import schema, steps, tensors
 from dumpscope.catalog.bulk import among, insert_columns, json_columns, json_rows
 from dumpscope.catalog.tensors import ORDER, Span, TensorFilter
-from dumpscope.tensors.figures import Figures
-from dumpscope.tensors.files import join
-from dumpscope.tensors.indexed import Key
-from dumpscope.tensors.storage import Storage
-from dumpscope.tensors.tuples import from_columns
+from dumpscope.model.tuples import from_columns
+from dumpscope.storage.files import join
+from dumpscope.tensors.encoding import Storage
+from dumpscope.tensors.indexed_tensor import Key
+from dumpscope.tensors.stats import Figures
 
 _t, _s, _m = schema.tensors.c, schema.summaries.c, schema.measurements.c
 _f, _e = schema.folders.c, schema.encodings.c

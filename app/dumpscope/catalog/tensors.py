@@ -15,11 +15,11 @@ from dumpscope.errors import NotFound
 from dumpscope.model.base import Page
 from dumpscope.model.select import LARGEST, Spans
 from dumpscope.model.tensors import Io, Role
-from dumpscope.tensors.figures import Figures
-from dumpscope.tensors.files import join
-from dumpscope.tensors.indexed import IndexedTensor, Key
-from dumpscope.tensors.storage import Axis, Encoding
-from dumpscope.tensors.tuples import from_values
+from dumpscope.model.tuples import from_values
+from dumpscope.storage.files import join
+from dumpscope.tensors.encoding import Axis, Encoding
+from dumpscope.tensors.indexed_tensor import IndexedTensor, Key
+from dumpscope.tensors.stats import Figures
 
 _t, _nodes, _summaries = schema.tensors.c, schema.nodes.c, schema.summaries.c
 ORDER = (_t.iteration, _t.rank, _t.position, _t.id)

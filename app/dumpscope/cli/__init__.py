@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import typer
 
-from dumpscope.cli import commands, serving
+from dumpscope.cli import commands, serve
 from dumpscope.cli.options import with_groups
 from dumpscope.cli.status import RunAgain, Status
 from dumpscope.cli.terminal import warn
@@ -35,7 +35,7 @@ for command in (
     commands.get,
 ):
     app.command()(with_groups(command))
-for plain_command in serving.serve, serving.demo, serving.config:
+for plain_command in serve.serve, serve.demo, serve.config:
     app.command()(plain_command)
 
 

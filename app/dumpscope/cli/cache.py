@@ -7,12 +7,11 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from dumpscope import state
-from dumpscope.catalog import dumps, retention
+from dumpscope.catalog import dumps, retention, state_directory
 from dumpscope.catalog.database import Catalog, Damaged
 from dumpscope.cli.status import RunAgain
 from dumpscope.cli.terminal import warn
-from dumpscope.client.embedding import embedded
+from dumpscope.client.embedded_server import embedded
 from dumpscope.errors import DumpscopeError
 from dumpscope.server import Server
 from dumpscope.settings import Settings
@@ -53,7 +52,7 @@ def _passed_over(folder: Path, error: DumpscopeError) -> str:
     """Removes a damaged cache. Returns the line that explains what was done."""
     if isinstance(error, Damaged) and _remove(folder):
         return f"The cache in {folder} was damaged, so it was emptied."
-    if isinstance(error, state.StateInUse):
+    if isinstance(error, state_directory.StateInUse):
         return f"Another command is using the cache in {folder}, so this one reads the dump afresh."
     return f"The cache is not used; delete {folder} to start a new one. {error.detail.partition('. ')[0]}."
 
@@ -79,11 +78,11 @@ def _enforce_limit(used: Path, most_mb: int) -> None:
 
 
 def _catalog_files(folder: Path) -> list[Path]:
-    return list(folder.glob(f"{state.CATALOG_FILE}*"))
+    return list(folder.glob(f"{state_directory.CATALOG_FILE}*"))
 
 
 def _remove(folder: Path) -> bool:
-    with suppress(DumpscopeError, OSError), state.claimed(folder):
+    with suppress(DumpscopeError, OSError), state_directory.claimed(folder):
         for file in _catalog_files(folder):
             file.unlink()
         return True

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from itertools import islice
 
-from dumpscope.cli.access import Access
+from dumpscope.cli.dump_access import Access
 from dumpscope.cli.terminal import say, styled
 from dumpscope.cli.wording import covered, evidence, unusable
 from dumpscope.client import Client, Hit, Job, Sync

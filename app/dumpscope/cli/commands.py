@@ -25,11 +25,11 @@ def ls(
     limit: Annotated[int | None, Option(metavar="N", min=0, help="List only the first N; 0 gives the totals.")] = None,
 ) -> Status:
     """List a dump's tensors, totals and unusable files."""
-    from dumpscope.cli import listing
+    from dumpscope.cli import ls
 
     if dump is None:
-        return listing.list_dumps(common)
-    return listing.list_tensors(common, dump, {"io": io, "role": roles, "op_type": op_types}, limit)
+        return ls.list_dumps(common)
+    return ls.list_tensors(common, dump, {"io": io, "role": roles, "op_type": op_types}, limit)
 
 
 def check(
@@ -45,9 +45,9 @@ def check(
 
     Exit status: 0 clean; 1 something found; 2 an error, or nothing found while something could not be judged.
     """
-    from dumpscope.cli import checking, definitions
+    from dumpscope.cli import check, watchpoint_options
 
-    return checking.check(common, dump, definitions.gather(rules), limit, "all" if undecided else "met")
+    return check.check(common, dump, watchpoint_options.gather(rules), limit, "all" if undecided else "met")
 
 
 def watch(
@@ -60,9 +60,9 @@ def watch(
 
     The hits that are already there come first. The rules are those of `check`.
     """
-    from dumpscope.cli import definitions, watching
+    from dumpscope.cli import watch, watchpoint_options
 
-    return watching.watch(common, dump, definitions.gather(rules), exit_on_hit)
+    return watch.watch(common, dump, watchpoint_options.gather(rules), exit_on_hit)
 
 
 def diagnose(
@@ -126,10 +126,10 @@ def show(
     limit: Annotated[int, Option(metavar="N", min=1, help="The most tensors to show.")] = 50,
 ) -> Status:
     """Print a node's inputs and outputs."""
-    from dumpscope.cli import showing
+    from dumpscope.cli import show
 
-    view = showing.View(part, shapes, sequences, subsequences, edge_items)
-    return showing.show(common, dump, node, {"io": io, "slot": slot, "graph": graph}, view, limit)
+    view = show.View(part, shapes, sequences, subsequences, edge_items)
+    return show.show(common, dump, node, {"io": io, "slot": slot, "graph": graph}, view, limit)
 
 
 def get(
@@ -150,7 +150,7 @@ def get(
     dtype: Annotated[str | None, Option(metavar="TYPE", help="Cast the values.")] = None,
 ) -> Status:
     """Save one tensor, or a slice of it."""
-    from dumpscope.cli import saving
+    from dumpscope.cli import get
 
     filters = {"io": io, "slot": slot, "graph": graph, "occurrence": occurrence}
-    return saving.save_tensor(common, dump, node, filters, saving.Download(output, part, form, dtype))
+    return get.save_tensor(common, dump, node, filters, get.Download(output, part, form, dtype))

@@ -9,10 +9,10 @@ from typing import Any
 
 from dumpscope.cli import diagnosis_report
 from dumpscope.cli.check_report import print_hit
-from dumpscope.cli.serving import announce
+from dumpscope.cli.serve import announce
 from dumpscope.cli.terminal import draw, say, styled
 from dumpscope.client import Client
-from dumpscope.client.temporary import remove_abandoned, temporary_folder
+from dumpscope.client.temporary_folders import remove_abandoned, temporary_folder
 from dumpscope.model.wording import counted
 from dumpscope.server import Server, serve
 from dumpscope.settings import Settings

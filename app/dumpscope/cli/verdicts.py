@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from dumpscope.cli import comparison_report, diagnosis_report
-from dumpscope.cli.access import finished, opened
 from dumpscope.cli.conclusion import conclude
+from dumpscope.cli.dump_access import finished, opened
 from dumpscope.cli.mapping_file import read_mapping
-from dumpscope.cli.narrowing import EXPECTATION
 from dumpscope.cli.options import Common
 from dumpscope.cli.output_file import STANDARD_OUTPUT, writing
+from dumpscope.cli.partial_indexing import EXPECTATION
 from dumpscope.cli.status import Status
 from dumpscope.cli.terminal import as_json, draw, say
 from dumpscope.errors import Invalid

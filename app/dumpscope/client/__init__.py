@@ -4,8 +4,8 @@ from dumpscope.client.clients import AsyncClient, Client
 from dumpscope.client.dumps import Dump
 from dumpscope.client.jobs import Job, JobFailed
 from dumpscope.client.listing import Listing
-from dumpscope.client.modes import Async, Sync
 from dumpscope.client.nodes import Node, NodeEntry
+from dumpscope.client.sync_async import Async, Sync
 from dumpscope.client.tensors import Tensor
 from dumpscope.client.watchpoints import Hit, Watchpoint
 

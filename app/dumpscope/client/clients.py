@@ -9,14 +9,14 @@ from urllib.parse import unquote
 
 import httpx
 
+from dumpscope.client.connection import Link
 from dumpscope.client.dumps import Dump, Registration
 from dumpscope.client.events import EventFilters, Events
 from dumpscope.client.jobs import Job
-from dumpscope.client.link import Link
 from dumpscope.client.listing import Listing
-from dumpscope.client.modes import Async, Mode, Sync, call, finish
 from dumpscope.client.nodes import Node
 from dumpscope.client.progress import Observer
+from dumpscope.client.sync_async import Async, Mode, Sync, call, finish
 from dumpscope.client.tensors import Tensor
 from dumpscope.client.watchpoints import Watchpoint
 from dumpscope.errors import Invalid, Unauthorized
@@ -66,7 +66,7 @@ class _Client(Generic[Mode]):
     ) -> None:
         """Without `server`, one runs inside this process. `token` defaults to DUMPSCOPE_TOKEN."""
         if server is None:
-            from dumpscope.client.embedding import shared
+            from dumpscope.client.embedded_server import shared
 
             server = shared()
         self._local = None if isinstance(server, str) else server

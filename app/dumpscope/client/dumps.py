@@ -18,11 +18,11 @@ from dumpscope.client.filters import (
     as_query,
     as_request,
 )
-from dumpscope.client.handle import Handle
 from dumpscope.client.jobs import Job
 from dumpscope.client.listing import Listing
-from dumpscope.client.modes import Mode, call
 from dumpscope.client.nodes import Node, NodeEntry
+from dumpscope.client.resource import Handle
+from dumpscope.client.sync_async import Mode, call
 from dumpscope.client.tensors import Tensor, whereabouts
 from dumpscope.client.watchpoints import Hit, Targets, Watchpoint
 from dumpscope.errors import Invalid, NotFound

@@ -9,12 +9,12 @@ from typing import Generic, TypedDict
 
 from pydantic_core import from_json
 
+from dumpscope.client.connection import Link
 from dumpscope.client.dumps import Dump
 from dumpscope.client.filters import Outcomes, as_query
-from dumpscope.client.handle import Handle
 from dumpscope.client.jobs import Job
-from dumpscope.client.link import Link
-from dumpscope.client.modes import Mode, iterate
+from dumpscope.client.resource import Handle
+from dumpscope.client.sync_async import Mode, iterate
 from dumpscope.client.watchpoints import Hit, Watchpoint
 from dumpscope.errors import Busy, Unavailable
 from dumpscope.model import events

@@ -9,10 +9,10 @@ from contextlib import aclosing
 from typing import Any, BinaryIO, Unpack
 
 from dumpscope.client.filters import HitFilters, as_query
-from dumpscope.client.handle import Handle
 from dumpscope.client.listing import Item, Listing
-from dumpscope.client.modes import Mode, call
 from dumpscope.client.progress import Observer, observing
+from dumpscope.client.resource import Handle
+from dumpscope.client.sync_async import Mode, call
 from dumpscope.client.watchpoints import Hit
 from dumpscope.errors import Conflict, DumpscopeError
 from dumpscope.model import jobs

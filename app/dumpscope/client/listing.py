@@ -6,9 +6,9 @@ from typing import Any, Generic, TypeVar, cast
 
 from pydantic import BaseModel
 
+from dumpscope.client.connection import Link
 from dumpscope.client.filters import as_query
-from dumpscope.client.link import Link
-from dumpscope.client.modes import Async, Mode, call, finish, iterate
+from dumpscope.client.sync_async import Async, Mode, call, finish, iterate
 from dumpscope.model.base import MAX_PAGE, Page
 
 Item = TypeVar("Item", bound=BaseModel)

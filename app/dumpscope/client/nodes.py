@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Unpack
 
 from dumpscope.client.filters import SlotFilters
-from dumpscope.client.handle import Handle
 from dumpscope.client.listing import Listing
-from dumpscope.client.modes import Mode, call
+from dumpscope.client.resource import Handle
+from dumpscope.client.sync_async import Mode, call
 from dumpscope.client.tensors import Tensor
 from dumpscope.errors import Invalid
 from dumpscope.model import nodes

@@ -6,8 +6,8 @@ import operator
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, overload
 
-from dumpscope.client.handle import Handle
-from dumpscope.client.modes import Async, Mode, Sync, call
+from dumpscope.client.resource import Handle
+from dumpscope.client.sync_async import Async, Mode, Sync, call
 from dumpscope.errors import Unavailable
 from dumpscope.model import tensors
 from dumpscope.model.tensors import INIT_ITERATION

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
-from dumpscope.client.handle import Handle
-from dumpscope.client.modes import Mode, call
+from dumpscope.client.resource import Handle
+from dumpscope.client.sync_async import Mode, call
 from dumpscope.client.tensors import Tensor, whereabouts
 from dumpscope.model import watchpoints
 from dumpscope.model.watchpoints import Target

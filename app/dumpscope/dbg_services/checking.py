@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from dumpscope.client.progress import Observer
 from dumpscope.dbg_services.names import TENSOR_FILE, NodeNames, by_spelling, last_part, spellings
-from dumpscope.dbg_services.opened import OpenNet
-from dumpscope.dbg_services.places import EVERY, Places
+from dumpscope.dbg_services.node_filters import EVERY, Places
+from dumpscope.dbg_services.open_net import OpenNet
 from dumpscope.dbg_services.records import WatchpointHit
 from dumpscope.dbg_services.thresholds import PLAIN_CONDITION, Thresholds
 from dumpscope.model.dumps import Problem

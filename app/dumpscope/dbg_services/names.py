@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 
-from dumpscope.formats.mindspore.names import flattened
+from dumpscope.formats.mindspore.file_names import flattened
 
 #: A file that could not be indexed is known by its path alone.
 TENSOR_FILE = re.compile(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from dumpscope.client import Sync, Tensor
 from dumpscope.dbg_services.names import TENSOR_FILE, NodeNames
-from dumpscope.dbg_services.opened import OpenNet
+from dumpscope.dbg_services.open_net import OpenNet
 from dumpscope.dbg_services.records import TensorBaseData, TensorData, TensorInfo, TensorStatData
 from dumpscope.tensors.dtypes import DTYPES, EXTENDED
 

@@ -11,8 +11,8 @@ from dumpscope.client import Client
 from dumpscope.dbg_services import checking, reading
 from dumpscope.dbg_services.arguments import iteration_number, list_of, typed, unsigned
 from dumpscope.dbg_services.checking import Watch
-from dumpscope.dbg_services.opened import OpenNet
-from dumpscope.dbg_services.places import read_node_list
+from dumpscope.dbg_services.node_filters import read_node_list
+from dumpscope.dbg_services.open_net import OpenNet
 from dumpscope.dbg_services.records import (
     Parameter,
     TensorBaseData,

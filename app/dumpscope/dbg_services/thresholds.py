@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from dumpscope.analysis import conditions
-from dumpscope.analysis.conditions import COMPARISONS, Condition, Test
-from dumpscope.analysis.statistics import MEANINGS, OF_VALUES
+from dumpscope.checks import conditions
+from dumpscope.checks.conditions import COMPARISONS, Condition, Test
+from dumpscope.checks.statistics import MEANINGS, OF_VALUES
 from dumpscope.dbg_services.records import Parameter
 from dumpscope.errors import Invalid
 from dumpscope.model.watchpoints import ParameterResult

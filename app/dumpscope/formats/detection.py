@@ -7,12 +7,12 @@ from dumpscope.errors import Forbidden, Invalid, Unreadable
 from dumpscope.formats.mindspore import Ascend, MindSpore, MindSporeBin
 from dumpscope.formats.msprobe import Msprobe
 from dumpscope.formats.plain import Plain
-from dumpscope.formats.plain.kinds import marks_dump
-from dumpscope.formats.plain.tops import plain_tops
-from dumpscope.formats.plain.walking import Visit, walk
+from dumpscope.formats.plain.dump_search import plain_tops
+from dumpscope.formats.plain.file_kinds import marks_dump
+from dumpscope.formats.plain.folder_walk import Visit, walk
 from dumpscope.formats.records import Format, Structured
-from dumpscope.tensors.confinement import Place, root_of
-from dumpscope.tensors.files import Files, Listing, printable
+from dumpscope.storage.confinement import Place, root_of
+from dumpscope.storage.files import Files, Listing, printable
 
 #: How many folders below a root the search for dumps goes.
 DISCOVERY_DEPTH = 8

@@ -8,9 +8,9 @@ from functools import lru_cache
 
 from dumpscope.errors import Incomplete, Unreadable
 from dumpscope.formats.shapes import checked_shape
+from dumpscope.storage.files import Entry, Files
 from dumpscope.tensors.dtypes import DTYPES, EXTENDED
-from dumpscope.tensors.files import Entry, Files
-from dumpscope.tensors.storage import Encoding, fortran_axes
+from dumpscope.tensors.encoding import Encoding, fortran_axes
 
 #: The longest header that is read, as in NumPy. This many bytes of a file are always enough for `parse_header`.
 LONGEST_HEADER = 10_000

@@ -6,9 +6,9 @@ from typing import NamedTuple, Protocol
 
 from dumpscope.errors import Incomplete, Unreadable
 from dumpscope.model.tensors import Io, Role
-from dumpscope.tensors.figures import Figures
-from dumpscope.tensors.files import Entry, Files
-from dumpscope.tensors.storage import Encoding
+from dumpscope.storage.files import Entry, Files
+from dumpscope.tensors.encoding import Encoding
+from dumpscope.tensors.stats import Figures
 
 #: Stands for a constant's iteration, which the API gives as null. It sorts before `init`.
 CONSTANT_ITERATION = -2

@@ -1,1 +1,1 @@
-"""Background work: the four kinds of job, their runner and executors, and following."""
+"""Runs jobs of any kind: the queue, the executors, and batches of reading."""

@@ -11,8 +11,8 @@ from dumpscope.catalog import jobs
 from dumpscope.catalog.database import Catalog
 from dumpscope.catalog.jobs import Unfinished
 from dumpscope.errors import Busy, DumpscopeError, Unavailable
-from dumpscope.jobs.run import Reading, Run, Stopped
-from dumpscope.jobs.threads import Workers
+from dumpscope.jobs.context import Reading, Run, Stopped
+from dumpscope.jobs.executors import Workers
 from dumpscope.model.base import Record
 from dumpscope.model.jobs import UNFINISHED, Job, JobKind, JobState
 from dumpscope.settings import Settings

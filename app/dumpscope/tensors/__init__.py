@@ -1,1 +1,1 @@
-"""Bytes to numbers: dtypes, confined and chunked reading, slices, kernels and encodings."""
+"""A stored tensor's values: types, slices, summaries, differences and downloads."""

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from dumpscope.errors import Invalid
-from dumpscope.tensors.reading import Box
+from dumpscope.tensors.reader import Box
 
 _LONGEST_TEXT = 1024
 _MOST_AXES = 32

@@ -12,14 +12,10 @@ from itertools import islice
 import numpy as np
 
 from dumpscope.errors import Unreadable
-from dumpscope.tensors import crowds
-from dumpscope.tensors.dtypes import DTYPES, Array
-from dumpscope.tensors.figures import Figures
-from dumpscope.tensors.files import Files, refusal
-from dumpscope.tensors.overlap import overlapped
-from dumpscope.tensors.reading import Box, Reader, decode_in_place, ensure_filled, ensure_unchanged, split, whole
-from dumpscope.tensors.storage import Encoding, Storage, bytes_of
-from dumpscope.tensors.tallies import (
+from dumpscope.storage import batched_io
+from dumpscope.storage.files import Files, refusal
+from dumpscope.storage.parallel_io import overlapped
+from dumpscope.tensors.accumulators import (
     BLOCK,
     CHUNK,
     STORED_FLOATS,
@@ -29,6 +25,10 @@ from dumpscope.tensors.tallies import (
     tally_segments,
     tally_stored,
 )
+from dumpscope.tensors.dtypes import DTYPES, Array
+from dumpscope.tensors.encoding import Encoding, Storage, bytes_of
+from dumpscope.tensors.reader import Box, Reader, decode_in_place, ensure_filled, ensure_unchanged, split, whole
+from dumpscope.tensors.stats import Figures
 
 #: The tally of one piece of a tensor.
 Partial = tuple[float, ...]
@@ -76,7 +76,7 @@ def combine(partials: Sequence[Partial]) -> Figures:
 def warm_up() -> None:
     """Compiles every kernel into Numba's cache."""
     tally_chunks(np.zeros(CHUNK, DTYPES[dtype]) for dtype in ("bfloat16", "float16", "float32", "float64"))
-    if crowds.supported():
+    if batched_io.supported():
         tally_stored(-1, 0, 1, "float32")
 
 
@@ -148,7 +148,7 @@ def _tally_piece(reader: Reader, index: int) -> Array:
     length = _PIECE_BYTES // reader.dtype.itemsize if divided else encoding.size
     start, stop = index * length, min((index + 1) * length, encoding.size)
     plain = encoding.dtype in STORED_FLOATS and not encoding.big_endian and encoding.inflate_skip is None
-    if plain and stop - start > CHUNK and crowds.supported():
+    if plain and stop - start > CHUNK and batched_io.supported():
         tallies = reader.pass_to(partial(tally_stored, count=stop - start, dtype=encoding.dtype), start)
         if tallies is not None:  # else the slower way finds out what is wrong
             return tallies

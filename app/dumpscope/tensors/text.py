@@ -8,8 +8,8 @@ import numpy as np
 
 from dumpscope.errors import Invalid
 from dumpscope.tensors.dtypes import Array
-from dumpscope.tensors.reading import Reader
-from dumpscope.tensors.sequences import group_bounds
+from dumpscope.tensors.reader import Reader
+from dumpscope.tensors.sequence_offsets import group_bounds
 from dumpscope.tensors.slices import Selection
 
 EDGE_ITEMS = 4

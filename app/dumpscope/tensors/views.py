@@ -10,11 +10,11 @@ import numpy as np
 
 from dumpscope.errors import Invalid
 from dumpscope.model.views import Element, Histogram, Preview, Stats
+from dumpscope.tensors.accumulators import CHUNK, finish, merge, tally_chunks
 from dumpscope.tensors.dtypes import Array, as_float64
-from dumpscope.tensors.figures import Figures
-from dumpscope.tensors.reading import Reader
+from dumpscope.tensors.reader import Reader
 from dumpscope.tensors.slices import Selection
-from dumpscope.tensors.tallies import CHUNK, finish, merge, tally_chunks
+from dumpscope.tensors.stats import Figures
 
 _MOST_NON_FINITE = 10
 _LARGEST = float(np.finfo(np.float64).max)

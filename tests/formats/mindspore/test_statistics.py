@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dumpscope.tensors.figures import Figures
+from dumpscope.tensors.stats import Figures
 from tests.formats.indexing import index
 
 START = "Op Type,Op Name,Task ID,Stream ID,Timestamp,IO,Slot,Data Size,Data Type,Shape,"

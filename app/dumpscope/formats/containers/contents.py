@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dumpscope.errors import Unreadable
-from dumpscope.tensors.files import printable
-from dumpscope.tensors.storage import Encoding
+from dumpscope.storage.files import printable
+from dumpscope.tensors.encoding import Encoding
 
 MOST_TENSORS = 500_000
 LONGEST_NAME = 2_000

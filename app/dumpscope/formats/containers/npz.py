@@ -6,7 +6,7 @@ from dumpscope.errors import Unreadable
 from dumpscope.formats.containers.contents import Contents
 from dumpscope.formats.containers.zips import Archive
 from dumpscope.formats.npy import LONGEST_HEADER, parse_header
-from dumpscope.tensors.files import Files
+from dumpscope.storage.files import Files
 
 
 def read_npz(files: Files, path: str, opaque_dtype_of: Callable[[str], str | None]) -> Contents:

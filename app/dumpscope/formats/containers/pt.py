@@ -14,9 +14,9 @@ from dumpscope.formats.containers.contents import (
 from dumpscope.formats.containers.pickles import Builders, Global, Pairs, foreign_refusal, read_pickle
 from dumpscope.formats.containers.zips import SIGNATURE, Archive
 from dumpscope.formats.shapes import checked_shape, is_count
+from dumpscope.storage.files import Files
 from dumpscope.tensors.dtypes import DTYPES
-from dumpscope.tensors.files import Files
-from dumpscope.tensors.storage import Axis, Encoding, c_axes
+from dumpscope.tensors.encoding import Axis, Encoding, c_axes
 
 LARGEST_PICKLE_BYTES = 64 << 20
 DEEPEST_NESTING = 64

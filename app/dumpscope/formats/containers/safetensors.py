@@ -6,8 +6,8 @@ from typing import Any
 from dumpscope.errors import Incomplete, Unreadable
 from dumpscope.formats.containers.contents import Contents, quoted
 from dumpscope.formats.shapes import checked_shape, is_count
-from dumpscope.tensors.files import Files
-from dumpscope.tensors.storage import Encoding
+from dumpscope.storage.files import Files
+from dumpscope.tensors.encoding import Encoding
 
 LARGEST_HEADER_BYTES = 100_000_000
 _PREFIX_BYTES = 8

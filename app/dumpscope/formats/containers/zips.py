@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 from dumpscope.errors import Incomplete, Unreadable
 from dumpscope.formats.containers.contents import quoted
-from dumpscope.tensors.files import Files, refusal
+from dumpscope.storage.files import Files, refusal
 
 LARGEST_DIRECTORY_BYTES = 64 << 20
 LARGEST_INFLATED_BYTES = 64 << 30

@@ -6,12 +6,12 @@ from google.protobuf.message import DecodeError
 
 from dumpscope.errors import Incomplete, Unreadable
 from dumpscope.formats.mindspore.device_formats import host_axes
-from dumpscope.formats.mindspore.messages import DumpData
-from dumpscope.formats.mindspore.names import IO, layout_named
+from dumpscope.formats.mindspore.file_names import IO, layout_named
+from dumpscope.formats.mindspore.protobuf_messages import DumpData
 from dumpscope.formats.shapes import checked_shape
 from dumpscope.model.tensors import Io
-from dumpscope.tensors.files import Files
-from dumpscope.tensors.storage import Encoding
+from dumpscope.storage.files import Files
+from dumpscope.tensors.encoding import Encoding
 
 _FIRST_READ = 4096
 _LONGEST_HEADER = 1 << 20

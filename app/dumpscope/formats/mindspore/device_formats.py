@@ -2,7 +2,7 @@
 
 import math
 
-from dumpscope.tensors.storage import Axis, c_axes
+from dumpscope.tensors.encoding import Axis, c_axes
 
 Shape = tuple[int, ...]
 

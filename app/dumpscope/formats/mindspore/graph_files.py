@@ -7,14 +7,14 @@ from dataclasses import replace
 from typing import TypeVar
 
 from dumpscope.errors import Gone, Unreadable
-from dumpscope.formats.mindspore.folders import Walk
+from dumpscope.formats.mindspore.csv_files import read_text, rows_of
+from dumpscope.formats.mindspore.file_names import op_type_of
+from dumpscope.formats.mindspore.folder_walk import Walk
 from dumpscope.formats.mindspore.graph import Graph, Operation
 from dumpscope.formats.mindspore.graph_ir import parse_ir
 from dumpscope.formats.mindspore.graph_pb import parse_pb
-from dumpscope.formats.mindspore.names import op_type_of
-from dumpscope.formats.mindspore.tables import read_text, rows_of
 from dumpscope.formats.records import Problem
-from dumpscope.tensors.files import Files, join
+from dumpscope.storage.files import Files, join
 
 GRAPH_FOLDERS = ("graphs", "execution_order")
 

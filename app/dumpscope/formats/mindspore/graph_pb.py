@@ -7,7 +7,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from dumpscope.errors import Unreadable
-from dumpscope.formats.mindspore import messages
+from dumpscope.formats.mindspore import protobuf_messages
 from dumpscope.formats.mindspore.graph import Constant, Graph, Operation
 
 _TENSOR = 14
@@ -30,10 +30,10 @@ def parse_pb(content: bytes) -> Graph:
 
 def _graph_message(content: bytes) -> Any:
     with suppress(DecodeError):
-        if (bare := messages.Graph.FromString(content)).nodes:
+        if (bare := protobuf_messages.Graph.FromString(content)).nodes:
             return bare
     with suppress(DecodeError):
-        if (model := messages.Model.FromString(content)).HasField("graph"):
+        if (model := protobuf_messages.Model.FromString(content)).HasField("graph"):
             return model.graph
     raise Unreadable("it is cut short, or is not a MindSpore graph; copy it again from the run")
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 
-from dumpscope.formats.mindspore.names import PARAMETER
+from dumpscope.formats.mindspore.file_names import PARAMETER
 from dumpscope.formats.records import NodeRecord
 from dumpscope.model.tensors import Role
 

@@ -7,11 +7,11 @@ from contextlib import suppress
 
 from dumpscope.errors import Unreadable
 from dumpscope.formats.msprobe.documents import CONSTRUCT, DUMP, STACK, STEP, VALUES
+from dumpscope.formats.msprobe.structure import read_wiring
 from dumpscope.formats.msprobe.tensors import read_tensors
-from dumpscope.formats.msprobe.wiring import read_wiring
 from dumpscope.formats.records import Findings, Folder, Layout, Problem, Wiring
 from dumpscope.formats.shapes import is_count
-from dumpscope.tensors.files import Entry, Files, join
+from dumpscope.storage.files import Entry, Files, join
 
 _RANK = re.compile(r"rank([0-9]+)|rank|proc([0-9]+)")
 _SAMPLED_FOLDERS = 4

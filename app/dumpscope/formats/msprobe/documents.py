@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from dumpscope.errors import Incomplete, Unreadable
 from dumpscope.formats.containers.contents import LONGEST_NAME, checked_name
 from dumpscope.model.tensors import Io
-from dumpscope.tensors.files import Files
+from dumpscope.storage.files import Files
 
 DUMP, STACK, CONSTRUCT, VALUES = "dump.json", "stack.json", "construct.json", "dump_tensor_data"
 STEP = re.compile(r"step([0-9]+)")

@@ -5,7 +5,7 @@ from typing import Any
 
 from dumpscope.formats.signs import proven_signs
 from dumpscope.tensors.dtypes import DTYPES
-from dumpscope.tensors.figures import Figures
+from dumpscope.tensors.stats import Figures
 
 # A norm is never below the largest magnitude, rounding apart, unless its squares underflowed.
 _LEAST_NORM_SHARE = 0.9

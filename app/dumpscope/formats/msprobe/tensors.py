@@ -24,10 +24,10 @@ from dumpscope.formats.npy import read_header
 from dumpscope.formats.records import Findings, Folder, Problem, TensorRecord
 from dumpscope.formats.shapes import checked_shape
 from dumpscope.model.tensors import Role
+from dumpscope.storage.files import Files, join, printable
+from dumpscope.storage.parallel_io import overlapped
 from dumpscope.tensors.dtypes import DTYPES, EXTENDED
-from dumpscope.tensors.files import Files, join, printable
-from dumpscope.tensors.overlap import overlapped
-from dumpscope.tensors.storage import Encoding
+from dumpscope.tensors.encoding import Encoding
 
 _ENTRIES_PER_FLUSH = 1000
 _OPTIMIZER = "optimizer"

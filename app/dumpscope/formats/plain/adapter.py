@@ -7,15 +7,21 @@ from contextlib import suppress
 from dumpscope.errors import Unreadable
 from dumpscope.formats.npy import heads_of
 from dumpscope.formats.plain.epochs import files_with_epochs, repeated_steps, without_repeated_steps
-from dumpscope.formats.plain.gaps import Gaps
-from dumpscope.formats.plain.kinds import MODEL_STEMS, is_container, is_shard_index, is_tensor_file, may_be_tensor_file
+from dumpscope.formats.plain.file_kinds import (
+    MODEL_STEMS,
+    is_container,
+    is_shard_index,
+    is_tensor_file,
+    may_be_tensor_file,
+)
+from dumpscope.formats.plain.folder_walk import walk
+from dumpscope.formats.plain.missing_data import Gaps
 from dumpscope.formats.plain.names import Reading, names_companion, names_iteration, read_folder
 from dumpscope.formats.plain.shards import ensure_indexed_shards
 from dumpscope.formats.plain.tensors import FolderReader, read_file_name, series_of
-from dumpscope.formats.plain.walking import walk
 from dumpscope.formats.records import Findings, Folder, Layout, Problem, Wiring
-from dumpscope.tensors.files import Entry, Files, join
-from dumpscope.tensors.overlap import overlapped
+from dumpscope.storage.files import Entry, Files, join
+from dumpscope.storage.parallel_io import overlapped
 
 DEEPEST_FOLDER = 16
 

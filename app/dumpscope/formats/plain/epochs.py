@@ -6,7 +6,7 @@ from dumpscope.errors import Unreadable
 from dumpscope.formats.plain.names import Reading, names_iteration
 from dumpscope.formats.plain.tensors import read_file_name
 from dumpscope.formats.records import Problem
-from dumpscope.tensors.files import join, printable
+from dumpscope.storage.files import join, printable
 
 
 def without_repeated_steps(readings: dict[str, Reading], problems: list[Problem]) -> dict[str, Reading]:

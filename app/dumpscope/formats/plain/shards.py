@@ -7,8 +7,8 @@ from itertools import count
 
 from dumpscope.errors import Incomplete, Unreadable
 from dumpscope.formats.containers.contents import quoted
-from dumpscope.formats.plain.kinds import is_model_file, may_be_container
-from dumpscope.tensors.files import Files, join
+from dumpscope.formats.plain.file_kinds import is_model_file, may_be_container
+from dumpscope.storage.files import Files, join
 
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,9})(-of-([0-9]{1,9})\b.*)", re.DOTALL)
 _LARGEST_INDEX_BYTES = 100 << 20

@@ -7,14 +7,14 @@ from dumpscope.formats.containers.pt import read_pt, starts_as_zip
 from dumpscope.formats.containers.safetensors import read_safetensors
 from dumpscope.formats.npy import read_header
 from dumpscope.formats.plain import names
-from dumpscope.formats.plain.kinds import NPY, is_container, stem_and_extension
+from dumpscope.formats.plain.file_kinds import NPY, is_container, stem_and_extension
 from dumpscope.formats.plain.names import Reading
 from dumpscope.formats.records import CONSTANT_ITERATION, Folder, Problem, TensorRecord
 from dumpscope.model.tensors import Role
+from dumpscope.model.tuples import from_values
+from dumpscope.storage.files import Entry, Files, join
 from dumpscope.tensors.dtypes import is_float
-from dumpscope.tensors.files import Entry, Files, join
-from dumpscope.tensors.storage import Encoding
-from dumpscope.tensors.tuples import from_values
+from dumpscope.tensors.encoding import Encoding
 
 _UNNAMED = "tensor"
 

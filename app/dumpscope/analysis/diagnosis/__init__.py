@@ -1,1 +1,0 @@
-"""Finds where NaN and Inf began, from summaries and wiring alone."""

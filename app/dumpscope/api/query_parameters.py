@@ -1,0 +1,99 @@
+"""Query parameters that several lists share."""
+
+import json
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
+from sqlalchemy import Connection
+from starlette.responses import Response
+
+from dumpscope.catalog.cursors import Paging
+from dumpscope.catalog.selection import ensure_few_patterns, node_ids
+from dumpscope.catalog.tensors import TensorFilter
+from dumpscope.model.base import MAX_PAGE, Id, Page, Request, Text
+from dumpscope.model.select import Spans, spans
+from dumpscope.model.tensors import Io, Role
+from dumpscope.settings import Settings
+
+Word = TypeVar("Word")
+
+
+def _split(values: Any) -> Any:
+    return [word for value in values for word in value.split(",")] if isinstance(values, list) else values
+
+
+def _ranges(values: list[str]) -> list[str]:
+    spans(list(values))
+    return values
+
+
+#: Given several times, or once with commas.
+Several = Annotated[list[Word], BeforeValidator(_split)]
+Ranges = Annotated[list[str], AfterValidator(_ranges)]
+
+
+def spans_of(values: list[str]) -> Spans | None:
+    return spans(list(values)) if values else None
+
+
+class ListQuery(Request):
+    limit: Annotated[int, Field(ge=1, le=MAX_PAGE)] = 1000
+    cursor: Text | None = None
+
+    @property
+    def paging(self) -> Paging:
+        return Paging(self.limit, self.cursor)
+
+
+class StepQuery(ListQuery):
+    iteration: Ranges = []
+    """Numbers and ranges, such as `2` or `0,100-200`."""
+    rank: Ranges = []
+
+
+class SlotQuery(StepQuery):
+    graph: Ranges = []
+    io: Several[Io] = []
+    slot: list[Text] = []
+    last: bool = False
+    """Only the last occurrence of each tensor."""
+
+    def slot_filter(self, dump: int) -> TensorFilter:
+        return TensorFilter(
+            dump,
+            iterations=spans_of(self.iteration),
+            ranks=spans_of(self.rank),
+            graphs=spans_of(self.graph),
+            ios=self.io or None,
+            slots=self.slot or None,
+            last_only=self.last,
+        )
+
+
+class TensorQuery(SlotQuery):
+    net: Text | None = None
+    node: list[Text] = []
+    """A full name, its last part, a scope, or a pattern with `*` and `?`. Repeat it for several."""
+    node_id: Several[Id] = []
+    op_type: list[Text] = []
+    role: Several[Role] = []
+
+    def tensor_filter(self, connection: Connection, dump: int, settings: Settings) -> TensorFilter:
+        ensure_few_patterns(self.node, settings)
+        nodes = node_ids(connection, dump, self.node or None, self.net, self.op_type or None)
+        if self.node_id:
+            nodes = set(self.node_id) if nodes is None else nodes.intersection(self.node_id)
+        return self.slot_filter(dump)._replace(nodes=nodes, roles=self.role or None)
+
+
+def as_json(record: BaseModel, status: int = 200) -> Response:
+    """Serialises on the route's own thread, so that a long page does not hold up the event loop."""
+    return Response(record.model_dump_json(), status, media_type="application/json")
+
+
+def as_json_page(page: Page[str]) -> Response:
+    """For items that are JSON already."""
+    cursor = json.dumps(page.next)
+    return Response(
+        f'{{"items":[{",".join(page.items)}],"next":{cursor},"seq":{page.seq}}}', media_type="application/json"
+    )

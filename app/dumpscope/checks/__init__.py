@@ -1,0 +1,1 @@
+"""Watchpoints, the job that applies them, and their hits."""

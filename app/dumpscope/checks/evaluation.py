@@ -1,0 +1,193 @@
+"""Applies a check's watchpoints to a batch of tensors, fetching whatever evidence their conditions ask for."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, or_
+
+from dumpscope.catalog import name_patterns, nodes, steps, structures, summaries
+from dumpscope.catalog.dumps import Registration
+from dumpscope.checks import targets
+from dumpscope.checks.evidence import Evidence, Measure, Unmeasured
+from dumpscope.checks.expected_values import Expectations
+from dumpscope.checks.hit_queries import Finding, finding
+from dumpscope.checks.related_tensors import Relatives
+from dumpscope.checks.rules import Rule
+from dumpscope.checks.targets import Scope
+from dumpscope.errors import Unreadable
+from dumpscope.indexing.summariser import Summariser
+from dumpscope.jobs.context import Run
+from dumpscope.model.watchpoints import ConditionResult, Obstacle, Watchpoint
+from dumpscope.tensors.indexed_tensor import IndexedTensor
+from dumpscope.tensors.stats import Figures
+
+# A rank that is this many dumped iterations behind is no longer waited for.
+_PATIENCE = 2
+
+
+class Watch(NamedTuple):
+    """One revision of a watchpoint, resolved against the dump."""
+
+    watchpoint: Watchpoint
+    revision_id: int
+    rule: Rule
+    scope: Scope
+
+
+@dataclass
+class Judgement:
+    findings: list[Finding] = field(default_factory=list)
+    unreadable: set[int] = field(default_factory=set)
+    undecided: set[int] = field(default_factory=set)
+    set_aside: Counter[str] = field(default_factory=Counter)
+    obstacles: Counter[tuple[int, Obstacle, bool]] = field(default_factory=Counter)
+    """Undecided tensors by watchpoint, by cause, and by whether that cause only means that there is nothing to ask."""
+    waiting: set[tuple[int, int]] = field(default_factory=set)
+    """When following: the iterations and ranks with an answer that later files may change."""
+
+
+def resolve(connection: Connection, dump: int, revisions: Mapping[int, Watchpoint]) -> list[Watch]:
+    named = any(targets.names_nodes(target) for each in revisions.values() for target in each.targets or ())
+    every_node = nodes.of_dump(connection, dump) if named else []
+
+    @cache
+    def at_source(file: str | None, line: int | None) -> set[int]:
+        return structures.nodes_with_frame(connection, dump, name_patterns.at_source(file, line))
+
+    watches = []
+    for revision_id, watchpoint in revisions.items():
+        rule = Rule(watchpoint.condition, watchpoint.parameters)
+        scope = targets.resolve(watchpoint.targets, rule, every_node, at_source)
+        watches.append(Watch(watchpoint, revision_id, rule, scope))
+    return watches
+
+
+class Judge:
+    def __init__(self, run: Run, dump: Registration, watches: Sequence[Watch]) -> None:
+        self._run = run
+        self._dump = dump
+        self._watches = watches
+        self.summariser = Summariser(run, dump)
+        self.reads_values = any(watch.rule.reads_values for watch in watches)
+        self._relatives = Relatives(run.catalog, self.summariser, dump.id)
+        self._expectations = Expectations(run, dump)
+        # Taken before any peers are loaded, so that a rank which arrives in between is still waited for.
+        waits = run.job.following and any(watch.rule.needs_peers for watch in watches)
+        self._progress = self._ranks_progress() if waits else None
+        self._everywhere = [index for index, watch in enumerate(watches) if watch.scope.everywhere]
+        self._by_node: dict[int, list[int]] = {}
+        for index, watch in enumerate(watches):
+            for node in watch.scope.nodes or ():
+                self._by_node.setdefault(node, []).append(index)
+
+    @property
+    def screen(self) -> ColumnElement[bool] | None:
+        """Passes every tensor that can give a hit. None where only the conditions can tell."""
+        screens = [watch.rule.screen for watch in self._watches]
+        if not self.reads_values:
+            return summaries.overflowed()
+        if None in screens:
+            return None
+        suspect = summaries.suspect(test for screen in screens for test in screen or ())
+        overflow = any(watch.rule.condition.name == "is_overflow" for watch in self._watches)
+        return or_(suspect, summaries.overflowed()) if overflow else suspect
+
+    def judge(self, batch: Sequence[IndexedTensor]) -> Judgement:
+        judgement = Judgement()
+        if self.reads_values:
+            batch = self.summariser.summarised(batch)
+            judgement.unreadable = {tensor.id for tensor in batch if tensor.figures is None}
+        cases = [(t, watch) for t in batch if t.id not in judgement.unreadable for watch in self._watching(t)]
+        answers: dict[tuple[int, str], Any] = {}
+        evidence = self._evidence(cases, answers)
+        results: list[ConditionResult | None] = [None] * len(cases)
+        open_cases: Sequence[int] = range(len(cases))
+        if self._progress:
+            open_cases = [i for i, (t, w) in enumerate(cases) if not self._awaits_ranks(evidence[t.id], w, judgement)]
+        while open_cases:
+            asked: dict[int, Sequence[Measure]] = {}
+            for index in open_cases:
+                tensor, watch = cases[index]
+                try:
+                    results[index] = watch.rule.judge(evidence[tensor.id])
+                except Unmeasured as need:
+                    asked[index] = need.measures
+            answers |= self.summariser.answers(m for each in asked.values() for m in each) if asked else {}
+            failed = {i for i, each in asked.items() if any(isinstance(answers[m.key], Unreadable) for m in each)}
+            judgement.unreadable |= {cases[index][0].id for index in failed}
+            open_cases = [index for index in asked if index not in failed]
+            for key in [key for key, answer in answers.items() if isinstance(answer, Unreadable)]:
+                del answers[key]
+        self._collect([(t, w, result) for (t, w), result in zip(cases, results, strict=True) if result], judgement)
+        return judgement
+
+    def _watching(self, t: IndexedTensor) -> Sequence[Watch]:
+        if len(self._watches) == 1:  # the check has asked the catalog for just its tensors
+            return self._watches
+        facts = (t.node_id, t.iteration, t.rank, t.graph, t.io, t.slot, t.role, t.superseded, t.encoding.size)
+        named = self._by_node.get(t.node_id)
+        indices = sorted(self._everywhere + named) if named else self._everywhere
+        return [watch for index in indices if (watch := self._watches[index]).scope.admits(*facts)]
+
+    def _evidence(self, cases: Sequence[tuple[IndexedTensor, Watch]], answers: dict[Any, Any]) -> dict[int, Evidence]:
+        found = {t.id: Evidence(t, t.figures or Figures(t.encoding.size), answers) for t, _ in cases}
+        if looking_back := {tensor.id: tensor for tensor, watch in cases if watch.rule.lookback}:
+            lookback = max(watch.rule.lookback for watch in self._watches)
+            for tensor, earlier in self._relatives.earlier(list(looking_back.values()), lookback).items():
+                found[tensor].earlier = earlier
+        if looking_across := {tensor.id: tensor for tensor, watch in cases if watch.rule.needs_peers}:
+            for tensor, peers in self._relatives.peers(list(looking_across.values())).items():
+                found[tensor].peers = peers
+        return found
+
+    def _ranks_progress(self) -> tuple[dict[int, int], list[int], bool]:
+        """Each rank's latest iteration, the last few of all, and whether more ranks may yet appear."""
+        with self._run.catalog.reading() as connection:
+            every = steps.of_dump(connection, self._dump.id)
+        iterations = sorted({step.iteration for step in every})
+        starting = sum(iteration >= 0 for iteration in iterations) < 2 and self._dump.is_growing
+        return {step.rank: step.iteration for step in every}, iterations[-_PATIENCE:], starting
+
+    def _awaits_ranks(self, evidence: Evidence, watch: Watch, judgement: Judgement) -> bool:
+        """Following holds a comparison across ranks until every rank has the tensor, has moved on, or seems dead."""
+        if not (self._progress and watch.rule.needs_peers):
+            return False
+        tensor, present = evidence.tensor, {peer.rank for peer in evidence.peers.tensors}
+        latest, recent, starting = self._progress
+        lagging = any(rank not in present and at <= tensor.iteration for rank, at in latest.items())
+        if not starting and not (lagging and tensor.iteration in recent):
+            return False
+        judgement.undecided.add(tensor.id)
+        judgement.waiting.add((tensor.iteration, tensor.rank))
+        return True
+
+    def _collect(self, results: Sequence[tuple[IndexedTensor, Watch, ConditionResult]], judgement: Judgement) -> None:
+        excusable = {
+            t.id: t
+            for t, watch, _ in results
+            if watch.watchpoint.excuse_expected and (t.overflowed or (t.figures and t.figures.non_finite))
+        }
+        excuses = self._expectations.excuses(list(excusable.values())) if excusable else {}
+        judgement.set_aside.update(excuse.reason for excuse in excuses.values())
+        following = self._run.job.following
+        for tensor, watch, result in results:
+            excuse = excuses.get(tensor.id) if watch.watchpoint.excuse_expected else None
+            if not result.met and not excuse:
+                judgement.undecided.add(tensor.id)
+                judgement.obstacles[watch.watchpoint.id, result.errors[0], _has_no_question(result)] += 1
+            if following and excuse and excuse.provisional:
+                judgement.waiting.add((tensor.iteration, tensor.rank))
+            # Following comes back by itself when the other iteration or rank arrives.
+            if not excuse and not (following and {"no_previous", "no_peers"}.intersection(result.errors)):
+                judgement.findings.append(finding(tensor, watch.revision_id, watch.watchpoint, result))
+
+
+def _has_no_question(result: ConditionResult) -> bool:
+    """A first iteration has no earlier one, a tensor on one rank no copies, and an empty one no values.
+
+    A note says that the other tensor exists, and could not be used.
+    """
+    return result.note is None and {"no_previous", "no_peers", "empty"}.issuperset(result.errors)

@@ -1,0 +1,75 @@
+"""What a condition may look at: a tensor, its relatives, and measurements that need their values."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from dumpscope.model.watchpoints import Obstacle
+from dumpscope.tensors.indexed_tensor import IndexedTensor
+from dumpscope.tensors.stats import Figures
+
+
+class Measure(NamedTuple):
+    """A question that only the values can answer. `kind` names the function of `tensors.measures`."""
+
+    kind: Literal["count_in_range", "count_flushed_in_float16", "difference", "count_apart"]
+    tensors: tuple[IndexedTensor, ...]
+    arguments: tuple[float, ...] = ()
+
+    @property
+    def key(self) -> tuple[int, str]:
+        files = " ".join(f"{tensor.id}@{tensor.stamp}" for tensor in self.tensors)
+        return self.tensors[0].id, f"{self.kind} {files} {self.arguments}"
+
+
+class Unmeasured(Exception):
+    """Asks the caller to take these measurements and try again."""
+
+    def __init__(self, measures: Sequence[Measure]) -> None:
+        self.measures = measures
+
+
+class Undecidable(Exception):
+    def __init__(self, obstacle: Obstacle, note: str | None = None) -> None:
+        self.obstacle = obstacle
+        self.note = note
+
+
+Copy = tuple[IndexedTensor, Figures]
+
+
+@dataclass(frozen=True, eq=False)
+class Peers:
+    """The same tensor on every rank, in the ranks' order. They share this, so that they are sorted out only once."""
+
+    tensors: Sequence[IndexedTensor] = ()
+    majorities: dict[tuple[float, float], list[Copy]] = field(default_factory=dict)
+    """The copies that agree, by tolerance."""
+
+
+_NO_PEERS = Peers()
+
+
+@dataclass(slots=True)
+class Evidence:
+    tensor: IndexedTensor
+    figures: Figures
+    answers: Mapping[tuple[int, str], Any]
+    earlier: Sequence[IndexedTensor | None] = ()
+    """The same tensor at the graph's preceding dumped iterations, latest first; None where it is missing."""
+    peers: Peers = _NO_PEERS
+
+    def measure(self, *measures: Measure) -> list[Any]:
+        if not all(tensor.has_values for measure in measures for tensor in measure.tensors):
+            raise Undecidable("no_values")
+        if missing := [measure for measure in measures if measure.key not in self.answers]:
+            raise Unmeasured(missing)
+        return [self.answers[measure.key] for measure in measures]
+
+    def previous(self) -> tuple[IndexedTensor, Figures]:
+        tensor = self.earlier[0] if self.earlier else None
+        if tensor is None:
+            raise Undecidable("no_previous")
+        if tensor.figures is None:
+            raise Undecidable("no_previous", f"The tensor at iteration {tensor.iteration} could not be read.")
+        return tensor, tensor.figures

@@ -1,0 +1,158 @@
+"""Hits. A dump keeps each once; every check that finds one again lists it again."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from msgspec.json import encode
+from sqlalchemy import ColumnElement, Connection, FromClause, Select, func, select, tuple_
+
+from dumpscope.catalog import events, schema, tensors
+from dumpscope.catalog.bulk import among, insert_columns, json_rows, last_id
+from dumpscope.catalog.cursors import Paging, page
+from dumpscope.catalog.tensors import TensorFilter
+from dumpscope.model.base import Page
+from dumpscope.model.structs import hit_without_id, number, parameter_result
+from dumpscope.model.tuples import from_values
+from dumpscope.model.watchpoints import ConditionResult, HitGroup, Watchpoint
+from dumpscope.storage.stamps import written_part
+from dumpscope.tensors.indexed_tensor import IndexedTensor, public_iteration
+
+_h, _t, _r, _listed = schema.hits.c, schema.tensors.c, schema.revisions.c, schema.job_hits.c
+
+GroupBy = Literal[
+    "watchpoint", "condition", "outcome", "node", "op_type", "net", "role", "io", "iteration", "rank", "graph"
+]
+
+
+class HitFilter(NamedTuple):
+    tensors: TensorFilter
+    job: int | None
+    met: bool | None
+    watchpoint: int | None
+    condition: str | None
+
+
+class Finding(NamedTuple):
+    """A hit that has no id yet."""
+
+    tensor: int
+    revision: int
+    version: int
+    met: int
+    iteration: int
+    rank: int
+    position: int
+    document: str
+    """Its JSON, from just after the opening brace."""
+
+
+def finding(tensor: IndexedTensor, revision: int, watchpoint: Watchpoint, verdict: ConditionResult) -> Finding:
+    met, parameters, errors, note = verdict
+    stamp = written_part(tensor.stamp) if tensor.has_values else tensor.stamp
+    # The outcome is part of the version: it can change while the file does not, as when a previous tensor arrives.
+    version = stamp if met else stamp ^ zlib.crc32(encode(errors))
+    results = [parameter_result(name, number(value), number(actual), hit) for name, value, actual, hit in parameters]
+    hit = hit_without_id(
+        watchpoint.id, watchpoint.revision, watchpoint.name, watchpoint.condition, "met" if met else "undecided",
+        tensor.struct(), results, errors, note,
+    )  # fmt: skip
+    return from_values(Finding, (
+        tensor.id, revision, version, int(met), tensor.iteration, tensor.rank, tensor.position, encode(hit).decode()[1:]
+    ))  # fmt: skip
+
+
+def record(connection: Connection, dump: int, job: int, findings: list[Finding], only_new: bool) -> list[Finding]:
+    """Stores, lists and announces a job's findings. Returns the ones that it listed."""
+    if not findings:
+        return []
+    known = _stored(connection, findings)
+    listed = new = [each for each in findings if each[:3] not in known] if known else findings
+    ids = _add(connection, dump, new) if new else []
+    if known and not only_new:
+        unused = iter(ids)
+        listed, ids = findings, [known.get(each[:3]) or next(unused) for each in findings]
+    insert_columns(connection, schema.job_hits, {"hit": ids}, job=job)
+    events.announce_hits(connection, dump, job, ids)
+    return listed
+
+
+def _add(connection: Connection, dump: int, findings: Sequence[Finding]) -> list[int]:
+    first = last_id(connection, schema.hits) + 1
+    ids = list(range(first, first + len(findings)))
+    columns: dict[str, Sequence[Any]] = dict(zip(Finding._fields, zip(*findings, strict=True), strict=True))
+    documents = [f'{{"id":{hit},{rest}' for hit, rest in zip(ids, columns["document"], strict=True)]
+    insert_columns(connection, schema.hits, columns | {"id": ids, "document": documents}, dump=dump)
+    return ids
+
+
+def _stored(connection: Connection, findings: Sequence[Finding]) -> dict[tuple[int, int, int], int]:
+    """The ids of the hits that these tensors have, by tensor, revision and version."""
+    ids = [each.tensor for each in findings]
+    query = select(_h.tensor, _h.revision, _h.version, _h.id)
+    # One look spares a first check a search for each tensor.
+    if connection.scalar(query.where(_h.tensor.between(min(ids), max(ids))).limit(1)) is None:
+        return {}
+    query = query.where(among(_h.tensor, ids), among(_h.revision + 0, {each.revision for each in findings}))
+    return {(tensor, revision, version): hit for tensor, revision, version, hit in json_rows(query)(connection)}
+
+
+def _joined(source: FromClause) -> FromClause:
+    """SQLite leaves out the outer joins that a query does not use."""
+    with_tensors = source.outerjoin(schema.tensors, _t.id == _h.tensor)
+    return tensors.described(with_tensors).outerjoin(schema.revisions, _r.id == _h.revision)
+
+
+def _query(connection: Connection, wanted: HitFilter, *columns: Any) -> Select[*tuple[Any, ...]]:
+    if wanted.job is None:
+        query = select(*columns).select_from(_joined(schema.hits)).where(_h.dump == wanted.tensors.dump)
+    else:
+        source = schema.job_hits.outerjoin(schema.hits, _h.id == _listed.hit)
+        query = select(*columns).select_from(_joined(source)).where(_listed.job == wanted.job)
+    exact = ((_h.met, wanted.met), (_r.watchpoint, wanted.watchpoint), (_r.condition, wanted.condition))
+    query = query.where(*(column == value for column, value in exact if value is not None))
+    return query.where(*tensors.narrowing(connection, wanted.tensors))
+
+
+def listing(connection: Connection, wanted: HitFilter, paging: Paging) -> Page[str]:
+    """Each hit as JSON."""
+
+    def documents(rows: Sequence[Sequence[Any]]) -> list[str]:
+        return [row[0] for row in rows]
+
+    query = _query(connection, wanted, _h.document)
+    if wanted.job is not None:
+        return page(connection, query, [_listed.id], paging, documents)
+    order, hull = (_h.iteration, _h.rank, _h.position, _h.tensor, _h.id), tensors.hull_of(wanted.tensors)
+    after = max(paging.after(len(order)) or (), (*hull.after, 0))
+    query = query.where(tuple_(*order) > after, _h.iteration <= hull.until[0])
+    return page(connection, query, order, paging, documents, positioned=True)
+
+
+def groups(connection: Connection, wanted: HitFilter, by: GroupBy, paging: Paging) -> Page[HitGroup]:
+    """Iterations, ranks, graphs and watchpoints come in order; other groups as their first hits were found."""
+    nodes = schema.nodes.c
+    keys: dict[GroupBy, tuple[ColumnElement[Any], Any]] = {
+        "watchpoint": (_r.watchpoint, int),
+        "condition": (_r.condition, str),
+        "outcome": (_h.met, ("undecided", "met").__getitem__),
+        "node": (nodes.name, str),
+        "op_type": (nodes.op_type, str),
+        "net": (nodes.net, str),
+        "role": (_t.role, schema.ROLES.__getitem__),
+        "io": (_t.io, schema.IOS.__getitem__),
+        "iteration": (_h.iteration, public_iteration),
+        "rank": (_h.rank, int),
+        "graph": (_t.graph, int),
+    }
+    column, public = keys[by]
+    place = func.min(_h.id) if public is str else column
+    found = _query(connection, wanted, column.label("key"), func.count().label("hits"), place.label("place"))
+    counted = found.group_by(column).subquery()
+    return page(
+        connection,
+        select(counted),
+        [counted.c.place],
+        paging,
+        lambda rows: [HitGroup(key=public(row.key), count=row.hits) for row in rows],
+    )

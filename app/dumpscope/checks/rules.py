@@ -1,0 +1,105 @@
+"""Judges one tensor by a condition and its parameters."""
+
+from collections.abc import Mapping
+
+from dumpscope.checks import conditions, criteria
+from dumpscope.checks.conditions import COMPARISONS
+from dumpscope.checks.evidence import Evidence, Undecidable
+from dumpscope.checks.statistics import OF_SUMMARY, OF_VALUES, statistic
+from dumpscope.model.tensors import INIT_ITERATION
+from dumpscope.model.tuples import from_values
+from dumpscope.model.watchpoints import ConditionResult, Obstacle
+
+# Conditions whose own criterion is never met by a summary that is known and all finite.
+_MET_BY_NON_FINITE_ONLY = (None, criteria.has_nan, criteria.has_inf, criteria.non_finite, criteria.device_overflow)
+
+
+class Rule:
+    def __init__(self, condition: str, parameters: Mapping[str, float]) -> None:
+        self.condition = conditions.find(condition)
+        self._given = parameters
+        defaults = {name: s.default for name, s in self.condition.settings.items() if s.default is not None}
+        self._parameters = defaults | dict(parameters)
+        self._tests = {name: test for name in parameters if (test := self.condition.test(name))}
+        if not parameters.keys() & OF_VALUES["range_percentage"].settings:
+            self._tests = {name: test for name, test in self._tests.items() if test.statistic != "range_percentage"}
+        self._thresholds = [
+            (name, test.statistic, COMPARISONS[test.comparison], parameters[name]) for name, test in self._tests.items()
+        ]
+        self._untested: dict[str, tuple[str, float, float | None, bool]] = {
+            name: (name, value, None, False) for name, value in parameters.items()
+        }
+        changes = any(test.statistic == "abs_mean_update_ratio" for test in self._tests.values())
+        self._needs_previous = changes or self.condition.needs == "previous"
+        self.lookback = (
+            int(self._parameters["window"]) if self.condition.needs == "history" else int(self._needs_previous)
+        )
+        """How many earlier iterations it looks at."""
+        self.needs_peers = self.condition.needs == "peers"
+        self.reads_values = self.condition.criterion is not criteria.device_overflow or bool(self._tests)
+
+    @property
+    def inert(self) -> bool:
+        return not (self._tests or self.condition.criterion)
+
+    @property
+    def first_iteration(self) -> int | None:
+        """Constants and `init` have no earlier self to compare with."""
+        return INIT_ITERATION if self.condition.only_at_init else 0 if self.lookback else None
+
+    @property
+    def screen(self) -> list[tuple[str, str, float]] | None:
+        """Tests of which a known, finite summary must pass one to give a hit. None if the summary cannot tell."""
+        if self.lookback or self.condition.criterion not in _MET_BY_NON_FINITE_ONLY:
+            return None
+        if any(test.statistic not in OF_SUMMARY for test in self._tests.values()):
+            return None
+        return [(*test, self._given[name]) for name, test in self._tests.items()]
+
+    def judge(self, evidence: Evidence) -> ConditionResult | None:
+        """None when the tensor is clean. The criterion and the thresholds combine by OR. May raise `Unmeasured`."""
+        obstacles = [] if self.condition.judges_anything else self._blockers(evidence)
+        results = self._untested.copy()
+        met, note = False, None
+        if not obstacles:
+            if self.condition.criterion:
+                try:
+                    met, note, found = self.condition.criterion(evidence, self._parameters)
+                    for name, actual, hit in found:
+                        if name in results:
+                            results[name] = name, self._given[name], actual, hit
+                except Undecidable as reason:
+                    obstacles, note = [reason.obstacle], reason.note
+            note = note if met or obstacles else None
+            for name, tested, passes, threshold in self._thresholds:
+                try:
+                    value = statistic(tested, evidence, self._parameters) if evidence.figures.size else None
+                    if value is None:
+                        raise Undecidable((_unusable(evidence) or ["no_values"])[0])
+                    hit = passes(value, threshold)
+                    results[name], met = (name, threshold, value, hit), met or hit
+                except Undecidable as reason:
+                    obstacles += [reason.obstacle] * (reason.obstacle not in obstacles)
+                    note = note or reason.note
+        if not met and not obstacles:
+            return None
+        return from_values(ConditionResult, (met, [*results.values()], [] if met else obstacles, note))
+
+    def _blockers(self, evidence: Evidence) -> list[Obstacle]:
+        """What keeps anything from being evaluated."""
+        found = _unusable(evidence)
+        if self.condition.needs == "previous" and not (evidence.earlier and evidence.earlier[0]):
+            found.append("no_previous")
+        return found
+
+
+def _unusable(evidence: Evidence) -> list[Obstacle]:
+    figures = evidence.figures
+    found: list[Obstacle] = []
+    if figures.has_nan:
+        found.append("nan")
+    if figures.has_pos_inf or figures.has_neg_inf:
+        found.append("inf")
+    if not figures.size:
+        found.append("empty")
+    return found

@@ -1,0 +1,148 @@
+"""Resolves a watchpoint's targets to the tensors that it watches."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol, get_args
+
+from dumpscope.catalog.name_patterns import NameIndex
+from dumpscope.checks.rules import Rule
+from dumpscope.model.select import LARGEST, Spans, as_spans, listed, within
+from dumpscope.model.tensors import INIT_ITERATION, Io, Role
+from dumpscope.model.watchpoints import Target
+
+_ALL_IOS = frozenset(get_args(Io))
+
+
+class NamedNode(Protocol):
+    @property
+    def id(self) -> int: ...
+    @property
+    def net(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def op_type(self) -> str: ...
+
+
+class Limits(NamedTuple):
+    """What a target asks of a tensor, besides its node."""
+
+    ios: frozenset[str]
+    iterations: Spans | None = None
+    ranks: Spans | None = None
+    graphs: Spans | None = None
+    slots: frozenset[str] | None = None
+    roles: frozenset[str] | None = None
+    last_only: bool = False
+    min_elements: int = 0
+
+    def admit(
+        self, iteration: int, rank: int, graph: int, io: Io, slot: str, role: Role, superseded: bool, size: int
+    ) -> bool:
+        return (
+            io in self.ios
+            and (self.roles is None or role in self.roles)
+            and (self.slots is None or slot in self.slots)
+            and not (self.last_only and superseded)
+            and size >= self.min_elements
+            and within(iteration, self.iterations)
+            and within(rank, self.ranks)
+            and within(graph, self.graphs)
+        )
+
+    def cover(self, other: "Limits") -> bool:
+        """Whether these limits plainly admit whatever the other does."""
+        return self == other or (self == Limits(self.ios) and self.ios >= other.ios)
+
+
+class Scope:
+    """Some tensors of a dump: limits that apply on every node, and limits by node id."""
+
+    def __init__(self) -> None:
+        self.everywhere: set[Limits] = set()
+        self.by_node: dict[int, set[Limits]] = {}
+
+    def add(self, nodes: set[int] | None, limits: Limits) -> None:
+        if nodes is None:
+            self.everywhere.add(limits)
+        for node in nodes or ():
+            self.by_node.setdefault(node, set()).add(limits)
+
+    def include(self, other: "Scope") -> None:
+        self.everywhere |= other.everywhere
+        for node, limits in other.by_node.items():
+            self.by_node.setdefault(node, set()).update(limits)
+
+    def admits(
+        self,
+        node: int,
+        iteration: int,
+        rank: int,
+        graph: int,
+        io: Io,
+        slot: str,
+        role: Role,
+        superseded: bool,
+        size: int,
+    ) -> bool:
+        for group in self.everywhere, self.by_node.get(node, ()):
+            for limits in group:
+                if limits.admit(iteration, rank, graph, io, slot, role, superseded, size):
+                    return True
+        return False
+
+    @property
+    def nodes(self) -> set[int] | None:
+        return None if self.everywhere else set(self.by_node)
+
+    @property
+    def uniform(self) -> Limits | None:
+        """Limits that, with `nodes`, say exactly the same as the whole scope, if there are any."""
+        every = self.everywhere.union(*self.by_node.values())
+        candidates = self.everywhere or (every if len(every) == 1 else ())
+        return next((limits for limits in candidates if all(map(limits.cover, every))), None)
+
+
+def _limits(target: Target, rule: Rule) -> Limits:
+    roles, first = listed(target.role), rule.first_iteration
+    default_ios = _ALL_IOS if roles and "input" in roles else _ALL_IOS - {"input"}
+    return Limits(
+        ios=default_ios if target.io is None else frozenset(listed(target.io) or ()),
+        iterations=None if first is None else ((first, first if first == INIT_ITERATION else LARGEST),),
+        ranks=as_spans(target.ranks),
+        graphs=as_spans(target.graphs),
+        slots=None if target.slots is None else frozenset(map(str, target.slots)),
+        roles=None if roles is None else frozenset(roles),
+        last_only=target.occurrence == "last",
+        min_elements=target.min_elements,
+    )
+
+
+def names_nodes(target: Target) -> bool:
+    return target.node not in (None, "*") or (target.net, target.op_type, target.file, target.line) != (None,) * 4
+
+
+def resolve(
+    targets: Sequence[Target] | None,
+    rule: Rule,
+    nodes: Sequence[NamedNode],
+    at_source: Callable[[str | None, int | None], set[int]],
+) -> Scope:
+    """`nodes` are all of the dump's, and may be left empty if no target names any."""
+    if targets is None:
+        targets = [Target(role=rule.condition.default_role)]
+    by_name: dict[str, list[NamedNode]] = {}
+    for node in nodes:
+        by_name.setdefault(node.name, []).append(node)
+    index = NameIndex(by_name, (selector for target in targets for selector in listed(target.node) or ()))
+
+    def find(target: Target) -> set[int]:
+        selectors, op_types = listed(target.node), listed(target.op_type)
+        names = by_name.keys() if selectors is None else set().union(*map(index.find, selectors))
+        found = (node for name in names for node in by_name[name] if target.net in (None, node.net))
+        ids = {node.id for node in found if op_types is None or node.op_type in op_types}
+        return ids if target.file is None and target.line is None else ids & at_source(target.file, target.line)
+
+    scope = Scope()
+    for target in targets:
+        scope.add(find(target) if names_nodes(target) else None, _limits(target, rule))
+    return scope

@@ -1,0 +1,1 @@
+"""Compares two runs: pairs their tensors, measures the errors, and finds the first divergence."""

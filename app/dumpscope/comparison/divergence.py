@@ -1,0 +1,231 @@
+"""Judges a step's pairs: each error against the error that came in with what its operation read."""
+
+import math
+from collections import deque
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from dumpscope.comparison import error_growth
+from dumpscope.comparison.drift import Drift, History
+from dumpscope.comparison.error_growth import Measured
+from dumpscope.comparison.operands import excuse_for, is_weight
+from dumpscope.comparison.operations import Operation, differing_arguments, is_plain, operations
+from dumpscope.formats.records import NodeRecord
+from dumpscope.model.comparison import PairStatus
+from dumpscope.tensors.indexed_tensor import IndexedTensor
+
+Kind = Literal["operation", "input", "parameter"]
+
+_LEARNT = ("weight", "optimizer_state")
+_STAND_INS = 12
+# Writers compute the mean and norm of whole numbers in float32.
+_FIGURE_ROUNDING = 1e-5
+# An operation whose scalar arguments differ gets little benefit of the doubt.
+_SUSPECT_JUMP = 1.5
+
+
+class Limits(NamedTuple):
+    tolerance: float | None
+    jump: float
+
+
+class Ruling(NamedTuple):
+    pair: Measured
+    status: PairStatus
+    carried: float
+    tolerance: float
+    excess: float
+    """The tolerance that it needs."""
+    kind: Kind
+    reader: IndexedTensor
+    """A tensor of the node to name."""
+    note: str | None = None
+
+
+def judge(
+    pairs: Sequence[Measured],
+    left: Mapping[str, NodeRecord],
+    right: Mapping[str, NodeRecord],
+    history: History,
+    limits: Limits,
+) -> list[Ruling]:
+    """One ruling for each pair, causes before their effects. `left` and `right` are the wirings."""
+    return _Walk(operations(pairs, left), left, right, history, limits).rulings()
+
+
+class _Walk:
+    def __init__(
+        self,
+        ordered: Sequence[Operation],
+        left: Mapping[str, NodeRecord],
+        right: Mapping[str, NodeRecord],
+        history: History,
+        limits: Limits,
+    ) -> None:
+        self._ordered, self._left, self._right, self._limits = ordered, left, right, limits
+        self._stored = {each.record.name: each.head for each in reversed(ordered) if each.is_stored}
+        self._parents = {record.parent for record in left.values()}
+        self._weights = {
+            pair.difference.value
+            for each in ordered
+            for pair in each.inputs
+            if pair.left.io == "parameter" or (pair.role == "optimizer_state" and pair.left.slot == "0")
+        } | {pair.difference.value for pair in self._stored.values() if pair.role == "weight"}
+        self._ruled: dict[int, Ruling] = {}
+        self._done: dict[str, Operation] = {}
+        self._values: dict[Hashable, float] = {}
+        self._readers: dict[str, IndexedTensor] = {}
+        self._recent: deque[Measured] = deque(maxlen=_STAND_INS)
+        self._drift = Drift(history)
+
+    def rulings(self) -> list[Ruling]:
+        for operation in self._ordered:
+            if operation.is_stored:
+                for pair in operation.outputs:
+                    self._rule_stored(pair)
+            else:
+                self._rule_operation(operation)
+        return list(self._ruled.values())
+
+    def _rule_operation(self, operation: Operation) -> None:
+        tensor = operation.head.left
+        for edge in operation.record.inputs:
+            self._readers.setdefault(edge.producer, tensor)
+            if (stored := self._stored.get(edge.producer)) and stored.role == "input":
+                self._rule_stored(stored)
+        operands = [pair for pair in operation.inputs if self._rule_input(pair, operation)]
+        upstream, floor = self._upstream(operation)
+        operands += upstream
+        if not operands and not operation.record.inputs and not is_plain(tensor):
+            operands = [pair for pair in self._recent if pair.role == operation.head.role]
+        else:
+            floor = max([floor, *(pair.passed_on for pair in operands)])
+        suspect = differing_arguments(operation.record, self._right.get(operation.head.right.node))
+        jump = min(self._limits.jump, _SUSPECT_JUMP) if suspect else self._limits.jump
+        results = [self._rule_output(pair, operation, operands, floor, jump) for pair in operation.outputs]
+        if any(ruling.status == "diverged" for ruling in results):
+            results = self._unless_weights_explain(operation, results)
+        for ruling in results:
+            self._keep(ruling)
+            self._recent.append(ruling.pair)
+            is_noise = ruling.excess == 0 and ruling.pair.error > max(1.0, self._limits.jump * floor) / 2
+            self._drift.note_result(ruling.pair, is_noise)
+        self._done[operation.record.name] = operation
+
+    def _rule_input(self, pair: Measured, operation: Operation) -> bool:
+        """Says whether the operation's result depends on it."""
+        tensor, value = pair.left, pair.difference.value
+        edge = next((edge for edge in operation.record.inputs if edge.slot == tensor.slot), None)
+        origin = self._left.get(edge.producer) if edge else None
+        role = origin.role if origin else None
+        learnt = role in _LEARNT if role else is_weight(pair, self._weights)
+        if role in ("input", "constant"):
+            carried = 0.0
+        elif value in self._values:
+            carried = self._values[value]
+        elif edge and (made := self._result_of(edge.producer, edge.producer_slot)):
+            carried = made.passed_on
+        else:
+            carried = self._drift.left_in(pair, learnt)
+            carried = carried if learnt and pair.role == "activation" else max(carried, self._drift.of_kind(pair))
+        stored = self._stored.get(edge.producer) if edge else None
+        if stored and stored.left.id in self._ruled:
+            carried = max(carried, stored.error)
+        kind: Kind = "parameter" if learnt and pair.role != "gradient" else "input"
+        ruling = self._ruling(pair, carried, self._limits.jump, kind, tensor)
+        excuse = excuse_for(pair, operation, ruling.status == "diverged")
+        if excuse and ruling.excess > 0:
+            status = "inherited" if ruling.status == "diverged" else ruling.status
+            self._ruled[tensor.id] = ruling._replace(status=status, excess=0.0, note=excuse)
+        else:
+            self._keep(ruling)
+        return not excuse
+
+    def _result_of(self, name: str, slot: str) -> Measured | None:
+        outputs = self._done[name].outputs if name in self._done else []
+        return next((pair for pair in outputs if pair.left.slot == slot), None)
+
+    def _upstream(self, operation: Operation) -> tuple[list[Measured], float]:
+        """The operands that were dumped under another node, and the error to assume for those that were not at all."""
+        record = operation.record
+        found, unseen = [], 0.0
+        recorded = {pair.left.slot for pair in operation.inputs}
+        for edge in (edge for edge in record.inputs if edge.slot not in recorded):
+            stored = self._stored.get(edge.producer)
+            role = self._left[edge.producer].role if edge.producer in self._left else None
+            if stored and stored.role in _LEARNT:  # saved after the step, so it only bounds what was read
+                unseen = max(unseen, min(stored.error, self._drift.left_in(stored, True)))
+            elif made := stored or self._result_of(edge.producer, edge.producer_slot):
+                found.append(made._replace(left=made.left._replace(io="input", slot=edge.slot)))
+            elif role not in ("input", "constant"):
+                unseen = max(unseen, self._drift.largest)
+        if not record.inputs:
+            for forward in filter(None, map(self._done.get, record.forward)):
+                found += forward.inputs + forward.outputs
+            blind = not operation.inputs or record.name in self._parents or operation.head.difference.gap is None
+            if blind or (operation.head.role == "gradient" and not found):
+                unseen = max(unseen, self._drift.of_floats)
+        return found, unseen
+
+    def _rule_output(
+        self, pair: Measured, operation: Operation, operands: Sequence[Measured], floor: float, jump: float
+    ) -> Ruling:
+        carried = max(error_growth.amplified(pair, operands, floor), self._values.get(pair.difference.value, 0.0))
+        if not operation.inputs and not operation.record.inputs:
+            carried = max(carried, self._drift.left_in(pair, pair.role == "optimizer_state"))
+        coarsest = max(each.tolerances.error for each in (pair, *operands))
+        return self._ruling(pair, carried, jump, "operation", pair.left, coarsest)
+
+    def _unless_weights_explain(self, operation: Operation, results: list[Ruling]) -> list[Ruling]:
+        """Where only a weight's state after the step was dumped, and it is off by enough, the weight is the cause."""
+        recorded = {pair.left.slot for pair in operation.inputs}
+        sources = [edge.producer for edge in operation.record.inputs if edge.slot not in recorded]
+        weights = [self._stored[name] for name in sources if name in self._stored]
+        worst = max((pair for pair in weights if pair.role in _LEARNT), key=lambda pair: pair.error, default=None)
+        if worst is None or worst.difference.value in {ruling.pair.difference.value for ruling in results}:
+            return results
+        again = [
+            self._ruling(r.pair, max(r.carried, worst.error), self._limits.jump, r.kind, r.reader, r.tolerance)
+            for r in results
+        ]
+        if any(ruling.status == "diverged" for ruling in again) or self._rule_stored(worst).status != "diverged":
+            return results
+        return again
+
+    def _rule_stored(self, pair: Measured) -> Ruling:
+        tensor = pair.left
+        if tensor.id not in self._ruled:
+            learnt = tensor.role in _LEARNT
+            carried = 0.0
+            if tensor.role not in ("input", "constant"):
+                carried = max(self._values.get(pair.difference.value, 0.0), self._drift.left_in(pair, learnt))
+                carried = carried if learnt else max(carried, self._drift.largest)
+            kind: Kind = "parameter" if learnt else "input"
+            self._keep(self._ruling(pair, carried, self._limits.jump, kind, self._readers.get(tensor.node, tensor)))
+        return self._ruled[tensor.id]
+
+    def _ruling(
+        self, pair: Measured, carried: float, jump: float, kind: Kind, reader: IndexedTensor, coarsest: float = 0.0
+    ) -> Ruling:
+        gap = pair.difference.gap
+        rounding = (0.0 if gap else _FIGURE_ROUNDING) if pair.discrete else max(coarsest, pair.tolerances.error)
+        tolerance = rounding if self._limits.tolerance is None else self._limits.tolerance
+        carried = max(carried, error_growth.underflow(pair))
+        if pair.difference.metrics.non_finite_mismatches:
+            excess = 0.0 if self._drift.spoilt else math.inf
+        elif pair.error <= jump * carried or error_growth.is_flipped_gradient(
+            pair, self._drift.of_forward_pass, jump * max(carried, self._drift.of_forward_pass)
+        ):
+            excess = 0.0
+        else:
+            excess = pair.error - jump * carried
+        status: PairStatus = "diverged" if excess > tolerance else "inherited" if pair.error > tolerance else "close"
+        if gap and not gap.most and not gap.mismatches:
+            status = "identical"
+        return Ruling(pair, status, carried, tolerance, excess, kind, reader)
+
+    def _keep(self, ruling: Ruling) -> None:
+        pair = ruling.pair
+        self._ruled[pair.left.id] = ruling
+        self._values[pair.difference.value] = pair.passed_on
+        self._drift.note(pair)

@@ -1,0 +1,75 @@
+"""The error that the two runs have gathered so far. It stands in for whatever a dump does not show."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from dumpscope.comparison import error_growth
+from dumpscope.comparison.error_growth import Measured
+
+
+class History(NamedTuple):
+    """What the step before left behind."""
+
+    errors: Mapping[tuple[bool, int], float] = {}
+    """The largest, by whether it can have reached the weights, and by element count."""
+    spoilt: bool = False
+    """Non-finite values already disagreed."""
+
+
+def history_of(pairs: Iterable[Measured]) -> History:
+    """Gradients become weights, and a forward result may come back as a state or a cache."""
+    found: dict[tuple[bool, int], float] = {}
+    spoilt = False
+    for pair in pairs:
+        if pair.role not in ("input", "constant") and (pair.left.io != "input" or pair.role == "gradient"):
+            spoilt |= bool(pair.difference.metrics.non_finite_mismatches)
+            for of_weights in (True, False) if pair.role == "activation" else (True,):
+                key = of_weights, pair.difference.size
+                found[key] = max(found.get(key, 0.0), pair.error)
+    return History(found, spoilt)
+
+
+class Drift:
+    def __init__(self, history: History) -> None:
+        self.of_floats = 0.0
+        self.of_forward_pass = 0.0
+        self.spoilt = history.spoilt
+        """Non-finite values already disagree."""
+        self._of_integers = 0.0
+        self._history = history
+        self._of_gradients: dict[int, float] = {}
+        self._gradient_noise = 0.0
+
+    @property
+    def largest(self) -> float:
+        return max(self.of_floats, self._of_integers)
+
+    def of_kind(self, pair: Measured) -> float:
+        return self._of_integers if pair.discrete else self.of_floats
+
+    def left_in(self, pair: Measured, learnt: bool) -> float:
+        """The error that earlier updates, or the step before, can have left in a tensor of this size."""
+        size = pair.difference.size
+        updated = self._of_gradients.get(size, 0.0) if learnt else 0.0
+        if pair.role == "optimizer_state" and pair.is_vector:  # a bias's gradient may have cancelled to noise unseen
+            updated = max(updated, error_growth.cancelled(pair, self._gradient_noise))
+        return 0.0 if pair.discrete and learnt else max(self._history.errors.get((learnt, size), 0.0), updated)
+
+    def note(self, pair: Measured) -> None:
+        self.spoilt |= bool(pair.difference.metrics.non_finite_mismatches)
+        if pair.left.io == "input" and pair.role == "gradient":
+            self.of_floats = max(self.of_floats, min(pair.error, 1.0))
+
+    def note_result(self, pair: Measured, is_noise: bool) -> None:
+        """A sum that cancels to noise has any relative error, and says nothing of the drift around it."""
+        if pair.discrete:
+            self._of_integers = max(self._of_integers, pair.passed_on)
+        elif not is_noise:
+            self.of_floats = max(self.of_floats, pair.passed_on)
+        if pair.role == "gradient":
+            self._gradient_noise = max(self._gradient_noise, pair.noise)
+        if pair.role == "activation":
+            self.of_forward_pass = self.of_floats
+        else:
+            size = pair.difference.size
+            self._of_gradients[size] = max(self._of_gradients.get(size, 0.0), pair.error)

@@ -1,0 +1,106 @@
+"""Puts a ruling into words, and into the record of a first divergence."""
+
+import math
+from collections.abc import Sequence
+from decimal import ROUND_CEILING, Context
+
+from dumpscope.comparison.divergence import Ruling
+from dumpscope.comparison.operations import differing_arguments, is_plain
+from dumpscope.comparison.pairing import Match
+from dumpscope.formats.records import NodeRecord
+from dumpscope.model.comparison import Divergence
+from dumpscope.tensors.indexed_tensor import public_iteration
+
+_MOST_NAMED = 3
+
+
+def passing(excess: float) -> float | None:
+    """Rounded up to three digits, so that it still passes when typed back."""
+    return float(Context(3, ROUND_CEILING).create_decimal(excess)) if excess < math.inf else None
+
+
+def divergence(
+    ruling: Ruling,
+    left: NodeRecord | None,
+    right: NodeRecord | None,
+    earlier: Sequence[NodeRecord],
+    matches: Sequence[Match],
+) -> Divergence:
+    """Takes the named node as each side ran it, and as they ran it in the iteration before. Leaves out the source."""
+    pair, kind = ruling.pair, ruling.kind
+    sentences = [_finding(ruling)]
+    arguments = differing_arguments(left, right) if left and kind == "operation" else []
+    sentences += [
+        f"Its argument {slot} is {ours} on the left and {theirs} on the right."
+        for slot, ours, theirs in arguments[:_MOST_NAMED]
+    ]
+    if len(earlier) == 2 and arguments and not differing_arguments(earlier[0], earlier[1]):
+        kind = "input"
+        sentences.append("The arguments agreed in the iteration before, so a different value was fed in.")
+    sentences += _blind_spots(ruling, left, matches)
+    if pair.difference.gap is None:
+        sentences.append("This rests on statistics, which can miss a difference that came earlier.")
+    if is_plain(pair.left):
+        sentences.append("The dump records no execution order, so this is the first by role and name.")
+    return Divergence(
+        kind=kind,
+        node=ruling.reader.node,
+        iteration=public_iteration(pair.left.iteration),
+        rank=pair.left.rank,
+        left=pair.left.record(),
+        right=pair.right.record(),
+        metrics=pair.difference.metrics,
+        source=None,
+        carried_error=ruling.carried,
+        tolerance=ruling.tolerance,
+        passing_tolerance=passing(ruling.excess),
+        explanation=" ".join(sentences),
+    )
+
+
+def _finding(ruling: Ruling) -> str:
+    tensor, metrics = ruling.pair.left, ruling.pair.difference.metrics
+    least = "at least " if metrics.basis == "statistics" else ""
+    if metrics.non_finite_mismatches:
+        extent = f"differs in {least}{metrics.non_finite_mismatches:,} NaN or infinite value(s)"
+    elif ruling.pair.error == math.inf:
+        extent = "is all zero on the right, and not on the left"
+    else:
+        extent = f"is off by {least}{_share(ruling.pair.error)} (relative L2)"
+    if is_plain(tensor) or (tensor.op_type == "Parameter" and ruling.reader is tensor):
+        return f"{tensor.node} {extent}."
+    if ruling.kind == "operation":
+        given = f"explains {_share(ruling.carried)}" if ruling.carried else "agrees, as far as it was dumped"
+        return f"Output {tensor.slot} {extent}, while what the operation read {given}."
+    subject = tensor.node if tensor.op_type == "Parameter" else f"{tensor.io.capitalize()} {tensor.slot}"
+    if ruling.kind == "parameter":
+        cause = "The difference came in with the weights or the optimizer's state"
+    elif tensor.role == "gradient":
+        cause = "No recorded operation produced this gradient, so look at what lies between this one and the one before"
+    else:
+        cause = "The difference came in with the data, or from an operation that was not compared"
+    return f"{subject} {extent} before the operation runs. {cause}; this is only its first reader."
+
+
+def _blind_spots(ruling: Ruling, record: NodeRecord | None, matches: Sequence[Match]) -> list[str]:
+    """What was not compared, and may be the true cause."""
+    reader = ruling.reader
+    if ruling.kind == "operation" and record:
+        paired = [left for left, right, _ in matches if left and right]
+        nodes, slots = {t.node for t in paired}, {t.slot for t in paired if t.node == reader.node and t.io == "input"}
+        unseen = [edge.producer for edge in record.inputs if edge.producer not in nodes and edge.slot not in slots]
+        return [f"It also reads {name}, which was not compared and may be the cause." for name in unseen[:_MOST_NAMED]]
+    earlier = [m for m in matches if m.left and m.left.io == "output" and m.left.key < ruling.pair.left.key]
+    if (
+        ruling.pair.left.io == "input"
+        and ruling.kind == "input"
+        and earlier
+        and (last := earlier[-1]).left
+        and not last.right
+    ):
+        return [f"The operation before it, {last.left.node}, has no partner on the right."]
+    return []
+
+
+def _share(error: float) -> str:
+    return f"{100 * error:.3g}%" if 1e-4 <= error < 10 else f"{error:.2g}"

@@ -1,0 +1,230 @@
+"""The compare job: pairs, measures and judges one step at a time, and commits its rows together with its place."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from dumpscope.catalog import selection
+from dumpscope.catalog.tensors import TensorFilter
+from dumpscope.comparison import divergence, explanation, pair_queries
+from dumpscope.comparison.differences import Difference
+from dumpscope.comparison.divergence import Limits, Ruling
+from dumpscope.comparison.drift import History, history_of
+from dumpscope.comparison.error_growth import Measured
+from dumpscope.comparison.name_mapping import NameMapping
+from dumpscope.comparison.omissions import omissions
+from dumpscope.comparison.operations import with_updates_marked
+from dumpscope.comparison.pair_measurement import Measurer, Outcome
+from dumpscope.comparison.pair_queries import NewPair
+from dumpscope.comparison.pair_records import caveats, faults, row
+from dumpscope.comparison.pairing import Match, Recording, pair_up, shapes_agree
+from dumpscope.comparison.sides import ComparedSide
+from dumpscope.comparison.step_pairs import Meeting, StepKey, in_words, meetings
+from dumpscope.comparison.tolerances import DEFAULT_JUMP
+from dumpscope.errors import Invalid
+from dumpscope.indexing import coverage_gaps
+from dumpscope.jobs.batches import BATCH_TENSORS
+from dumpscope.jobs.context import Run, place_of
+from dumpscope.model.base import Number, Record
+from dumpscope.model.comparison import Comparison, ComparisonRequest, Pair
+from dumpscope.model.select import Select, Spans, as_spans
+from dumpscope.model.wording import counted
+from dumpscope.nodes.source_lines import Sources
+from dumpscope.nodes.stacks import source_frame
+
+
+class _Place(Record):
+    """The checkpoint, as of the last whole step. Rows beyond `last_pair` are of a step that was interrupted."""
+
+    after: tuple[int, int, int] | None = None
+    last_pair: int = 0
+    result: Comparison = Comparison(first_divergence=None, matched=0, unmatched=0)
+    divergence_at: tuple[int, int] | None = None
+    """The iteration, and the place within its step, which tells a cause on one rank from its effect on another."""
+    excess: Number = 0.0
+    omitted: int = 0
+    """Weights and outputs that were not compared, in the steps that both sides have."""
+    omitted_names: list[str] = []
+
+
+class _Step(NamedTuple):
+    left: Recording
+    right: Recording
+    matches: list[Match]
+    outcomes: dict[int, Outcome]
+    measured: list[Measured]
+
+
+def compare(run: Run) -> Comparison:
+    return _Comparing(run).walk()
+
+
+class _Comparing:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._request = request = ComparisonRequest.model_validate(run.job.request)
+        self._place = _Place.model_validate_json(run.checkpoint or "{}")
+        self._left = ComparedSide(run, request.left.dump, request)
+        same = request.right.dump == request.left.dump
+        self._right = self._left if same else ComparedSide(run, request.right.dump, request)
+        self._meetings = meetings(request, self._left.steps, self._right.steps)
+        self._mapping = NameMapping(request.mapping)
+        self._limits = Limits(request.tolerance, request.jump or DEFAULT_JUMP)
+        self._measurer = Measurer(run, self._left.dump, self._right.dump, request.rtol, request.atol)
+
+    def walk(self) -> Comparison:
+        run, place = self._run, self._place
+        if not any(meeting.left and meeting.right for meeting in self._meetings):
+            raise Invalid(
+                f"The two sides have no selected step in common: the left dump has {in_words(self._left.steps)}, and "
+                f"the right has {in_words(self._right.steps)}. Give each side an iteration and a rank that it has."
+            )
+        done = [meeting for meeting in self._meetings if place.after and meeting.key <= place.after]
+        run.progress.done, run.progress.total = sum(map(self._size, done)), sum(map(self._size, self._meetings))
+        with run.committing() as connection:
+            pair_queries.drop_after(connection, run.job.id, place.last_pair)
+            if place.after is None:
+                run.coverage.unreadable = sum(selection.unindexed(run, connection, each) for each in self._filters())
+        latest = {meeting.left[1]: meeting for meeting in done if meeting.left and meeting.right}
+        histories: dict[int, History] = {}
+        for meeting in self._meetings[len(done) :]:
+            rank = meeting.key[1]
+            if rank in latest:  # after a restart; its answers were kept, so this reads nothing
+                histories[rank] = history_of(self._measure(latest.pop(rank), advances=False).measured)
+            reached = run.progress.done + self._size(meeting)
+            step = self._measure(meeting)
+            history = histories.get(rank, History())
+            rulings = divergence.judge(step.measured, step.left.wiring, step.right.wiring, history, self._limits)
+            if meeting.left and meeting.right:
+                histories[rank] = history_of(step.measured)
+            self._note_divergence(meeting, step, rulings)
+            if meeting.left and meeting.right:
+                self._note_omissions(step)
+            run.progress.done = reached
+            self._commit(meeting, step, {ruling.pair.left.id: ruling for ruling in rulings})
+        return self._finished()
+
+    def _size(self, meeting: Meeting) -> int:
+        return self._left.steps[meeting.left] if meeting.left else self._right.steps[meeting.right or (0, 0)]
+
+    def _filters(self) -> set[TensorFilter]:
+        """Where a file that indexing could not use may hide a tensor to compare."""
+        request, select = self._request, self._request.select or Select()
+
+        def spans(*choices: int | None, otherwise: Spans | None) -> Spans | None:
+            return next((((number, number),) for number in choices if number is not None), otherwise)
+
+        sides = [(request.left, request.right), (request.right, request.left)]
+        return {
+            TensorFilter(
+                side.dump,
+                iterations=spans(side.iteration, other.iteration, otherwise=as_spans(select.iterations)),
+                ranks=spans(
+                    side.rank, None if side.dump == other.dump else other.rank, otherwise=as_spans(select.ranks)
+                ),
+            )
+            for side, other in sides
+        }
+
+    def _measure(self, meeting: Meeting, advances: bool = True) -> _Step:
+        left, right = self._left.recording(meeting.left), self._right.recording(meeting.right)
+        matches = [
+            match
+            for match in pair_up(left, right, self._mapping)
+            if (self._left.selects(match.left) if match.left else match.right and self._right.selects(match.right))
+        ]
+        couples = [(ours, theirs) for ours, theirs, _ in matches if ours and theirs and shapes_agree(ours, theirs)]
+        outcomes: dict[int, Outcome] = {}
+        for batch in self._measurer.outcomes(couples):
+            outcomes |= batch
+            self._run.progress.done += len(batch) * advances
+            self._run.report_progress()
+        measured = [Measured(a, b, found) for a, b in couples if isinstance(found := outcomes[a.id], Difference)]
+        return _Step(left, right, matches, outcomes, with_updates_marked(measured))
+
+    def _note_divergence(self, meeting: Meeting, step: _Step, rulings: Sequence[Ruling]) -> None:
+        place = self._place
+        place.excess = max([place.excess, *(ruling.excess for ruling in rulings)])
+        index, ruling = next(((i, each) for i, each in enumerate(rulings) if each.status == "diverged"), (0, None))
+        if ruling is None or (place.divergence_at and place.divergence_at <= (meeting.key[0], index)):
+            return
+        ours, theirs = step.left.wiring.get(ruling.reader.node), step.right.wiring.get(ruling.pair.right.node)
+        before = self._left.node_before(ruling.reader), self._right.node_before(ruling.pair.right)
+        found = explanation.divergence(ruling, ours, theirs, [record for record in before if record], step.matches)
+        settings = self._run.settings
+        found.source = Sources(place_of(settings, self._left.dump), settings.source_map).of(source_frame(ours))
+        place.result.first_divergence, place.divergence_at = found, (meeting.key[0], index)
+
+    def _note_omissions(self, step: _Step) -> None:
+        found = omissions(step.left, step.right, step.matches, {pair.left.id for pair in step.measured})
+        place = self._place
+        place.omitted += len(found)
+        # The left side's come first, so the two ends show how each side spells its names.
+        place.omitted_names = place.omitted_names or [*dict.fromkeys(t.node for t in found[:1] + found[-1:])]
+
+    def _commit(self, meeting: Meeting, step: _Step, rulings: Mapping[int, Ruling]) -> None:
+        run, rows = self._run, list[Pair]()
+        for start in range(0, max(len(step.matches), 1), BATCH_TENSORS):
+            matches = step.matches[start : start + BATCH_TENSORS]
+            found = [row(match, step.outcomes, rulings, bool(meeting.left and meeting.right)) for match in matches]
+            rows += found
+            new = [
+                NewPair(left.id if left else None, right.id if right else None, pair)
+                for (left, right, _), pair in zip(matches, found, strict=True)
+            ]
+            whole = len(rows) == len(step.matches)
+            with run.committing(self._place if whole else None) as connection:
+                last_pair = pair_queries.add(connection, run.job.id, new)
+                if whole:
+                    self._place.after, self._place.last_pair = meeting.key, last_pair
+                    self._count(rows)
+
+    def _count(self, rows: Sequence[Pair]) -> None:
+        result, coverage = self._place.result, self._run.coverage
+        statuses = Counter(pair.status for pair in rows)
+        paired_by = Counter(pair.paired_by for pair in rows if pair.paired_by)
+        result.statuses = dict(Counter(result.statuses) + statuses)
+        result.paired_by = dict(Counter(result.paired_by) + paired_by)
+        result.matched += paired_by.total()
+        result.unmatched += len(rows) - paired_by.total()
+        bases = Counter(pair.metrics.basis for pair in rows if pair.metrics)
+        coverage.checked += bases.total() + statuses["undecided"]
+        coverage.statistics_only += bases["statistics"] + statuses["undecided"]
+        coverage.undecided += statuses["undecided"]
+        coverage.unreadable += statuses["unreadable"]
+
+    def _finished(self) -> Comparison:
+        result = self._place.result
+        lone: list[list[StepKey]] = [
+            [step for meeting in self._meetings if None in meeting and (step := meeting[side])] for side in (0, 1)
+        ]
+        idle = self._mapping.idle(self._left.node_names(), self._right.node_names()) if self._mapping.rows else []
+        result.notes = caveats(result, self._run.coverage, lone[0], lone[1], idle)
+        if self._left.omits_constants or self._right.omits_constants:
+            result.notes.append("Graph constants have no lasting names, so they are compared only as dumped inputs.")
+        if self._left.dump.id == self._right.dump.id and all(each.left == each.right for each in self._meetings):
+            result.notes.append("Each tensor was compared with itself. Give the sides different ranks or iterations.")
+        result.passing_tolerance = explanation.passing(self._place.excess if result.first_divergence else math.inf)
+        result.conclude(list(faults(result)), [*coverage_gaps.of_job(self._run, self._filters()), *self._gaps(*lone)])
+        if not result.matched:
+            self._run.partial_result = result
+            raise Invalid(
+                f"No tensor found a partner, so nothing was compared ({result.unmatched:,} selected, and listed as the "
+                "job's pairs). Check the selection, or give a mapping from left names to right ones."
+            )
+        return result
+
+    def _gaps(self, left_alone: list[StepKey], right_alone: list[StepKey]) -> Iterator[str]:
+        for side, steps in ("left", left_alone), ("right", right_alone):
+            if steps:
+                yield f"Only the {side} side has {in_words(steps)}. Select the steps that both have."
+        place, coverage = self._place, self._run.coverage
+        if place.omitted:
+            yield (
+                f"{counted(place.omitted, 'tensor')} of weights or results could not be compared, such as "
+                f"{' and '.join(place.omitted_names)}. If the sides name them differently, give a mapping; "
+                "otherwise select the nodes or roles that both have."
+            )
+        elif coverage.checked == coverage.undecided:
+            yield "No pair could be compared. Record values, or widen the selection."

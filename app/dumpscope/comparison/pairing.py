@@ -1,0 +1,239 @@
+"""Finds, within one step of each side, the tensors that belong together."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from itertools import accumulate
+from operator import mul
+from typing import NamedTuple
+
+from dumpscope.catalog.name_patterns import last_part
+from dumpscope.comparison.name_mapping import NameMapping
+from dumpscope.formats.records import NodeRecord
+from dumpscope.model.comparison import PairedBy
+from dumpscope.tensors.indexed_tensor import IndexedTensor
+
+_OP_NUMBER = re.compile(r"-op\d+$")
+_CALL_NUMBER = re.compile(r"\.(\d{1,9})(?=\.(?:forward|backward)$)|(?:(?<=\.forward)|(?<=\.backward))\.(\d{1,9})$")
+_BACKWARD = re.compile(r"\.backward(?=(?:\.\d+)?$)")
+# MindSpore 2.0 writes `gradLog-expand` where 2.10 writes `Grad_Log`.
+_GRADIENT_SCOPE = re.compile(r"(?<=/)grad([A-Z]\w*)(?:-expand|-meta)?(?=/)")
+_FLATTEN = str.maketrans("/.", "__")
+
+
+class Recording(NamedTuple):
+    """One iteration on one rank."""
+
+    tensors: Sequence[IndexedTensor]
+    """In execution order."""
+    wiring: Mapping[str, NodeRecord]
+
+
+class Match(NamedTuple):
+    """At least one side is there."""
+
+    left: IndexedTensor | None
+    right: IndexedTensor | None
+    by: PairedBy | None = None
+
+
+@dataclass(eq=False)
+class _Node:
+    net: str
+    name: str
+    """After the mapping."""
+    tensors: list[IndexedTensor] = field(default_factory=list)
+    partner: "_Node | None" = None
+    by: PairedBy | None = None
+
+    @cached_property
+    def stem(self) -> tuple[str, str]:
+        return self.net, _stem(self.name)
+
+    @cached_property
+    def sizes(self) -> frozenset[int]:
+        return frozenset(tensor.encoding.size for tensor in self.tensors if tensor.io == "output")
+
+
+def is_compiled(name: str) -> bool:
+    """Whether a graph compiler numbered this operation, so that another compilation may number it otherwise."""
+    return bool(_OP_NUMBER.search(name))
+
+
+def shapes_agree(left: IndexedTensor, right: IndexedTensor) -> bool:
+    """A graph compiler may drop a reshape, or record it with its input's shape, so there axes may be merged."""
+    one, other = left.encoding, right.encoding
+    if one.layout != other.layout:
+        return False
+    if one.shape == other.shape:
+        return True
+    if not is_compiled(left.node) or math.prod(one.shape) != math.prod(other.shape):
+        return False
+    cuts, other_cuts = ({*accumulate(shape, mul, initial=1)} for shape in (one.shape, other.shape))
+    return cuts <= other_cuts or other_cuts <= cuts
+
+
+def pair_up(left: Recording, right: Recording, mapping: NameMapping) -> list[Match]:
+    """Every tensor of both sides once: the left in execution order, then what is left of the right."""
+    by_net = {tensor.net for tensor in left.tensors} == {tensor.net for tensor in right.tensors}
+    ours, theirs = _nodes(left.tensors, by_net), _nodes(right.tensors, by_net)
+    _pair_mapped(ours, theirs, mapping)
+    if _same_numbering(left, right):
+        _zip_groups(ours, theirs, lambda node: (node.net, node.name))
+    else:
+        _pair_renumbered(ours, theirs)
+    return _pair_tensors(left.tensors, right.tensors, ours)
+
+
+def _nodes(tensors: Iterable[IndexedTensor], by_net: bool) -> list[_Node]:
+    found: dict[tuple[str, str], _Node] = {}
+    for tensor in tensors:
+        key = (tensor.net if by_net else "", tensor.node)
+        if key not in found:
+            found[key] = _Node(*key)
+        found[key].tensors.append(tensor)
+    return list(found.values())
+
+
+@lru_cache(maxsize=1 << 16)
+def _stem(name: str) -> str:
+    """Scope and type, without the number, and spelt alike whether a graph or a file's name gave it."""
+    return _GRADIENT_SCOPE.sub(r"Grad_\1", _CALL_NUMBER.sub("#", _OP_NUMBER.sub("#", name))).translate(_FLATTEN)
+
+
+def _same_numbering(left: Recording, right: Recording) -> bool:
+    """The same names in the same order, each with the same shapes; or the same graphs, whatever was dumped of them."""
+    if left.wiring and right.wiring and any(record.inputs for record in left.wiring.values()):
+        graphs = ({name: record.inputs for name, record in side.wiring.items()} for side in (left, right))
+        if next(graphs) == next(graphs):
+            return True
+    ours, theirs = ([(t.node, t.encoding.shape) for t in side.tensors] for side in (left, right))
+    return ours == theirs
+
+
+def _link(ours: _Node, theirs: _Node, by: PairedBy | None = None) -> None:
+    ours.partner, theirs.partner = theirs, ours
+    ours.by = by or ours.by or ("name" if ours.name == theirs.name else "order")
+
+
+def _pair_mapped(ours: Sequence[_Node], theirs: Sequence[_Node], mapping: NameMapping) -> None:
+    if not mapping.rows:
+        return
+    named: defaultdict[str, list[_Node]] = defaultdict(list)
+    for node in theirs:
+        for spelling in {node.name, last_part(node.name)}:
+            named[spelling].append(node)
+    for node in ours:
+        if (target := mapping.of_node(node.name)) is not None:
+            free = [other for other in named[target] if not other.partner and other.net == node.net]
+            # Without its partner, the node must not fall back on a namesake that the user has ruled out.
+            node.name, node.by = target, "mapping"
+            if len(free) == 1:
+                _link(node, free[0])
+        elif (renamed := mapping.of_scope(node.name)) is not None:
+            node.name, node.by = renamed, "mapping"
+
+
+def _zip_groups(
+    ours: Sequence[_Node], theirs: Sequence[_Node], key: Callable[[_Node], Hashable], uneven: bool = False
+) -> None:
+    """Pairs in order the free nodes that share a key, where both sides have as many. None is no key."""
+    groups: defaultdict[Hashable, tuple[list[_Node], list[_Node]]] = defaultdict(lambda: ([], []))
+    for side, nodes in enumerate((ours, theirs)):
+        for node in nodes:
+            if not node.partner and (shared := key(node)) is not None:
+                groups[shared][side].append(node)
+    for some, others in groups.values():
+        if uneven or len(some) == len(others):
+            for node, other in zip(some, others, strict=False):
+                _link(node, other)
+
+
+def _pair_renumbered(ours: Sequence[_Node], theirs: Sequence[_Node]) -> None:
+    """From the surest rule to the least sure. Each takes only what the earlier ones left."""
+    sampled = _sampled_calls(ours) | _sampled_calls(theirs)
+
+    def trusted_name(node: _Node) -> Hashable:
+        return (node.net, node.name) if "#" not in node.stem[1] or node.stem in sampled else None
+
+    _zip_groups(ours, theirs, trusted_name)
+    leading = [
+        [node for node in side if node.stem not in sampled and not _BACKWARD.search(node.name)]
+        for side in (ours, theirs)
+    ]
+    _zip_groups(leading[0], leading[1], lambda node: (node.stem, node.sizes))
+    _zip_groups(leading[0], leading[1], lambda node: node.stem)
+    _pair_by_neighbour(leading[0], leading[1])
+    _pair_backward(ours, theirs)
+    if any(not any("/" in node.name for node in side) for side in (ours, theirs)):
+        _pair_by_type(ours, theirs)
+
+
+def _sampled_calls(nodes: Iterable[_Node]) -> set[tuple[str, str]]:
+    """The APIs of which only some calls were dumped. There the number says which, and the order does not."""
+    numbers = defaultdict(set)
+    for node in nodes:
+        if (found := _CALL_NUMBER.search(node.name)) and not _BACKWARD.search(node.name):
+            numbers[node.stem].add(int(found[1] or found[2]))
+    return {stem for stem, seen in numbers.items() if max(seen) >= len(seen)}
+
+
+def _pair_by_neighbour(ours: Sequence[_Node], theirs: Sequence[_Node]) -> None:
+    """Where one side has more of a kind: pairs those that follow the same paired node."""
+    after: dict[_Node, _Node | None] = {}
+    for nodes in (ours, theirs):
+        anchor = None
+        for node in nodes:
+            after[node] = anchor
+            if node.partner:
+                anchor = node if nodes is ours else node.partner
+    _zip_groups(ours, theirs, lambda node: (after[node], node.stem, node.sizes))
+    # Calls run in the program's order, so a step that was cut short or has an extra layer agrees from its start.
+    _zip_groups(ours, theirs, lambda node: None if is_compiled(node.name) else (after[node], node.stem), uneven=True)
+
+
+def _pair_backward(ours: Sequence[_Node], theirs: Sequence[_Node]) -> None:
+    """A backward call follows its forward one."""
+    forward_partner = {node.name: node.partner.name for node in ours if node.partner}
+    free = {(node.net, _BACKWARD.sub(".forward", node.name)): node for node in theirs if _BACKWARD.search(node.name)}
+    known = {node.name for node in ours}
+    for node in ours:
+        if not node.partner and _BACKWARD.search(node.name):
+            forward = _BACKWARD.sub(".forward", node.name)
+            other = free.get((node.net, forward_partner.get(forward, "") if forward in known else forward))
+            if other and not other.partner:
+                _link(node, other)
+
+
+def _pair_by_type(ours: Sequence[_Node], theirs: Sequence[_Node]) -> None:
+    """A dump without graph files may know no scopes."""
+
+    def key(node: _Node) -> Hashable:
+        return (node.net, node.tensors[0].op_type, node.sizes) if is_compiled(node.name) else None
+
+    _zip_groups(ours, theirs, key)
+
+
+def _pair_tensors(left: Sequence[IndexedTensor], right: Sequence[IndexedTensor], nodes: Sequence[_Node]) -> list[Match]:
+    series: list[tuple[list[IndexedTensor], list[IndexedTensor], PairedBy | None]] = []
+    for node in nodes:
+        if node.partner:
+            slots: defaultdict[Hashable, tuple[list[IndexedTensor], list[IndexedTensor]]]
+            slots = defaultdict(lambda: ([], []))
+            for side, each in enumerate((node, node.partner)):
+                for tensor in each.tensors:
+                    slots[tensor.io, tensor.slot][side].append(tensor)
+            series += [(ours, theirs, node.by) for ours, theirs in slots.values() if ours and theirs]
+    # When everything repeats on one side only, it was run again into the same path, and the last run counts.
+    rerun = all(len(ours) != len(theirs) for ours, theirs, _ in series)
+    partners = {
+        one.id: (other, by)
+        for ours, theirs, by in series
+        for one, other in zip(*((ours[::-1], theirs[::-1]) if rerun else (ours, theirs)), strict=False)
+    }
+    taken = {other.id for other, _ in partners.values()}
+    matches = [Match(tensor, *partners.get(tensor.id, (None, None))) for tensor in left]
+    return matches + [Match(None, tensor) for tensor in right if tensor.id not in taken]

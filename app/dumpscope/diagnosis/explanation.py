@@ -1,0 +1,147 @@
+"""A diagnosis in sentences."""
+
+from collections.abc import Iterable, Iterator
+
+from dumpscope.diagnosis.faults import Fault
+from dumpscope.diagnosis.loss_scaling import reaches_weights
+from dumpscope.formats import operations
+from dumpscope.graph.step_graph import NAN, NEG_INF, OVERFLOW, POS_INF, Phase, flaws
+from dumpscope.model.diagnosis import Operand, Origin, Reason
+from dumpscope.tensors.indexed_tensor import IndexedTensor
+
+REASONS: dict[Reason, str] = {
+    "mask": "A mask: its -Inf was put there, not computed, and is expected until a softmax takes it.",
+    "bound": "An Inf that was put there on purpose, as a limit or a filler, not computed.",
+    "buffer": "An uninitialised buffer, seen before it was overwritten.",
+    "replaced": "Missing values that arrived with the data, and were replaced before anything computed with them.",
+    "loss_scaling": "Gradients overflowed under loss scaling: the forward pass was finite, and the update was skipped.",
+    "pattern": "Set aside by a pattern that you gave.",
+}
+_MOST_NAMED = 3
+
+
+def holds(tensor: IndexedTensor) -> str:
+    """Such as "5 NaN and 4 -Inf"; empty for a sound tensor."""
+    found, figures = flaws(tensor), tensor.figures
+    if found == {OVERFLOW} or not figures:
+        return "a device overflow" if found else ""
+    counts = {NAN: figures.nan_count, POS_INF: figures.pos_inf_count, NEG_INF: figures.neg_inf_count}
+    return _listed(f"{count:,} {name}" if count else name for name, count in counts.items() if name in found)
+
+
+def holds_among(tensor: IndexedTensor) -> str:
+    size = tensor.encoding.size
+    return f"{holds(tensor)} among {size:,} values" if size > 1 and flaws(tensor) != {OVERFLOW} else holds(tensor)
+
+
+def _listed(items: Iterable[str]) -> str:
+    *most, last = [*items] or [""]
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def inferences(fault: Fault) -> Iterator[str]:
+    """What this step's own files leave open."""
+    call, flow = fault.call, fault.step.flow
+    if fault.began_at:
+        yield f"The value began outside the selected nodes, at {fault.began_at.node}."
+    elif fault.received:
+        yield "A collective returned it, and no rank that was read made it: it overflowed, or another rank sent it."
+    elif not call.tensors[0].op_type:
+        yield "Plain files record no order or inputs: inputs count as earliest, then activations, gradients, weights."
+    elif call.is_stored:
+        yield "No dumped operation reads or writes this value."
+    elif fault.kind == "input" and (call.phase != Phase.FORWARD or (call.index and not flow.has_edges)):
+        yield "No recorded operation made this value. It is data, or one that the dump leaves out made it."
+    elif fault.kind == "parameter" and fault.tensor.io == "output":
+        yield "Weights are saved after the step; that this one was bad before it is inferred from its reader's result."
+    elif fault.kind == "operation" and _may_read_bad_weight(fault):
+        yield "A weight may have been bad already: the dump has neither this operation's inputs nor the step before."
+    elif fault.kind == "operation" and not call.sees_inputs:
+        yield "The dump lacks some of this operation's inputs; that they were sound is inferred from earlier results."
+    elif fault.kind == "operation" and not flow.has_inputs:
+        yield "The dump holds outputs only, so the inputs shown are their producers' outputs."
+    if fault.kind == "operation" and call.is_module:
+        yield "The dump does not show the operation inside this module. Dump at level L1 or mix to see it."
+    if _may_be_scaled_gradient(fault):
+        yield "A loss scaler may have skipped this step: without graph files, gradients look like activations."
+
+
+def _may_read_bad_weight(fault: Fault) -> bool:
+    call = fault.call
+    weighted = operations.takes_weights(call.name) or call.name.endswith(("matmul", "biasadd", "gather"))
+    return weighted and not call.inputs and not fault.step.continues and reaches_weights(fault.step)
+
+
+def _may_be_scaled_gradient(fault: Fault) -> bool:
+    """MindSpore 2.0 leaves the scope, which tells the phase, out of its file names."""
+    call, flow = fault.call, fault.step.flow
+    unscoped = not flow.has_edges and fault.tensor.timestamp is not None and call.phase == Phase.FORWARD
+    tested = any(each.name in operations.FINITE_TESTS for each in flow.calls[call.index :])
+    return fault.kind == "operation" and unscoped and tested and not reaches_weights(fault.step)
+
+
+def explanation(origin: Origin) -> str:
+    sentences = [event(origin)]
+    if origin.cause:
+        sentences.append(f"The likely cause is {origin.cause}.")
+    if operands := [_operand(each) for each in origin.inputs if each.tensor and each.tensor.id != origin.tensor.id]:
+        sentences.append(
+            f"Its {'inputs' if origin.kind == 'operation' else 'other inputs'}: {'; '.join(operands[:4])}."
+        )
+    if origin.positions and origin.tensor.shape:
+        sentences.append(f"The first bad value is at {origin.positions[0].index}.")
+    return " ".join([*sentences, *course(origin), *origin.inferred])
+
+
+def course(origin: Origin) -> Iterator[str]:
+    if run_up := origin.run_up:
+        first, last = run_up.points[0], run_up.points[-1]
+        start = first.node if run_up.over == "operations" else f"iteration {first.iteration}"
+        yield (
+            f"Magnitudes grew from {first.abs_max:.3g} at {start} to {last.abs_max:.3g} over "
+            f"{len(run_up.points)} {run_up.over}, about {run_up.ratio:.2g} times each."
+        )
+    path = origin.path
+    infected = [each.node for each in path.nodes if each.state == "infected"][:_MOST_NAMED]
+    absorbed = [each.node for each in path.nodes if each.state == "absorbed"][:_MOST_NAMED]
+    if infected:
+        more = path.infected - 1 - len(infected)
+        names = _listed([*infected, *([f"{more:,} more"] if more > 0 else [])])
+        joined = any(path.nodes[edge.producer].state == "origin" for edge in path.edges)
+        yield f"It spread to {names}." if joined else f"Later in the step, {names} went bad too."
+    if absorbed and not path.reaches_weights:
+        yield f"It vanished in {_listed(absorbed)}."
+    if path.reaches_weights is not None and origin.kind != "parameter":
+        yield "It reached the weights." if path.reaches_weights else "The weights stayed finite in that step."
+    for received, verb in ((True, "It reached rank {} through {}."), (False, "Rank {} went bad too, at {}.")):
+        if ranks := [each for each in origin.ranks_reached if each.received == received]:
+            others = f" (as did {len(ranks) - 1:,} more)" if len(ranks) > 1 else ""
+            yield verb.format(ranks[0].rank, ranks[0].node + others)
+
+
+def event(origin: Origin) -> str:
+    when = "" if origin.iteration is None else f"At iteration {origin.iteration} on rank {origin.rank}, "
+    where = f" ({origin.source.file}:{origin.source.line})" if origin.source else ""
+    if origin.op_type in ("", "Parameter"):
+        return f"{when}{origin.node} holds {origin.holds}."
+    if origin.kind == "operation":
+        forward = next((each.node for each in origin.forward if each.node), None)
+        backward = f", the backward pass of {forward}{where}," if forward else where
+        return f"{when}{origin.node}{backward} produced {origin.holds}."
+    value = origin.tensor.node if origin.tensor.node != origin.node else f"in slot {origin.tensor.slot}"
+    return f"{when}the {origin.kind} {value} already held {origin.holds} when {origin.node}{where} first read it."
+
+
+def _operand(operand: Operand) -> str:
+    summary = operand.tensor.summary if operand.tensor else None
+    if summary is None:
+        return f"{operand.slot} could not be read"
+    marks = zip((NAN, POS_INF, NEG_INF), (summary.has_nan, summary.has_pos_inf, summary.has_neg_inf), strict=True)
+    held = [name for name, present in marks if present] + (["zeros"] if summary.zero_count else [])
+    known = summary.min is not None and summary.max is not None
+    if known and summary.min == summary.max and set(held) <= {"zeros"}:
+        return f"slot {operand.slot} is all {summary.min:.4g}"
+    parts = [f"spans {summary.min:.4g} to {summary.max:.4g}"] if known else []
+    return f"slot {operand.slot} " + (
+        " and ".join(parts + ([f"holds {_listed(held)}"] if held else [])) or "is unknown"
+    )

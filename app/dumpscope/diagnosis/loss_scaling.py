@@ -1,0 +1,148 @@
+"""Tells the steps that a loss scaler skipped from overflows that persist or are applied."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dumpscope.diagnosis.faults import Step, is_applying
+from dumpscope.diagnosis.traces import Strand
+from dumpscope.formats import operations
+from dumpscope.graph.step_graph import Call, Phase, flaws
+
+_SCALE_NAME = re.compile(r"loss_?scale|scale_sense|(^|[._/])sens$", re.I)
+_SEED_CALLS = 4
+_LEAST_ODD_SCALE = 1000
+# A scaler halves its scale at each skip. These many skips, with no recovery in sight, are no longer a search:
+_MOST_SKIPS_AT_ONE_SCALE = 3
+_MOST_SKIPS_AFTER_HEALTH = 4
+_MOST_SKIPS_AT_START = 8
+_USUAL_FIRST_SCALE = 2.0**16
+
+
+class Overflow(NamedTuple):
+    """An iteration whose unexpected values are all in its backward pass, and were not seen to be applied."""
+
+    scale: float | None
+    half_precision: bool
+    singular: bool
+    """It began at a pole, such as the slope of a root at zero, which no smaller scale would cure."""
+
+    @staticmethod
+    def of_all(ranks: Sequence["Overflow | None"]) -> "Overflow | None":
+        """None unless every rank with a fault has only an overflow."""
+        found = [each for each in ranks if each]
+        if not found or len(found) < len(ranks):
+            return None
+        scales, halves, singular = zip(*found, strict=True)
+        return Overflow(next(filter(None, scales), None), any(halves), any(singular))
+
+
+class Episode(NamedTuple):
+    """Consecutive overflows, and what the dump shows around them."""
+
+    overflows: Sequence[Overflow]
+    after_health: bool
+    followed: bool
+    """The dump has a later iteration."""
+    spoilt: bool
+    """That iteration begins with bad weights."""
+
+    @property
+    def may_be_first_skip(self) -> bool:
+        """Whether only the next iteration can show that a scaler is at work."""
+        first, *others = self.overflows
+        return not (self.followed or others or first.singular) and first.half_precision
+
+    @property
+    def skipped(self) -> int:
+        """How many of the overflows, from the first, a scaler dealt with."""
+        count = len(self.overflows)
+        scales = [each.scale for each in self.overflows if each.scale]
+        # With no scale in sight, only weights that stay sound show that something skipped the update.
+        survived = count > 1 or (self.followed and not self.spoilt)
+        if not scales and not (survived and any(each.half_precision for each in self.overflows)):
+            return 0
+        if self.followed:
+            return count - self.spoilt
+        if singular := [index for index, each in enumerate(self.overflows) if each.singular]:
+            return singular[0]
+        stuck = len(scales) >= _MOST_SKIPS_AT_ONE_SCALE and len(set(scales[-_MOST_SKIPS_AT_ONE_SCALE:])) == 1
+        exhausted = bool(scales) and (len(scales) < count or scales[-1] <= 2)
+        searching = bool(scales) and scales[-1] >= _USUAL_FIRST_SCALE and not self.after_health
+        most = _MOST_SKIPS_AFTER_HEALTH if self.after_health else _MOST_SKIPS_AT_START
+        return 0 if stuck or exhausted or (count >= most and not searching) else count
+
+
+def overflow_of(step: Step) -> Overflow | None:
+    """For a step that holds unexpected values."""
+    scale = _scale(step)
+    if reaches_weights(step) or _applied(step) or not all(_in_backward(root, scale) for root in _beginnings(step)):
+        return None
+    half_precision = any(tensor.encoding.dtype == "float16" for call in step.flow.calls for tensor in call.tensors)
+    return Overflow(scale, half_precision, any(_at_pole(step, root.call) for root in step.roots))
+
+
+def reaches_weights(step: Step) -> bool:
+    return any(
+        step.is_unexpected(tensor)
+        for call in step.flow.calls
+        for tensor in call.tensors
+        if tensor.role == "weight" or (tensor.io == "output" and is_applying(call))
+    )
+
+
+def _beginnings(step: Step) -> list[Strand]:
+    """With neither edges nor inputs every bad result is a root, though up to a scaler's test the first explains it."""
+    if step.flow.has_edges or step.flow.has_inputs:
+        return step.roots
+    tested = max((call.index for call in step.flow.calls if call.name in operations.FINITE_TESTS), default=-1)
+    return [*step.roots[:1], *(root for root in step.roots[1:] if root.call.index > tested)]
+
+
+def _in_backward(root: Strand, scale: float | None) -> bool:
+    call = root.call
+    factors = [each.tensor.figures.max for each in call.inputs if each.tensor and each.tensor.figures]
+    scales_loss = call.name == "mul" and root.tensor.encoding.size == 1 and not root.arrived and scale in factors
+    # After the backward pass, only the gradients' own handling counts: it may be followed by an evaluation.
+    handles_gradients = root.arrived or "norm" in call.name or call.name in operations.CASTS
+    if call.phase == Phase.UPDATE and handles_gradients:
+        return True
+    return call.phase == Phase.BACKWARD or root.received or (scale is not None and scales_loss)
+
+
+def _applied(step: Step) -> bool:
+    """Whether the bad values vanished before any scaler could notice them, so that the step went ahead."""
+    calls = step.flow.calls
+    tests = [call for call in calls[step.roots[0].call.index :] if call.name in operations.FINITE_TESTS]
+    if any(not call.inputs or any(flaws(each.tensor) for each in call.inputs) for call in tests):
+        return False
+    if updates := [call for call in calls if is_applying(call)]:
+        return not any(flaws(each.tensor) for call in updates for each in call.inputs)
+    of_weights = [call for call in calls if ".parameters_grad" in call.node]
+    later = any(root.call.phase == Phase.UPDATE for root in step.roots)
+    return bool(of_weights) and not later and not any(call.flaws for call in of_weights)
+
+
+def _scale(step: Step) -> float | None:
+    """A backward pass starts from 1, or from the scale."""
+    backward = [call for call in step.flow.calls if call.phase == Phase.BACKWARD and not call.is_stored]
+    named = [call for call in step.flow.calls if call.is_stored and _SCALE_NAME.search(call.node)]
+    seeds = [call for call in backward if not any(e.producer and e.producer.role == "gradient" for e in call.inputs)]
+    for call in (*named, *backward[:_SEED_CALLS], *(seeds if step.flow.has_edges else ())):
+        for tensor in (*call.tensors, *(each.tensor for each in call.inputs)):
+            figures = tensor.figures if tensor and "float" in tensor.encoding.dtype else None
+            value = (figures.max or 0.0) if figures and figures.size == 1 else 0.0
+            # The derivative of a square has a 2 of its own.
+            power_of_two = math.frexp(value)[0] == 0.5 and (value > 2 or call in backward[:2])
+            if value > 1 and (call.is_stored or power_of_two or (value >= _LEAST_ODD_SCALE and value.is_integer())):
+                return value
+    return None
+
+
+def _at_pole(step: Step, call: Call) -> bool:
+    if call.name.removesuffix("grad") not in operations.SINGULAR:
+        return False
+    forward = [found for name in (call.record.forward if call.record else ()) if (found := step.flow.latest(name))]
+    operands = [each.tensor for one in forward or [call] for each in one.inputs[-1:]]
+    return any(t and t.figures and (t.figures.zero_count or t.figures.min == 0) for t in operands)

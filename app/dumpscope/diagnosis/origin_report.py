@@ -1,0 +1,171 @@
+"""Turns a fault into the origin that a diagnosis reports, fetching what its explanation needs."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+
+import numpy as np
+
+from dumpscope.catalog import structures, tensors
+from dumpscope.catalog.dumps import Registration
+from dumpscope.catalog.tensors import TensorFilter
+from dumpscope.diagnosis import explanation, propagation
+from dumpscope.diagnosis.causes import likely_cause
+from dumpscope.diagnosis.faults import Fault, is_applying
+from dumpscope.diagnosis.loss_scaling import reaches_weights
+from dumpscope.diagnosis.step_analysis import Examiner
+from dumpscope.errors import Unreadable
+from dumpscope.formats.mindspore.trace_markers import trace_of
+from dumpscope.graph.step_graph import NAN, Call, flaws
+from dumpscope.jobs.context import Run, place_of
+from dumpscope.model.diagnosis import Operand, Origin, RankReached, RunUp
+from dumpscope.model.select import within
+from dumpscope.model.views import Element
+from dumpscope.nodes.source_lines import Sources
+from dumpscope.nodes.stacks import source_frame
+from dumpscope.storage.files import Files
+from dumpscope.tensors.dtypes import as_float64
+from dumpscope.tensors.encoding import Storage
+from dumpscope.tensors.indexed_tensor import IndexedTensor, public_iteration
+from dumpscope.tensors.reader import Reader
+from dumpscope.tensors.slices import select
+
+_MOST_OPERANDS = 16
+_MOST_POSITIONS = 10
+_EARLIER_ITERATIONS = 32
+_MOST_NEIGHBOURS = 4
+
+
+def _positions(files: Files, storage: Storage, nan_only: bool) -> list[Element]:
+    try:
+        with Reader(files, storage) as reader:
+            return _first_bad(reader, nan_only)
+    except Unreadable:  # it changed since it was summarised, and the rest of the answer stands
+        return []
+
+
+def _first_bad(reader: Reader, nan_only: bool) -> list[Element]:
+    found: list[Element] = []
+    shape, start = reader.encoding.shape, 0
+    for chunk in reader.chunks(select(None, shape).box):
+        values = as_float64(chunk)
+        bad = np.flatnonzero(np.isnan(values) if nan_only else ~np.isfinite(values))
+        for at in bad[: _MOST_POSITIONS - len(found)]:
+            found.append(Element(index=[int(i) for i in np.unravel_index(start + at, shape)], value=float(values[at])))
+        if len(found) == _MOST_POSITIONS:
+            break
+        start += len(values)
+    return found
+
+
+class Describer:
+    def __init__(self, run: Run, dump: Registration, examiner: Examiner, wanted: TensorFilter) -> None:
+        self._run = run
+        self._dump = dump
+        self._examiner = examiner
+        self._wanted = wanted
+
+    def origin(self, fault: Fault, ranks_reached: list[RankReached]) -> Origin:
+        call, tensor, first = fault.call, fault.tensor, fault.call.tensors[0]
+        sources = Sources(place_of(self._run.settings, self._dump), self._run.settings.source_map)
+        with self._run.catalog.reading() as connection:
+            wiring = structures.of_folder(connection, first.folder)
+            forward = sources.forward(connection, self._dump.id, first.net, wiring, call.record)
+        sourced = _nearest_with_source(call)
+        inferred = [*explanation.inferences(fault), *self._gaps(fault)]
+        if sourced is not call:
+            inferred.append(
+                f"This operation has no source line; the one given is that of its neighbour {sourced.node}."
+            )
+        # Beside a mask's -Inf, it is the NaN that is news.
+        nan_only = fault.kind == "operation" and bool(fault.strand.parents) and NAN in flaws(tensor)
+        located = tensor.has_values and tensor.figures and tensor.figures.non_finite
+        origin = Origin(
+            kind=fault.kind,
+            node=call.node,
+            node_id=first.node_id,
+            op_type=first.op_type,
+            iteration=public_iteration(first.iteration),
+            rank=first.rank,
+            tensor=tensor.record(with_summary=True),
+            source=sources.of(source_frame(sourced.record)),
+            forward=forward,
+            explanation="",
+            holds=explanation.holds_among(tensor),
+            cause=likely_cause(fault),
+            inputs=_operands(call),
+            positions=self._run.call(self._dump, _positions, tensor.storage, nan_only) if located else [],
+            run_up=self._run_up(fault),
+            path=propagation.path_of(fault, _weights_reached(fault)),
+            ranks_reached=ranks_reached,
+            trace=trace_of(call.node, call.record.subgraph if call.record else ""),
+            inferred=inferred,
+        )
+        origin.explanation = explanation.explanation(origin)
+        return origin
+
+    def _gaps(self, fault: Fault) -> Iterator[str]:
+        """What other iterations add, or leave open."""
+        iteration = fault.call.tensors[0].iteration
+        before = self._earlier(iteration)[-1:]
+        missing = max(before[0] + 1, 0) if before else 0
+        if missing < iteration:
+            span = (
+                f"Iterations {missing} to {iteration - 1} were"
+                if iteration - missing > 1
+                else f"Iteration {missing} was"
+            )
+            yield f"{span} not dumped or not selected, so this is the first that was seen."
+        skip = self._examiner.skip(iteration) if fault.step.may_have_overflowed else None
+        if skip and skip.episode.spoilt:
+            yield "The next dumped iteration begins with bad weights, so no loss scaler skipped this step."
+        elif skip and len(skip.episode.overflows) > 1:
+            yield f"The gradients go bad in {len(skip.episode.overflows)} dumped iterations in a row, so it persists."
+        elif skip and skip.episode.may_be_first_skip:
+            yield "The dump shows neither a loss scale nor the next iteration; a scaler may have skipped this step."
+
+    def _earlier(self, iteration: int) -> list[int]:
+        every = self._examiner.iterations
+        return [each for each in every[: bisect_left(every, iteration)] if within(each, self._wanted.iterations)]
+
+    def _run_up(self, fault: Fault) -> RunUp | None:
+        largest = propagation.largest_input(fault.call)
+        if fault.kind != "operation" or fault.strand.parents or largest is None:
+            return None
+        tensor = largest[1]
+        iterations = tuple((each, each) for each in self._earlier(tensor.iteration)[-_EARLIER_ITERATIONS:])
+        same = TensorFilter(
+            self._dump.id, [tensor.node_id], iterations, ((tensor.rank,) * 2,), ios=[tensor.io], slots=[tensor.slot]
+        )
+        with self._run.catalog.reading() as connection:
+            earlier = tensors.of_nodes(connection, same._replace(last_only=True)) if iterations else []
+        return propagation.run_up_within(fault.call) or propagation.run_up([*earlier, tensor], "iterations")
+
+
+def _operands(call: Call) -> list[Operand]:
+    found = {slot: Operand(slot=slot, value=value) for slot, value in call.arguments.items()}
+    for each in call.inputs:
+        if each.slot:
+            tensor = each.tensor.record(with_summary=True) if each.tensor else None
+            found[each.slot] = Operand(slot=each.slot, producer=each.producer and each.producer.node, tensor=tensor)
+    return sorted(found.values(), key=lambda each: (len(each.slot), each.slot))[:_MOST_OPERANDS]
+
+
+def _nearest_with_source(call: Call) -> Call:
+    """A cast that the compiler inserted belongs to the line of the operation that it serves."""
+    if source_frame(call.record) or call.record is None or not call.record.inputs:
+        return call
+    neighbours = [*call.consumers, *(each.producer for each in call.inputs if each.producer)][:_MOST_NEIGHBOURS]
+    return next((each for each in neighbours if source_frame(each.record)), call)
+
+
+def _weights_reached(fault: Fault) -> bool | None:
+    if reaches_weights(fault.step):
+        return True
+    later = fault.step.flow.calls[fault.call.index + 1 :]
+    shown: list[IndexedTensor] = [
+        tensor
+        for call in later
+        if is_applying(call) or (call.is_stored and call.role == "weight")
+        for tensor in call.outputs
+    ]
+    return False if shown and all(tensor.figures and tensor.figures.non_finite is False for tensor in shown) else None

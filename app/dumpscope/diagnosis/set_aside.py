@@ -1,0 +1,52 @@
+"""Gathers expected values into the groups that a diagnosis lists."""
+
+from collections.abc import Container
+
+from dumpscope.diagnosis.explanation import REASONS
+from dumpscope.diagnosis.faults import Step
+from dumpscope.model.diagnosis import Reason, SetAside
+from dumpscope.model.tensors import INIT_ITERATION
+from dumpscope.nodes.stacks import frame_of
+
+_MOST_NODES = 20
+
+
+class Groups:
+    """One for each reason and source line, so that the masks of a hundred layers are one group."""
+
+    def __init__(self) -> None:
+        self._groups: dict[tuple[Reason, object], SetAside] = {}
+
+    def add(self, step: Step, skipped: bool, nodes: Container[int] | None) -> None:
+        """`skipped` says that a loss scaler dealt with all that the step does not itself excuse."""
+        for strand in step.strands.all:
+            reason = strand.reason or ("loss_scaling" if skipped else None)
+            tensors = [tensor for tensor in strand.tensors if nodes is None or tensor.node_id in nodes]
+            if reason is None or not tensors:
+                continue
+            source, first = frame_of(strand.call.record), tensors[0]
+            place = (source.file, source.line) if source else strand.call.name
+            key = reason, place if strand.reason else None
+            if key not in self._groups:
+                self._groups[key] = SetAside(
+                    reason=reason,
+                    explanation=REASONS[reason],
+                    node=strand.call.node,
+                    source=source,
+                    nodes=[],
+                    iterations=[],
+                    ranks=[],
+                    tensors=0,
+                    tensor=first.record(with_summary=True),
+                )
+            group = self._groups[key]
+            group.tensors += len(tensors)
+            group.nodes = [*dict.fromkeys([*group.nodes, *(tensor.node for tensor in tensors)])][:_MOST_NODES]
+            iteration = strand.call.tensors[0].iteration
+            if iteration >= INIT_ITERATION and group.iterations[-1:] != [iteration]:
+                group.iterations.append(iteration)
+            if first.rank not in group.ranks:
+                group.ranks = sorted([*group.ranks, first.rank])
+
+    def listed(self) -> list[SetAside]:
+        return list(self._groups.values())

@@ -1,0 +1,181 @@
+"""Follows live dumps: indexes what a poll finds, and checks the iterations that it touched."""
+
+import logging
+import time
+from collections.abc import Sequence
+from threading import Condition, Event, Lock, Thread
+
+from dumpscope.catalog import dumps, jobs, problems, steps
+from dumpscope.catalog.database import Catalog
+from dumpscope.catalog.dumps import Registration
+from dumpscope.catalog.steps import Step
+from dumpscope.checks import watchpoint_queries
+from dumpscope.checks.job import CheckPlan
+from dumpscope.checks.rules import Rule
+from dumpscope.errors import Forbidden, Invalid, NotFound
+from dumpscope.following.poller import Poller
+from dumpscope.formats import detection
+from dumpscope.jobs.context import place_of
+from dumpscope.jobs.runner import Runner
+from dumpscope.model.jobs import UNFINISHED, CheckRequest, IndexRequest, Job
+from dumpscope.model.select import Select
+from dumpscope.settings import Settings
+from dumpscope.storage.files import Files, printable
+
+_log = logging.getLogger("dumpscope")
+_POLLS_AFTER_FAILURE = 30
+
+
+class Follower:
+    """A thread for each followed dump, so that one hung mount holds up no other."""
+
+    def __init__(self, catalog: Catalog, settings: Settings, runner: Runner) -> None:
+        self._catalog = catalog
+        self._settings = settings
+        self._runner = runner
+        self._followed: set[int] = set()
+        self._settled: dict[int, int | None] = {}
+        """By dump: the version at which it had settled at its latest check, if it had."""
+        self._lock = Lock()
+        self._stopping = Event()
+        self._job_ended = Condition()
+        runner.on_finish.append(self._wake)
+
+    def resume(self) -> None:
+        with self._catalog.reading() as connection:
+            followed = dumps.followed(connection)
+        for dump in followed:
+            self.take_up(dump.id)
+
+    def take_up(self, dump: int) -> None:
+        """The thread ends by itself when its dump is no longer marked `follow`."""
+        with self._lock:
+            if dump not in self._followed:
+                self._followed.add(dump)
+                Thread(target=self._follow, args=(dump,), name=f"follow-{dump}", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._wake()
+
+    def _wake(self) -> None:
+        with self._job_ended:
+            self._job_ended.notify_all()
+
+    def _still_followed(self, dump: int) -> Registration | None:
+        with self._lock, self._catalog.reading() as connection:
+            found = next(iter(dumps.followed(connection, dump)), None)
+            if found is None:
+                self._followed.remove(dump)
+                self._settled.pop(dump, None)
+            return found
+
+    def _follow(self, dump_id: int) -> None:
+        poller, check, pause, awaited = Poller(self._catalog), None, 0.0, (0, False)
+        while not self._stopping.wait(pause):
+            started, sound = time.monotonic(), False
+            try:
+                dump = self._still_followed(dump_id)
+                if dump is None:
+                    return
+                if sound := self._index(dump, poller):
+                    check, sound = self._check(dump, check)
+                awaited = self._announce_settling(dump_id, *awaited)
+            except (NotFound, Forbidden):
+                pass  # deleted meanwhile, or not under this server's roots
+            except Exception:
+                if not self._stopping.is_set():
+                    _log.exception("Following dump %d failed; it will be tried again.", dump_id)
+            polls = 1 if sound else _POLLS_AFTER_FAILURE
+            pause = max(polls * self._settings.poll_seconds - (time.monotonic() - started), 0.01)
+
+    def _announce_settling(self, dump_id: int, was_pending: int, was_growing: bool) -> tuple[int, bool]:
+        """Time alone makes a problem of a pending file, and ends the wait for a late rank. Returns what still waits."""
+        with self._catalog.reading() as connection:
+            pending, growing = problems.count_pending(connection, dump_id), dumps.get(connection, dump_id).is_growing
+        if pending < was_pending or growing < was_growing:
+            with self._catalog.writing() as connection:
+                dumps.announce(connection, dump_id)
+        return pending, growing
+
+    def _job(self, job: int) -> Job:
+        with self._catalog.reading() as connection:
+            return self._runner.as_it_stands(jobs.get(connection, job))
+
+    def _await(self, job: int) -> Job:
+        with self._job_ended:
+            while (found := self._job(job)).state in UNFINISHED and not self._stopping.is_set():
+                self._job_ended.wait(1)
+        return found
+
+    def _index(self, dump: Registration, poller: Poller) -> bool:
+        if self._job(dump.job).state in UNFINISHED:
+            return self._await(dump.job).result is not None
+        if dump.format is None:
+            dump = self._moved_to_what_appeared(dump)
+        with Files(place_of(self._settings, dump)) as files:
+            changed = poller.poll(files, dump)
+        if changed is None and dump.indexed:
+            return True
+        with self._catalog.writing() as connection:
+            dumps.get(connection, dump.id)
+            request = IndexRequest(folders=changed if dump.indexed else None)
+            job = self._runner.submit(connection, "index", dump.id, request, following=True)
+        return self._await(job.id).result is not None
+
+    def _moved_to_what_appeared(self, dump: Registration) -> Registration:
+        """A directory that was empty may get its dump a level further down."""
+        try:
+            path, _ = detection.locate(place_of(self._settings, dump))
+        except Invalid:
+            return dump
+        with self._catalog.writing() as connection:
+            if printable(path) == path and dumps.at(connection, path) is None:
+                dumps.change(connection, dump.id, path=path)
+            return dumps.get(connection, dump.id)
+
+    def _check(self, dump: Registration, last: int | None) -> tuple[int | None, bool]:
+        """Returns the check that is under way, and whether the one before it went well."""
+        if last is not None and (state := self._job(last).state) != "succeeded":
+            return (last, True) if state in UNFINISHED else (None, False)
+        with self._catalog.reading() as connection:
+            if any(job.following and job.dump == dump.id for job in jobs.unfinished(connection)):  # resumed
+                return None, True
+            # Answers that wait for ranks yet to appear are due when the dump has settled, though it brings no news.
+            dump = dumps.get(connection, dump.id)
+            settled = None if dump.is_growing else dump.version
+            if settled in (None, self._settled.get(dump.id)) and not steps.have_news(connection, dump.id):
+                return None, True
+            self._settled[dump.id] = settled
+        with self._catalog.writing() as connection:
+            enabled = {
+                key: each for key, each in watchpoint_queries.current(connection, dump.id).items() if each.enabled
+            }
+            rules = [Rule(each.condition, each.parameters) for each in enabled.values()]
+            due = _due(steps.of_dump(connection, dump.id), rules)
+            steps.take_news(connection, dump.id, due)
+            if not (enabled and due):
+                steps.settle_news(connection, dump.id)
+                return None, True
+            request = CheckRequest(select=_hull(due))
+            plan = CheckPlan(revision_ids=list(enabled), steps=due)
+            return self._runner.submit(connection, "check", dump.id, request, following=True, checkpoint=plan).id, True
+
+
+def _due(every: Sequence[Step], rules: Sequence[Rule]) -> list[tuple[int, int]]:
+    """The steps with news, those whose answers rest on such a step, and those that were waiting."""
+    places = {iteration: place for place, iteration in enumerate(sorted({step.iteration for step in every}))}
+    news = {(places[step.iteration], step.rank) for step in every if step.news}
+    lookback = max((rule.lookback for rule in rules), default=0)
+    touched = {(place + later, rank) for place, rank in news for later in range(lookback + 1)}
+    shared = {place for place, _ in news} if any(rule.needs_peers for rule in rules) else set()
+    return [
+        (step.iteration, step.rank)
+        for step in every
+        if step.waiting or places[step.iteration] in shared or (places[step.iteration], step.rank) in touched
+    ]
+
+
+def _hull(due: Sequence[tuple[int, int]]) -> Select:
+    iterations = [max(iteration, -1) for iteration, _ in due]
+    return Select(iterations=f"{min(iterations)}-{max(*iterations, 0)}", ranks=sorted({rank for _, rank in due}))

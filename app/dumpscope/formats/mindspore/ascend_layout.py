@@ -1,0 +1,83 @@
+"""The layouts that Ascend's own runtime writes: ACL, GE, and the async dump of MindSpore 1.2."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from dumpscope.formats.mindspore.file_names import is_number
+from dumpscope.formats.mindspore.folder_walk import FEW, Walk, own_name, visible
+from dumpscope.formats.mindspore.graph_files import graph_paths
+from dumpscope.formats.mindspore.step_files import StepFiles
+from dumpscope.formats.mindspore.structure import read_wiring
+from dumpscope.formats.records import Folder, Layout, Wiring
+from dumpscope.storage.files import Files, join
+
+_TIME = re.compile(r"(20[0-9]{12})")
+_SMALL_NUMBER = re.compile(r"([0-9]{1,13})")
+_DEVICE = re.compile(r"(?:device_)?([0-9]{1,13})")
+_NET_GRAPH = re.compile(r"(.+)_graph_[0-9]+")
+
+
+class Ascend(StepFiles):
+    name = "ascend"
+    looks_for = "[STEP/]TIME/DEVICE/ (Ascend ACL and GE) or DEVICE/NET_graph_N/ (MindSpore 1.2 async)"
+
+    def recognises(self, files: Files, path: str) -> bool:
+        walk = Walk(files)
+
+        def few(folder: str, pattern: re.Pattern[str]) -> list[str]:
+            return [found for _, found in list(walk.numbered(folder, pattern))[:FEW]]
+
+        def has_devices(folder: str) -> bool:
+            return any(_is_device(walk, device) for time in few(folder, _TIME) for device in few(time, _SMALL_NUMBER))
+
+        # One step of an ACL dump looks like a whole GE dump.
+        is_step = is_number(own_name(files, path)) and str(PurePath(files.place.path, path)) not in files.place.roots
+        return (
+            (not is_step and has_devices(path))
+            or any(has_devices(step) for step in few(path, _SMALL_NUMBER))
+            or any(_NET_GRAPH.fullmatch(name) for device in few(path, _DEVICE) for name in walk.subfolders(device))
+        )
+
+    def layout(self, files: Files) -> Layout:
+        walk = Walk(files)
+        walk.layout.folders += _timed(walk, "", None)
+        for step, path in walk.numbered("", _SMALL_NUMBER):
+            walk.layout.folders += _timed(walk, path, step)
+        for device, path in walk.numbered("", _DEVICE):
+            wiring = graph_paths(walk, path)
+            for name in walk.subfolders(path):
+                if match := _NET_GRAPH.fullmatch(name):
+                    folders = _iterations(walk, join(path, name), None, device, match[1])
+                    walk.layout.folders += (folder._replace(wiring=wiring) for folder in folders)
+        return walk.layout
+
+    def wiring(self, files: Files, paths: tuple[str, ...]) -> Wiring:
+        return read_wiring(files, paths)
+
+
+def _is_device(walk: Walk, path: str) -> bool:
+    """Other tools name a run's folder after its time too, so look for what only a device's folder holds."""
+    names = visible(walk.file_names(path))
+    if any(name == "statistic.csv" or (name.count(".") >= 4 and is_number(name.split(".")[3])) for name in names):
+        return True
+    models = [path, *(join(path, name) for name in walk.subfolders(path)[:FEW])]
+    return any(any(walk.numbered(graph)) for model in models for _, graph in list(walk.numbered(model))[:FEW])
+
+
+def _timed(walk: Walk, path: str, step: int | None) -> Iterator[Folder]:
+    for _, time in walk.numbered(path, _TIME):
+        for device, device_path in walk.numbered(time):
+            if walk.file_names(device_path) or step is not None:
+                yield Folder(device_path, step or 0, device)
+            yield from _iterations(walk, device_path, step, device, "")
+            for model in visible(walk.subfolders(device_path)):
+                if not is_number(model):
+                    yield from _iterations(walk, join(device_path, model), step, device, model)
+
+
+def _iterations(walk: Walk, path: str, step: int | None, device: int, net: str) -> Iterator[Folder]:
+    """`{graph}/{iteration}/`. Under an ACL step the inner number only counts a model's runs."""
+    for graph, graph_path in walk.numbered(path):
+        for iteration, folder in walk.numbered(graph_path):
+            yield Folder(folder, iteration if step is None else step, device, net, graph)

@@ -1,0 +1,120 @@
+"""The layout of MindSpore 1.1 and 1.2: `{net}/device_{d}/iteration_{n}/*.bin`, raw values described by their names."""
+
+import re
+from collections.abc import Sequence
+
+from dumpscope.errors import Incomplete, Unreadable
+from dumpscope.formats.mindspore.file_names import IO, PARAMETER, dtype_named, layout_named, op_type_of, storable
+from dumpscope.formats.mindspore.folder_walk import FEW, Walk, own_name, visible
+from dumpscope.formats.mindspore.graph_files import graph_paths
+from dumpscope.formats.mindspore.roles import role_by_name
+from dumpscope.formats.mindspore.structure import read_wiring
+from dumpscope.formats.records import Findings, Folder, Layout, Problem, TensorRecord, Wiring
+from dumpscope.formats.shapes import checked_shape
+from dumpscope.storage.files import Entry, Files, join
+from dumpscope.tensors.dtypes import DTYPES
+from dumpscope.tensors.encoding import Encoding
+
+_DEVICE = re.compile(r"device_([0-9]+)")
+_ITERATION = re.compile(r"iteration_([0-9]+)")
+_BIN = re.compile(r"(.+)_(input|output)_(\d{1,9})_shape((?:_\d+)*)_([A-Za-z]+\d*)_(\w+)\.bin", re.ASCII)
+
+
+class MindSporeBin:
+    name = "mindspore-bin"
+    looks_for = "NET/device_N/iteration_N/*.bin (MindSpore 1.1 and 1.2)"
+    how_to_record_values = "a dump of this kind always holds them"
+
+    def recognises(self, files: Files, path: str) -> bool:
+        walk = Walk(files)
+        # A folder that holds other things besides nets is a shelf of dumps; each net is then a top itself.
+        below = visible(walk.subfolders(path))[:FEW]
+        return _is_net(walk, path) or (bool(below) and all(_is_net(walk, join(path, name)) for name in below))
+
+    def layout(self, files: Files) -> Layout:
+        walk = Walk(files)
+        nets = {"": own_name(files, "")}
+        if not any(walk.numbered("", _DEVICE)) and not any(walk.numbered("", _ITERATION)):
+            nets = {name: name for name in visible(walk.subfolders(""))}
+        for net_path, net in nets.items():
+            for device, device_path in [(0, net_path), *walk.numbered(net_path, _DEVICE)]:
+                wiring = graph_paths(walk, device_path)
+                for iteration, path in walk.numbered(device_path, _ITERATION):
+                    walk.layout.folders.append(Folder(path, iteration, device, net, wiring=wiring))
+        walk.layout.problems = list(dict.fromkeys(walk.layout.problems))
+        return walk.layout
+
+    def reads(self, name: str) -> bool:
+        return name.endswith(".bin") and not name.startswith(".")
+
+    def is_side_file(self, name: str) -> bool:
+        return False
+
+    def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> Findings:
+        findings = Findings()
+        for entry in entries:
+            if self.reads(entry.name):
+                try:
+                    findings.tensors.append(_record(folder, entry))
+                except Unreadable as error:
+                    findings.problems.append(Problem.from_error(join(folder.path, entry.name), error, entry.name))
+        return findings
+
+    def wiring(self, files: Files, paths: tuple[str, ...]) -> Wiring:
+        """The files do not say which graph wrote them, so all nodes count as graph 0's."""
+        wiring = read_wiring(files, paths)
+        nodes = {node.name: node._replace(graph=0, labels=()) for node in reversed(wiring.nodes)}
+        return Wiring(list(reversed(nodes.values())), wiring.problems)
+
+
+def _is_net(walk: Walk, path: str) -> bool:
+    if _DEVICE.fullmatch(own_name(walk.files, path)):
+        return False
+    devices = [device for _, device in walk.numbered(path, _DEVICE)][:FEW]
+    for holder in path, *devices:
+        for _, iteration in list(walk.numbered(holder, _ITERATION))[:FEW]:
+            if any(_BIN.fullmatch(name) for name in walk.file_names(iteration)):
+                return True
+    # A run that has saved only its graphs so far. An async run keeps its tensors in `{net}_graph_{g}`.
+    return any(
+        graph_paths(walk, device) and not any("_graph_" in name for name in walk.subfolders(device))
+        for device in devices
+    )
+
+
+def _record(folder: Folder, entry: Entry) -> TensorRecord:
+    match = _BIN.fullmatch(entry.name)
+    if not match:
+        raise Unreadable(
+            "its name is not NAME_input|output_SLOT_shape_LENGTHS_TYPE_FORMAT.bin; "
+            "restore the name that MindSpore gave it, or move it out of the dump"
+        )
+    spelt, io, slot, lengths, type_name, memory_format = match.groups()
+    if (dtype := dtype_named(type_name)) not in DTYPES:
+        raise Unreadable(f"its type {type_name} is not supported; cast the tensor before dumping it")
+    shape = () if lengths == "_0" else checked_shape(tuple(map(storable, lengths.split("_")[1:])))
+    encoding = Encoding(dtype, shape, layout_named(memory_format))
+    if entry.size != encoding.nbytes:
+        sizes = f"its name claims {encoding.nbytes:,} bytes and it has {entry.size:,}"
+        if entry.size < encoding.nbytes:
+            raise Incomplete(f"{sizes}; its writer was probably stopped")
+        raise Unreadable(f"{sizes}, so its type or shape is wrong; dump it again")
+    full_name = spelt.replace("--", "/")
+    op_type = op_type_of(full_name)
+    label, op_type = (full_name, op_type) if op_type else (spelt, PARAMETER)
+    return TensorRecord(
+        source=entry.name,
+        part="",
+        label=label,
+        op_type=op_type,
+        role=role_by_name(op_type, label),
+        io=IO[io],
+        slot=slot,
+        iteration=folder.iteration or 0,
+        rank=folder.rank or 0,
+        position=None,
+        timestamp=None,
+        encoding=encoding,
+        offset=0,
+        stamp=entry.stamp,
+    )

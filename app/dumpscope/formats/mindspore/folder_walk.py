@@ -1,0 +1,88 @@
+"""Walks the folders of a layout, keeping a problem for each one that cannot be entered."""
+
+import errno
+import os
+import re
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from dumpscope.errors import Unreadable
+from dumpscope.formats.mindspore.file_names import storable
+from dumpscope.formats.records import Layout, Problem
+from dumpscope.storage.confinement import root_of
+from dumpscope.storage.files import Files, join, printable
+
+NUMBER = re.compile(r"([0-9]+)")
+#: How many folders of one level a format looks into, to recognise a dump.
+FEW = 8
+
+
+class Walk:
+    def __init__(self, files: Files) -> None:
+        self.files = files
+        self.layout = Layout()
+        self._names: dict[str, tuple[list[str], list[str]]] = {}
+
+    def subfolders(self, folder: str) -> list[str]:
+        return self._listed(folder)[0]
+
+    def file_names(self, folder: str) -> list[str]:
+        return self._listed(folder)[1]
+
+    def numbered(self, folder: str, pattern: re.Pattern[str] = NUMBER) -> Iterator[tuple[int, str]]:
+        """The number and path of each subfolder whose name fits the pattern, which captures the number."""
+        for name in self.subfolders(folder):
+            if match := pattern.fullmatch(name):
+                try:
+                    yield storable(match[1]), join(folder, name)
+                except Unreadable as error:
+                    self.refuse(join(folder, name), error.detail)
+
+    def refuse(self, path: str, reason: str) -> None:
+        self.layout.problems.append(Problem(printable(path), reason))
+
+    def _listed(self, folder: str) -> tuple[list[str], list[str]]:
+        if folder not in self._names:
+            try:
+                folders, others = self.files.names(folder)
+            except Unreadable as error:
+                self.refuse(folder, error.detail)
+                folders, others = [], []
+            for name in others:
+                if "." not in name and self._dangles(join(folder, name)):
+                    self.refuse(join(folder, name), "it is a link to nothing; restore its target or remove it")
+            self._names[folder] = [name for name in folders if self._may_enter(folder, name)], others
+        return self._names[folder]
+
+    def _dangles(self, path: str) -> bool:
+        absolute = os.path.join(self.files.place.path, path)
+        try:
+            os.stat(absolute)
+        except OSError as error:
+            return error.errno == errno.ENOENT and os.path.islink(absolute)
+        return False
+
+    def _may_enter(self, folder: str, name: str) -> bool:
+        path = join(folder, name)
+        if printable(name) != name:
+            self.refuse(path, "its name is not UTF-8; rename it")
+            return False
+        absolute = os.path.join(self.files.place.path, path)
+        if not os.path.islink(absolute):
+            return True
+        target = os.path.realpath(absolute)
+        if root_of(self.files.place.roots, target) is None:
+            self.refuse(path, "it leads outside the roots; serve its target as a root too, or copy it in")
+            return False
+        return not any(PurePath(os.path.realpath(above)).is_relative_to(target) for above in self._above(path))
+
+    def _above(self, path: str) -> list[str]:
+        return [os.path.join(self.files.place.path, parent) for parent in PurePath(path).parents]
+
+
+def visible(names: list[str]) -> list[str]:
+    return [name for name in names if not name.startswith(".")]
+
+
+def own_name(files: Files, path: str) -> str:
+    return printable(PurePath(files.place.path, path).name)

@@ -1,0 +1,196 @@
+"""Reads `statistic.csv`: one row of recorded figures for each tensor."""
+
+import math
+import re
+import zlib
+from typing import NamedTuple
+
+from dumpscope.errors import Incomplete, Unreadable
+from dumpscope.formats.mindspore.csv_files import read_text, rows_of
+from dumpscope.formats.mindspore.file_names import IO, FileName, dtype_named, is_number, layout_named, storable
+from dumpscope.formats.shapes import checked_shape
+from dumpscope.formats.signs import proven_signs
+from dumpscope.storage.files import Files
+from dumpscope.tensors.encoding import Encoding
+from dumpscope.tensors.stats import Figures
+
+STATISTICS = "statistic.csv"
+
+_REQUIRED = ("op type", "op name", "timestamp", "io", "slot", "data type", "shape")
+_UNKNOWN = ("", "null", "none", "n/a")
+_SHAPE = re.compile(r"[(\[]([0-9, ]*)[)\]]")
+_EXACT_TYPES = ("bool", "int", "uint")
+# A fixed number of decimals prints 1e-9 so too.
+_ROUNDED_ZERO = re.compile(r"[-+]?0\.00+")
+
+Cells = dict[str, str]
+
+
+class Row(NamedTuple):
+    name: FileName
+    encoding: Encoding
+    figures: Figures
+    checksum: int
+
+
+def read_statistics(files: Files, path: str) -> tuple[list[Row], Unreadable | None]:
+    """The rows that can be used, and what is wrong with the others."""
+    rows: list[Row] = []
+    faults: list[str] = []
+    header: list[str] = []
+    try:
+        text = read_text(files, path)
+        finished = text[: max(text.rfind("\n"), text.rfind("\r")) + 1]
+        for line, cells in rows_of(finished):
+            # A second run into the same folder can repeat the header, with other columns.
+            if "op name" in (lowered := [cell.lower() for cell in cells]):
+                header = _checked_header(lowered)
+            elif header:
+                try:
+                    rows.append(_row(header, cells))
+                except Unreadable as error:
+                    faults.append(f"line {line}: {error}")
+            elif len(cells) >= len(_REQUIRED) and all(cells[: len(_REQUIRED)]):
+                break
+        if not header and finished.strip():
+            raise Unreadable("it does not start with a header that has the column `Op Name`; restore the original")
+    except Unreadable as error:
+        return rows, error
+    if faults:
+        return rows, Unreadable(f"{len(faults):,} of its rows cannot be used; the first is {faults[0]}")
+    if not header or text[len(finished) :].strip():
+        return rows, Incomplete(
+            "its last line has no line end, so it may be half written and was left out; if it is whole, add one"
+        )
+    return rows, None
+
+
+def _checked_header(cells: list[str]) -> list[str]:
+    header = ["io" if cell == "input/output" else cell for cell in cells]
+    while not header[-1]:
+        header.pop()
+    if missing := [column for column in _REQUIRED if column not in header]:
+        raise Unreadable(f"its header lacks the column `{missing[0]}`; restore the original")
+    if len(set(header) - {""}) < len(header) - header.count(""):
+        raise Unreadable("its header names a column twice; restore the original")
+    return header
+
+
+def _row(header: list[str], values: list[str]) -> Row:
+    if len(values) < len(header) or any(values[len(header) :]):
+        raise Unreadable(f"it has {len(values)} cells for {len(header)} columns; restore the original")
+    cells = dict(zip(header, values, strict=False))
+    io, shape = IO.get(cells["io"].lower()), _SHAPE.fullmatch(cells["shape"])
+    timestamp, slot = _count(cells, "timestamp"), _count(cells, "slot")
+    if io is None:
+        raise _unexpected(cells, "io", "input or output")
+    if shape is None:
+        raise _unexpected(cells, "shape", "a shape like (2,3)")
+    if timestamp is None or slot is None or not cells["op name"]:
+        raise Unreadable("its name, timestamp or slot is empty; restore the original")
+    lengths = checked_shape(tuple(storable(length) for length in shape[1].replace(",", " ").split()))
+    encoding = Encoding(dtype_named(cells["data type"]), lengths, layout_named(cells.get("format") or "ND"))
+    task, stream = _count(cells, "task id") or 0, _count(cells, "stream id") or 0
+    name = FileName(cells["op type"], cells["op name"], task, stream, timestamp, io, str(slot))
+    figures = _with_proven_signs(_figures(cells, encoding), cells, encoding.dtype)
+    return Row(name, encoding, figures, zlib.crc32(repr((encoding, figures)).encode()))
+
+
+def _figures(cells: Cells, encoding: Encoding) -> Figures:
+    size = _count(cells, "count") or encoding.size
+    counts = [_count(cells, f"{kind} count") for kind in ("nan", "positive inf", "negative inf")]
+    signs = [_count(cells, f"{kind} count") for kind in ("zero", "negative zero", "positive zero")]
+    recorded = [_number(cells, f"{kind} value") for kind in ("min", "max", "avg", "l2norm")]
+    if size == 0 or encoding.dtype.startswith(_EXACT_TYPES):
+        counts = [count or 0 for count in counts]
+    has_nan, has_pos_inf, has_neg_inf = (
+        proven if count is None else count > 0 or bool(proven)
+        for count, proven in zip(counts, _proven(*recorded), strict=True)
+    )
+    nan_count, pos_inf_count, neg_inf_count = counts
+    zero_count, negative_count, positive_count = signs
+    any_finite = sum(count or 0 for count in counts) < size
+    low, high, mean, norm = (
+        figure if any_finite and figure is not None and math.isfinite(figure) else None for figure in recorded
+    )
+    return Figures(
+        size,
+        has_nan,
+        has_pos_inf,
+        has_neg_inf,
+        nan_count,
+        pos_inf_count,
+        neg_inf_count,
+        zero_count,
+        negative_count,
+        positive_count,
+        min=low,
+        max=high,
+        mean=mean,
+        l2_norm=norm,
+    )
+
+
+def _with_proven_signs(figures: Figures, cells: Cells, dtype: str) -> Figures:
+    if dtype.startswith("complex"):
+        return figures
+    nan_count = 0 if figures.has_nan is False else figures.nan_count
+    count = figures.size - nan_count if figures.has_inf is False and nan_count is not None else None
+    rounded = any(_ROUNDED_ZERO.fullmatch(cells.get(column, "")) for column in ("min value", "max value"))
+    proven = proven_signs(
+        count,
+        None if figures.has_neg_inf else figures.min,
+        None if figures.has_pos_inf else figures.max,
+        zero_is_exact=dtype.startswith(_EXACT_TYPES) or not rounded,
+    )
+    recorded = figures.zero_count, figures.negative_count, figures.positive_count
+    zeros, negatives, positives = (
+        derived if given is None else given for given, derived in zip(recorded, proven, strict=True)
+    )
+    return figures._replace(zero_count=zeros, negative_count=negatives, positive_count=positives)
+
+
+def _proven(
+    low: float | None, high: float | None, mean: float | None, norm: float | None
+) -> tuple[bool | None, bool | None, bool | None]:
+    """What figures that were taken over all values prove about NaN, +Inf and -Inf."""
+    extremes = [figure for figure in (low, high) if figure is not None]
+    sums = [figure for figure in (mean, norm) if figure is not None]
+    infinities = [figure for figure in extremes if math.isinf(figure)]
+    if any(map(math.isnan, extremes)):
+        return True, math.inf in infinities or None, -math.inf in infinities or None
+    has_nan = None
+    if sums and not any(map(math.isnan, sums)):
+        has_nan = False
+    elif norm is not None and math.isnan(norm) and len(extremes) == 2 and not infinities:
+        has_nan = True
+    # An infinite sum proves nothing, since finite values can overflow it.
+    all_finite = not infinities and any(map(math.isfinite, sums))
+    return (
+        has_nan,
+        True if math.inf in infinities else False if high is not None or all_finite else None,
+        True if -math.inf in infinities else False if low is not None or all_finite else None,
+    )
+
+
+def _count(cells: Cells, column: str) -> int | None:
+    text = cells.get(column, "")
+    if text.lower() in _UNKNOWN:
+        return None
+    if not is_number(digits := text.removesuffix(".0")):
+        raise _unexpected(cells, column, "a whole number with all its digits")
+    return storable(digits)
+
+
+def _number(cells: Cells, column: str) -> float | None:
+    text = cells.get(column, "").lower()
+    try:
+        return None if text in _UNKNOWN else float({"true": "1", "false": "0"}.get(text, text))
+    except ValueError:
+        raise _unexpected(cells, column, "a number like -1.5e3") from None
+
+
+def _unexpected(cells: Cells, column: str, expected: str) -> Unreadable:
+    return Unreadable(
+        f"`{column}` is {cells[column][:40]!r} and not {expected}; if a spreadsheet saved it, restore the original"
+    )

@@ -1,0 +1,54 @@
+"""Walks a tree of folders of unknown shape, in which links may form loops."""
+
+import os
+from collections import deque
+from collections.abc import Iterator
+from pathlib import PurePath
+from typing import NamedTuple
+
+from dumpscope.errors import Unreadable
+from dumpscope.formats.plain.names import is_temporary
+from dumpscope.formats.records import Problem
+from dumpscope.storage.files import Files, join, printable
+
+_TOOL_FOLDERS = ("__pycache__", "__MACOSX", "site-packages", "node_modules", "lost+found")
+
+
+class Visit(NamedTuple):
+    path: str
+    depth: int
+    subfolders: list[str]
+    """Emptying it keeps the walk out of them."""
+    names: list[str]
+
+
+def walk(files: Files, top: str, problems: list[Problem]) -> Iterator[Visit]:
+    """Each folder once, parents first, and by its own name rather than a link's, as `latest -> step_10` would be."""
+    direct = deque([(top, 0, os.path.realpath(os.path.join(files.place.path, top)))])
+    linked: deque[tuple[str, int, str]] = deque()
+    start = direct[0][2]
+    seen: set[str] = set()
+    while direct or linked:
+        path, depth, resolved = (direct or linked).popleft()
+        if resolved in seen or (depth and PurePath(start).is_relative_to(resolved)):  # a link back up
+            continue
+        seen.add(resolved)
+        try:
+            if printable(path) != path:
+                raise Unreadable("its name is not UTF-8; rename it")
+            subfolders, names = files.names(path)
+        except Unreadable as error:
+            problems.append(Problem.from_error(printable(path) or ".", error))
+            continue
+        visit = Visit(path, depth, list(filter(_is_entered, subfolders)), names)
+        yield visit
+        for name in visit.subfolders:
+            child = os.path.join(resolved, name)
+            if os.path.islink(child):
+                linked.append((join(path, name), depth + 1, os.path.realpath(child)))
+            else:
+                direct.append((join(path, name), depth + 1, child))
+
+
+def _is_entered(name: str) -> bool:
+    return name[0] != "." and name not in _TOOL_FOLDERS and not is_temporary(name)

@@ -1,0 +1,1 @@
+"""Keeps the catalog in line with a dump's files: tensors, summaries, and noticing change."""

@@ -1,0 +1,109 @@
+"""The tasks of indexing that touch files. They run on workers."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from hashlib import blake2b
+from typing import NamedTuple
+
+from dumpscope.errors import Gone, Incomplete, Invalid, Unreadable
+from dumpscope.formats import detection
+from dumpscope.formats.records import Findings, Folder, Layout, Problem, Wiring
+from dumpscope.storage.files import Entry, Files, join
+from dumpscope.storage.parallel_io import overlapped
+
+
+class DirectoryGone(Gone):
+    """A dump's own directory is not where it was registered."""
+
+
+class Survey(NamedTuple):
+    """What a folder holds now."""
+
+    entries: list[Entry]
+    problems: list[Problem]
+    digest: str
+    """Of all its files, and all others that it rests on."""
+    side_names: list[str]
+    """The entries that bear on the others. They are read again at any change."""
+    side_digest: str
+    wiring_digest: str
+
+
+def _digest(value: object) -> str:
+    return blake2b(ascii(value).encode(), digest_size=12).hexdigest()
+
+
+def ensure_directory(files: Files) -> None:
+    if not os.path.lexists(files.place.path):
+        raise DirectoryGone(
+            f"The dump's directory {files.place.path} no longer exists: it was moved, deleted or unmounted. "
+            "Its results are kept. Put it back, or register it at its new path."
+        )
+
+
+def find_layout(files: Files, name: str | None) -> tuple[str | None, Layout]:
+    """A dump with no format yet is a followed directory that was empty; it may still be."""
+    ensure_directory(files)
+    if name is None:
+        try:
+            path, found = detection.locate(files.place)
+        except detection.NoFormat:
+            return None, Layout()
+        except Invalid as error:
+            return None, Layout(problems=[Problem("", error.detail)])
+        if path != files.place.path:
+            return None, Layout(problems=[Problem("", f"the dump is at {path}; register that directory")])
+        name = found.name
+    return name, detection.FORMATS[name].layout(files)
+
+
+def _stamps(files: Files, path: str) -> object:
+    """Of a file, or of the files in a folder."""
+    try:
+        return files.entry(path).stamp
+    except Gone:
+        return None
+    except Unreadable:
+        with suppress(Unreadable):
+            return sum(entry.stamp for entry in files.listing(path).files)
+    return None
+
+
+def survey(files: Files, name: str, folders: Sequence[tuple[Folder, str | None]]) -> list[Survey | int]:
+    """The one test of whether a folder has changed. Takes folders with their last digests.
+
+    An unchanged one gives only its number of files.
+    """
+    layout = detection.FORMATS[name]
+    wirings = {paths: _digest([(p, _stamps(files, p)) for p in paths]) for paths in {f.wiring for f, _ in folders}}
+
+    def look(pair: tuple[Folder, str | None]) -> Survey | int:
+        folder, known = pair
+        try:
+            listing = files.listing(folder.path)
+            entries = listing.files
+            refused = listing.refused | {name: why for name, why in listing.other_links.items() if layout.reads(name)}
+            problems = [Problem(join(folder.path, entry), reason) for entry, reason in refused.items()]
+        except Unreadable as error:
+            entries, problems = [], [] if isinstance(error, Gone | Incomplete) else [Problem(folder.path, error.detail)]
+        beside = sorted(entry for entry in entries if layout.is_side_file(entry.name))
+        side = _digest((folder._replace(wiring=()), beside, [_stamps(files, path) for path in folder.side_files]))
+        # Renaming a file changes its stamp, so the stamps stand for the names too.
+        digest = _digest((len(entries), sum(e.stamp for e in entries), sorted(problems), side, wirings[folder.wiring]))
+        if digest == known:
+            return len(entries)
+        return Survey(entries, problems, digest, [entry.name for entry in beside], side, wirings[folder.wiring])
+
+    return overlapped(look, folders)
+
+
+def read_headers(
+    files: Files, name: str, parts: Sequence[tuple[Folder, list[Entry]]], opaque_dtype: str | None
+) -> list[Findings]:
+    read = detection.FORMATS[name].read
+    return overlapped(lambda part: read(files, *part, opaque_dtype) if part[1] else Findings(), parts)
+
+
+def read_wiring(files: Files, name: str, paths: tuple[str, ...]) -> Wiring:
+    return detection.FORMATS[name].wiring(files, paths)

@@ -1,0 +1,57 @@
+"""A call packed as bytes, which Dask neither walks nor hashes, and which a scheduler handles without Dumpscope."""
+
+import pickle
+import socket
+from collections.abc import Callable
+from concurrent.futures import wait
+from functools import cache
+from hashlib import blake2b
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from distributed import get_worker
+from distributed.utils import thread_state  # type: ignore[attr-defined]
+
+from dumpscope.errors import Unavailable
+from dumpscope.jobs.executors import Threads
+
+_WAKE_SECONDS = 0.5
+
+
+@cache
+def release() -> str:
+    """The version, and a digest of the code that reads: two installs from git can share a version and differ."""
+    package = Path(__file__).parents[1]
+    sources = sorted(file for layer in ("formats", "tensors") for file in (package / layer).rglob("*.py"))
+    return f"{version('dumpscope')} ({blake2b(b''.join(map(Path.read_bytes, sources)), digest_size=4).hexdigest()})"
+
+
+class _Parcel:
+    def __init__(self, call: Callable[[], Any]) -> None:
+        self._call = call
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickled twice, so that a worker compares releases before it unpickles any of our records.
+        return _perform, (release(), pickle.dumps(self._call))
+
+
+def pack(call: Callable[[], Any]) -> bytes:
+    """`pickle.loads` of these bytes, on a worker, makes the call and gives its pickled result."""
+    return pickle.dumps(_Parcel(call))
+
+
+def _perform(wanted: str, call: bytes) -> bytes | None:
+    if wanted != release():
+        raise Unavailable(
+            f"A worker on {socket.gethostname()} has Dumpscope {release()}, and the server has {wanted}. "
+            "Install the same one on both, and restart the workers."
+        )
+    # The call gets a thread of its own, so that Dask's is free again when the server gives up on a hung mount.
+    task = get_worker().state.tasks[thread_state.key]
+    with Threads(1) as thread:
+        future = thread.submit(pickle.loads(call))
+    while not wait([future], _WAKE_SECONDS).done:
+        if task.state == "cancelled":
+            return None
+    return pickle.dumps(future.result())

@@ -1,0 +1,1 @@
+"""Where a node came from: its stack, source lines and neighbours."""

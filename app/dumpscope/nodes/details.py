@@ -1,0 +1,131 @@
+"""Answers questions about nodes from the catalog: which there are, and where each came from."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection
+
+from dumpscope.catalog import dumps, nodes, tensors
+from dumpscope.catalog.cursors import Paging
+from dumpscope.catalog.nodes import NodeName
+from dumpscope.catalog.tensors import TensorFilter, step_span
+from dumpscope.errors import NotFound
+from dumpscope.formats.mindspore.trace_markers import trace_of
+from dumpscope.formats.records import NodeRecord
+from dumpscope.graph.step_graph import Flow
+from dumpscope.jobs.context import place_of
+from dumpscope.model.base import Page
+from dumpscope.model.nodes import Link, Node, NodeEntry
+from dumpscope.nodes import node_queries
+from dumpscope.nodes.node_queries import Site
+from dumpscope.nodes.source_lines import Sources
+from dumpscope.nodes.stacks import child_of, frame_of, frames, source_frame
+from dumpscope.settings import Settings
+from dumpscope.tensors.indexed_tensor import public_iteration
+
+#: The other node, the producer's slot and the consumer's.
+_End = tuple[str, str, str]
+
+
+def listing(
+    connection: Connection, dump: int, found: Sequence[NodeName], scope: str | None, paging: Paging
+) -> Page[NodeEntry]:
+    """By id, which a scope takes from its first node, so that nodes indexed meanwhile do not shift a page."""
+    if scope and not scope.endswith(("/", ".")):
+        scope += "/" if any(node.name.startswith(scope + "/") for node in found) else "."
+    children: dict[tuple[str, str], list[NodeName]] = {}
+    for node in found:
+        if child := node.name if scope is None else child_of(node.name, scope):
+            children.setdefault((node.net, child), []).append(node)
+    (after,) = paging.after(1) or (-1,)
+    rest = [(name, members) for (_, name), members in children.items() if members[0].id > after]
+    shown = rest[: paging.limit]
+    records = node_queries.first_records(connection, dump, [each[0].id for name, each in shown if each[0].name == name])
+
+    def entry(name: str, members: list[NodeName]) -> NodeEntry:
+        node, is_node = members[0], members[0].name == name
+        return NodeEntry(
+            id=node.id if is_node else None,
+            net=node.net,
+            name=name,
+            label=name if scope is None else name[len(scope) : len(name) - (not is_node)],
+            op_type=node.op_type if is_node else "",
+            source=frame_of(records.get(name)),
+            scope=None if is_node else name,
+            descendants=0 if is_node else len(members),
+        )
+
+    cursor = str(shown[-1][1][0].id) if len(rest) > len(shown) else None
+    return Page(items=[entry(*each) for each in shown], next=cursor, seq=node_queries.latest_event(connection))
+
+
+def describe(
+    connection: Connection, settings: Settings, node_id: int, rank: int | None, graph: int | None, iteration: int | None
+) -> Node:
+    node = nodes.get(connection, node_id)
+    sites = node_queries.sites(connection, node.dump, node.id, iteration)
+    site = next((each for each in sites if rank in (None, each.rank) and graph in (None, each.graph)), None)
+    if site is None and (rank, graph, iteration) != (None, None, None):
+        raise NotFound(f"{node.name} is not at that rank, graph and iteration. Leave them out to see where it is.")
+    wiring = site.wiring if site else None
+    records = node_queries.named(connection, node.dump, wiring, [node.name]) if wiring else []
+    record = next((each for each in records if site and each.graph == site.graph), None)
+    record = record or node_queries.first_records(connection, node.dump, [node.id]).get(node.name)
+    own = tensors.find(connection, TensorFilter(node.dump, [node.id]), limit=1)
+    producers, consumers = _recorded_ends(connection, node, site, record)
+    inferred = not (producers or consumers) and node.op_type not in ("", "Parameter")
+    if site and inferred:
+        producers, consumers = _inferred_ends(connection, node, site)
+    known = node_queries.ids(connection, node.dump, node.net, {name for name, _, _ in producers + consumers})
+
+    def links(ends: list[_End]) -> list[Link]:
+        return [
+            Link(node=name, node_id=known[name][0], op_type=known[name][1], output_slot=out, input_slot=into)
+            for name, out, into in dict.fromkeys(ends)
+            if name in known
+        ]
+
+    sources = Sources(place_of(settings, dumps.get(connection, node.dump)), settings.source_map)
+    return Node(
+        **node._asdict(),
+        role=own[0].role if own else record.role if record else None,
+        rank=site.rank if site else None,
+        graph=site.graph if site else None,
+        iteration=public_iteration(site.iteration) if site else None,
+        ranks=sorted({each.rank for each in sites}),
+        graphs=sorted({each.graph for each in sites if site and each.rank == site.rank}),
+        parent=record.parent if record else None,
+        source=sources.of(source_frame(record)),
+        stack=frames(record.stack) if record else [],
+        forward=sources.forward(connection, node.dump, node.net, wiring, record),
+        trace=trace_of(node.name, record.subgraph if record else ""),
+        arguments=dict(record.arguments) if record else {},
+        producers=links(producers),
+        consumers=links(consumers),
+        edges_inferred=inferred,
+    )
+
+
+def _recorded_ends(
+    connection: Connection, node: NodeName, site: Site | None, record: NodeRecord | None
+) -> tuple[list[_End], list[_End]]:
+    if not (site and site.wiring and record):
+        return [], []
+    readers = node_queries.mentioning(connection, node.dump, site.wiring, site.graph, node.name)
+    return (
+        [(edge.producer, edge.producer_slot, edge.slot) for edge in record.inputs],
+        [(r.name, edge.producer_slot, edge.slot) for r in readers for edge in r.inputs if edge.producer == node.name],
+    )
+
+
+def _inferred_ends(connection: Connection, node: NodeName, site: Site) -> tuple[list[_End], list[_End]]:
+    flow = Flow(tensors.find(connection, TensorFilter(node.dump), step_span(site.iteration, site.rank)), {})
+    edges = [
+        (each.producer.node, call.node, each.source.slot, each.slot)
+        for call in flow.calls
+        for each in call.inputs
+        if each.producer and each.source and each.slot
+    ]
+    return (
+        [(producer, out, into) for producer, consumer, out, into in edges if consumer == node.name],
+        [(consumer, out, into) for producer, consumer, out, into in edges if producer == node.name],
+    )

@@ -1,0 +1,1 @@
+"""Listing, opening and identifying files, confined to the roots."""

@@ -1,0 +1,233 @@
+"""The only way to a dump's files: confined to the roots after resolving links, and regular files only."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from itertools import compress, groupby, repeat
+from operator import not_
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dumpscope.errors import Gone, Unreadable
+from dumpscope.model.tuples import from_columns
+from dumpscope.storage import batched_io
+from dumpscope.storage.confinement import Confinement, Place, Private
+from dumpscope.storage.link_targets import NotData
+from dumpscope.storage.parallel_io import overlapped
+from dumpscope.storage.stamps import stamp_of
+from dumpscope.tensors.dtypes import Array
+
+# Without O_NONBLOCK, opening a named pipe would wait for a writer.
+_FILE_FLAGS = os.O_RDONLY | os.O_NONBLOCK
+_FOLDERS_READ_AT_ONCE = 32
+_HEADER_BYTES = 4096
+_LISTED_AT_ONCE = 8192
+_IRREGULAR = "it is not a regular file; only those are read"
+
+
+class Entry(NamedTuple):
+    name: str
+    size: int
+    stamp: int
+
+
+@dataclass
+class Listing:
+    files: list[Entry] = field(default_factory=list)
+    refused: dict[str, str] = field(default_factory=dict)
+    """Names that are neither a folder nor a usable file, each with the reason."""
+    other_links: dict[str, str] = field(default_factory=dict)
+    """Likewise, links to files that are no dump data. They matter only if a format would read such a name."""
+
+
+def join(folder: str, name: str) -> str:
+    """A path relative to the dump, whose own folder is the empty string."""
+    return f"{folder}/{name}" if folder else name
+
+
+def refusal(error: OSError) -> Unreadable:
+    if error.errno in (errno.ENOENT, errno.ENOTDIR):
+        return Gone("it no longer exists; index the dump again")
+    if error.errno in (errno.EACCES, errno.EPERM):
+        return Unreadable("permission denied; run the server as the dump's owner, or make the dump readable")
+    if error.errno in (errno.ESPIPE, errno.EISDIR, errno.ENXIO):
+        return Unreadable(_IRREGULAR)
+    return Unreadable(f"it cannot be read ({error.strerror}); check the file and its filesystem")
+
+
+class Files:
+    """Reads below one place. Paths are relative to it; every failure is an `Unreadable` that gives the reason.
+
+    It keeps a few folders open, so use it as a context manager, for one batch of work.
+    """
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self.listed: set[str] = set()
+        """The folders whose names were asked for: the ones to watch for news."""
+        self._confinement = Confinement(place)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._confinement.close()
+
+    def open(self, path: str) -> tuple[int, os.stat_result]:
+        """A descriptor that the caller closes, and the file's status."""
+        try:
+            descriptor = self._confinement.open(path, _FILE_FLAGS)
+        except OSError as error:
+            raise refusal(error) from None
+        try:
+            return descriptor, _regular(os.fstat(descriptor))
+        except (OSError, Unreadable) as error:
+            os.close(descriptor)
+            raise (refusal(error) if isinstance(error, OSError) else error) from None
+
+    def read_at(self, path: str, offset: int, length: int) -> bytes:
+        """Up to `length` bytes: fewer where the file ends."""
+        try:
+            descriptor = self._confinement.open(path, _FILE_FLAGS)
+            try:
+                # A header costs one call less this way: a pipe or a folder refuses `pread` by itself.
+                if offset or length > _HEADER_BYTES:
+                    length = min(length, _regular(os.fstat(descriptor)).st_size - offset)
+                return os.pread(descriptor, length, offset) if length > 0 else b""
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise refusal(error) from None
+
+    def heads(self, folder: str, names: Sequence[str], length: int) -> list[bytes | None]:
+        """The first bytes of each file, if they are many. Whatever is None is for the caller to read by itself."""
+        if batched_io.is_crowd(len(names)):
+            with suppress(OSError, ValueError, Unreadable), self._confinement.folder(folder) as parent:
+                return batched_io.heads(parent, names, length)
+        return [None] * len(names)
+
+    def fill(
+        self, content: Array, bounds: Array, paths: Sequence[str], offsets: Sequence[int], stamps: Sequence[int]
+    ) -> list[int]:
+        """Reads each file from its offset into `content`, between two of the `bounds`, if they are many.
+
+        Gives the places of those that are left for the caller, because they changed or for any other reason.
+        """
+        if not batched_io.is_crowd(len(paths)):
+            return list(range(len(paths)))
+        folders, _, names = zip(*map(str.rpartition, paths, repeat("/")), strict=True)
+        runs = [(folder, len(list(group))) for folder, group in groupby(folders)]
+        done, stop = np.zeros(len(paths), bool), 0
+        for first in range(0, len(runs), _FOLDERS_READ_AT_ONCE):
+            own, counts = zip(*runs[first : first + _FOLDERS_READ_AT_ONCE], strict=True)
+            start, stop = stop, stop + sum(counts)
+            some, edges = slice(start, stop), bounds[start : stop + 1]
+            with suppress(OSError, ValueError, Unreadable), ExitStack() as held:
+                parents = np.repeat(overlapped(held.enter_context, [*map(self._confinement.folder, own)]), counts)
+                done[some] = batched_io.read_whole(content, edges, parents, names[some], offsets[some]) == stamps[some]
+        return list(compress(range(len(paths)), (~done).tolist()))
+
+    def read(self, path: str, limit: int) -> bytes:
+        """A whole file, unless it has more than `limit` bytes."""
+        size = self.entry(path).size
+        if size > limit:
+            raise Unreadable(f"it has {size:,} bytes, and the limit for such a file is {limit:,}; dump less per step")
+        return self.read_at(path, 0, size)
+
+    def entry(self, path: str) -> Entry:
+        """A regular file's size and stamp, without opening it."""
+        try:
+            status = _regular(os.stat(self._confinement.resolve(path)[1]))
+        except OSError as error:
+            raise refusal(error) from None
+        return Entry(path.rpartition("/")[2], status.st_size, stamp_of(status))
+
+    def folder_stamp(self, folder: str) -> int | None:
+        """Changes when a name in the folder comes or goes. None if the folder cannot be reached."""
+        try:
+            return stamp_of(os.stat(self._confinement.resolve(folder)[1]))
+        except (OSError, Unreadable):
+            return None
+
+    def names(self, folder: str) -> tuple[list[str], list[str]]:
+        """The sorted names of a folder's subfolders, and of all else in it. Cheap: no call per file."""
+        self.listed.add(folder)
+        folders: list[str] = []
+        others: list[str] = []
+        # A dump may hold the state directory, which is then no part of it.
+        with suppress(Private), self._scan(folder) as (_, entries):
+            for entry in entries:
+                (folders if _is_folder(entry) else others).append(entry.name)
+        return sorted(folders), sorted(others)
+
+    def listing(self, folder: str) -> Listing:
+        """Everything in a folder but its subfolders, with sizes and stamps."""
+        found = Listing()
+        with self._scan(folder) as (descriptor, scanned):
+            entries = list(scanned)
+            for start in range(0, len(entries), _LISTED_AT_ONCE):
+                some = entries[start : start + _LISTED_AT_ONCE]
+                names = [entry.name for entry in some]
+                if batched_io.is_crowd(len(names)):
+                    sizes, stamps = batched_io.sizes_and_stamps(descriptor, names)
+                    plain = [stamp >= 0 and name.isascii() for name, stamp in zip(names, stamps, strict=True)]
+                    found.files += compress(from_columns(Entry, names, sizes, stamps), plain)
+                    some = list(compress(some, map(not_, plain)))
+                for entry in some:
+                    self._list(folder, entry, found)
+        return found
+
+    def _list(self, folder: str, entry: os.DirEntry[str], found: Listing) -> None:
+        name = entry.name
+        try:
+            if printable(name) != name:
+                raise Unreadable("its name is not UTF-8; rename it")
+            if entry.is_file(follow_symlinks=False):
+                status = entry.stat(follow_symlinks=False)
+                found.files.append(Entry(name, status.st_size, stamp_of(status)))
+            elif not _is_folder(entry):
+                linked = self.entry(join(folder, name))
+                os.close(self.open(join(folder, name))[0])  # judges the link's target
+                found.files.append(linked)
+        except FileNotFoundError:
+            pass
+        except NotData as error:
+            found.other_links[name] = error.detail
+        except Gone:
+            found.refused[name] = "it is a link to nothing; restore its target or remove it"
+        except (OSError, Unreadable) as error:
+            found.refused[printable(name)] = str(refusal(error) if isinstance(error, OSError) else error)
+
+    @contextmanager
+    def _scan(self, folder: str) -> Iterator[tuple[int, Iterator[os.DirEntry[str]]]]:
+        try:
+            descriptor = self._confinement.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                with os.scandir(descriptor) as entries:
+                    yield descriptor, entries
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise refusal(error) from None
+
+
+def printable(name: str) -> str:
+    """A name that can be stored and sent, whatever bytes the filesystem or a metadata file gave it."""
+    return name.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def _regular(status: os.stat_result) -> os.stat_result:
+    if not stat.S_ISREG(status.st_mode):
+        raise Unreadable(_IRREGULAR)
+    return status
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a loop of links
+        return False

@@ -1,0 +1,135 @@
+"""The questions that a summary cannot answer, each in one more pass with flat memory.
+
+Values are compared as float64: bool as 0 and 1, and complex values by magnitude.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from dumpscope.errors import Invalid
+from dumpscope.storage.files import Files
+from dumpscope.tensors.dtypes import Array, as_float64
+from dumpscope.tensors.encoding import Storage
+from dumpscope.tensors.reader import Reader
+
+# NumPy makes several float64 arrays of a chunk, and together they should stay in the cache.
+_CHUNK = 1 << 15
+# Half of float16's smallest subnormal: a tie, which rounds to the even zero.
+_LARGEST_FLUSHED = 2.0**-25
+# Brings any sum of differences within float64's range, exactly.
+_SHRINK = 2.0**-80
+
+
+def count_in_range(files: Files, storage: Storage, low: float, high: float) -> int:
+    """Both bounds are included and may be infinite. NaN is in no range."""
+    return sum(int(np.count_nonzero((values >= low) & (values <= high))) for values in _in_any_order(files, storage))
+
+
+def count_flushed_in_float16(files: Files, storage: Storage) -> int:
+    """Non-zero values that a cast to float16 would make zero."""
+    magnitudes = map(np.abs, _in_any_order(files, storage))
+    return sum(int(np.count_nonzero((values > 0) & (values <= _LARGEST_FLUSHED))) for values in magnitudes)
+
+
+def difference(files: Files, current: Storage, previous: Storage) -> tuple[float, float]:
+    """The mean and the largest |x - p|; both 0 for empty tensors, and never NaN.
+
+    Equal infinities and two NaNs differ by 0, and any other pair with a non-finite value by Inf.
+    """
+    total = shrunk_total = largest = 0.0
+    with Reader(files, current) as left, Reader(files, previous) as right, np.errstate(all="ignore"):
+        for pair in paired_chunks(left, right):
+            now, before = map(as_float64, pair)
+            gaps = _gaps(now, before)
+            part = float(gaps.sum())
+            total += part
+            largest = max(largest, float(gaps.max()))
+            shrunk_total += part * _SHRINK if part < math.inf else float(_gaps(now * _SHRINK, before * _SHRINK).sum())
+    count = max(current.encoding.size, 1)
+    return min(total / count if total < math.inf else shrunk_total / count / _SHRINK, largest), largest
+
+
+def count_apart(files: Files, current: Storage, previous: Storage, rtol: float, atol: float) -> int:
+    """Elements for which |x - p| <= atol + rtol * |p| does not hold.
+
+    Equal values, equal infinities and two NaNs are never apart; any other pair with a non-finite value is.
+    With no tolerance at all, 64-bit integers and complex values are compared exactly.
+    """
+    with Reader(files, current) as left, Reader(files, previous) as right, np.errstate(all="ignore"):
+        pairs = paired_chunks(left, right)
+        if rtol == atol == 0:
+            return sum(int(np.count_nonzero(~_identical(*pair))) for pair in pairs)
+        return sum(_count_apart(as_float64(now), as_float64(before), rtol, atol) for now, before in pairs)
+
+
+def paired_chunks(left: Reader, right: Reader) -> Iterator[tuple[Array, Array]]:
+    """Flat, non-empty chunks of equal length, in C order and each in its tensor's dtype. Shapes may differ."""
+    if left.encoding.size != right.encoding.size:
+        shapes = f"{list(left.encoding.shape)} and {list(right.encoding.shape)}"
+        raise Invalid(f"shapes {shapes} differ in their number of elements; compare tensors of one size")
+    others = right.chunks()
+    other = np.empty(0, right.dtype)
+    for chunk in left.chunks():
+        while len(chunk):
+            if not len(other):
+                other = next(others)
+            length = min(len(chunk), len(other), _CHUNK)
+            yield chunk[:length], other[:length]
+            chunk, other = chunk[length:], other[length:]
+
+
+def _in_any_order(files: Files, storage: Storage) -> Iterator[Array]:
+    with Reader(files, storage) as reader:
+        for chunk in reader.unordered():
+            for start in range(0, len(chunk), _CHUNK):
+                yield as_float64(chunk[start : start + _CHUNK])
+
+
+def _same(left: Array, right: Array) -> Array:
+    same: Array = (left == right) | (np.isnan(left) & np.isnan(right))
+    return same
+
+
+def _gaps(now: Array, before: Array) -> Array:
+    gaps: Array = np.abs(now - before)
+    if (undefined := np.isnan(gaps)).any():
+        gaps[undefined] = np.where(_same(now[undefined], before[undefined]), 0, np.inf)
+    return gaps
+
+
+def _count_apart(now: Array, before: Array, rtol: float, atol: float) -> int:
+    gaps = np.abs(now - before)
+    close = _within(gaps, before, rtol, atol)
+    if (odd := ~np.isfinite(gaps)).any():
+        now, before = now[odd], before[odd]
+        halved = np.abs(now / 2 - before / 2)  # finite where the gap merely overflowed
+        close[odd] = _same(now, before) | (np.isfinite(halved) & _within(halved, before / 2, rtol, atol / 2))
+    return len(close) - int(np.count_nonzero(close))
+
+
+def _within(gaps: Array, before: Array, rtol: float, atol: float) -> Array:
+    # fmax turns the NaN of an infinite rtol times zero into no allowance.
+    within: Array = gaps <= np.maximum(atol + np.fmax(rtol * np.abs(before), 0 if rtol >= 0 else -np.inf), 0)
+    return within
+
+
+def _identical(left: Array, right: Array) -> Array:
+    if "c" in (left.dtype.kind, right.dtype.kind):
+        imaginary = [as_float64(side.imag) if side.dtype.kind == "c" else np.zeros(1) for side in (left, right)]
+        real = [side.real if side.dtype.kind == "c" else side for side in (left, right)]
+        return _identical(real[0], real[1]) & _same(imaginary[0], imaginary[1])
+    same = _same(as_float64(left), as_float64(right))
+    if any(side.dtype.kind in "iu" and side.itemsize == 8 for side in (left, right)):
+        same &= _rounded_off(left) == _rounded_off(right)
+    return same
+
+
+def _rounded_off(values: Array) -> Array:
+    """What the conversion to float64 takes from each value: nothing, except from 64-bit integers."""
+    if values.dtype.kind not in "iu" or values.itemsize < 8:
+        return np.zeros(len(values))
+    low = values & 0xFFFF_FFFF
+    lost: Array = as_float64(values - low) - as_float64(values) + as_float64(low)
+    return lost

@@ -1,0 +1,177 @@
+"""How far apart two stored tensors are: one pass over both, in flat memory, a huge pair piece by piece."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, reduce
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from dumpscope.tensors.accumulators import as_float
+from dumpscope.tensors.dtypes import DTYPES, Array, as_float64
+from dumpscope.tensors.encoding import Encoding
+from dumpscope.tensors.measurements import paired_chunks
+from dumpscope.tensors.reader import Box, Reader, split, whole
+
+# Both sides' chunks stay in the second-level cache between the read and the kernel.
+_CHUNK = 1 << 16
+_PIECE = 1 << 23
+_GATHERED_CHUNK = 1 << 20
+# Sums of squares outside these have lost terms to overflow or underflow.
+_LEAST_SQUARES, _MOST_SQUARES = 1e-250, 1e300
+_EXACT_INTEGERS = 2.0**53
+
+
+class Gap(NamedTuple):
+    """Errors, sums and norms cover the elements that are finite on both sides. Places are flat, and -1 for none."""
+
+    size: int = 0
+    non_finite: int = 0
+    mismatches: int = 0
+    """Of the non-finite elements: those that are not the same infinity, or both NaN."""
+    outside: int = 0
+    """Finite elements beyond `atol` and `rtol`."""
+    most: float = 0.0
+    most_at: int = -1
+    most_rel: float = 0.0
+    most_rel_at: int = -1
+    gap_sum: float = 0.0
+    right_sum: float = 0.0
+    """Of magnitudes."""
+    distance: float = 0.0
+    left_norm: float = 0.0
+    right_norm: float = 0.0
+    cosine: float = 0.0
+    same_bits: bool = True
+
+
+def pieces(left: Encoding, right: Encoding) -> int:
+    """Into how many parts a pair of one size divides that can be read independently."""
+    if left.size <= _PIECE or left.inflate_skip is not None or right.inflate_skip is not None:
+        return 1
+    if left.axes is None and right.axes is None:
+        return -(-left.size // _PIECE)
+    return sum(1 for _ in _boxes(left)) if left.shape == right.shape else 1
+
+
+def measure_piece(left: Reader, right: Reader, index: int, rtol: float, atol: float) -> Gap:
+    gap = Gap(same_bits=left.dtype == right.dtype)
+    for pair in _chunks_of_piece(left, right, index):
+        gap = _joined(gap, _measure(*pair, rtol, atol, gap))
+    return gap
+
+
+def combine(parts: Iterable[Gap]) -> Gap:
+    """A pair's pieces, in order."""
+    return reduce(_joined, parts)
+
+
+def warm_up() -> None:
+    """Compiles the kernel into Numba's cache."""
+    for dtype in ("float32", "float64"):
+        _measure(np.ones(1, DTYPES[dtype]), np.ones(1, DTYPES[dtype]), 0.0, 0.0, Gap())
+
+
+def _boxes(encoding: Encoding) -> Iterator[Box]:
+    return split(whole(encoding.shape), _PIECE)
+
+
+def _chunks_of_piece(left: Reader, right: Reader, index: int) -> Iterator[tuple[Array, Array]]:
+    encoding = left.encoding
+    divided = pieces(encoding, right.encoding) > 1
+    if encoding.axes is None and right.encoding.axes is None:
+        stop = min((index + 1) * _PIECE, encoding.size) if divided else encoding.size
+        return zip(left.runs(index * _PIECE, stop, _CHUNK), right.runs(index * _PIECE, stop, _CHUNK), strict=True)
+    if not divided:
+        return paired_chunks(left, right)
+    box = next(islice(_boxes(encoding), index, None))
+    return zip(left.chunks(box, _GATHERED_CHUNK), right.chunks(box, _GATHERED_CHUNK), strict=True)
+
+
+def _joined(first: Gap, then: Gap) -> Gap:
+    if not first.size:
+        return then
+    left_norm, right_norm = math.hypot(first.left_norm, then.left_norm), math.hypot(first.right_norm, then.right_norm)
+    cosine = 0.0
+    if left_norm and right_norm:
+        cosine = sum(g.cosine * (g.left_norm / left_norm) * (g.right_norm / right_norm) for g in (first, then))
+    return Gap(
+        first.size + then.size,
+        first.non_finite + then.non_finite,
+        first.mismatches + then.mismatches,
+        first.outside + then.outside,
+        max(first.most, then.most),
+        first.size + then.most_at if then.most > first.most else first.most_at,
+        max(first.most_rel, then.most_rel),
+        first.size + then.most_rel_at if then.most_rel > first.most_rel else first.most_rel_at,
+        first.gap_sum + then.gap_sum,
+        first.right_sum + then.right_sum,
+        math.hypot(first.distance, then.distance),
+        left_norm,
+        right_norm,
+        cosine,
+        first.same_bits and then.same_bits,
+    )
+
+
+def _measure(left: Array, right: Array, rtol: float, atol: float, before: Gap) -> Gap:
+    same_bits = before.same_bits and np.array_equal(left.view(np.uint8), right.view(np.uint8))
+    if "c" in (left.dtype.kind, right.dtype.kind):
+        return _measure_with_care(left, right, rtol, atol, same_bits)
+    a, b = as_float(left), as_float(right)
+    if a.dtype != b.dtype:
+        a, b = as_float64(a), as_float64(b)
+    row = np.empty(13)
+    _kernel()(a, b, rtol, atol, before.most, before.most_rel, row)
+    non_finite, mismatches, outside, most, most_at, most_rel, most_rel_at, *sums = row.tolist()
+    gaps, magnitudes, *squares, products = sums
+    distance, left_norm, right_norm = map(math.sqrt, squares)
+    if a.itemsize == 8:
+        lost = max(squares) > _MOST_SQUARES or (gaps > 0 and squares[0] < _LEAST_SQUARES)
+        lost |= any(total < _LEAST_SQUARES and side.any() for total, side in zip(squares[1:], (a, b), strict=True))
+        if lost or (_both_whole(left, right) and max(left_norm, right_norm) >= _EXACT_INTEGERS):
+            return _measure_with_care(left, right, rtol, atol, same_bits)
+    cosine = products / left_norm / right_norm if left_norm and right_norm else 0.0
+    counts = len(left), int(non_finite), int(mismatches), int(outside)
+    largest = most, int(most_at), most_rel, int(most_rel_at)
+    return Gap(*counts, *largest, gaps, magnitudes, distance, left_norm, right_norm, cosine, same_bits)
+
+
+def _both_whole(left: Array, right: Array) -> bool:
+    return left.dtype.kind in "iu" and right.dtype.kind in "iu"
+
+
+@np.errstate(all="ignore")
+def _measure_with_care(left: Array, right: Array, rtol: float, atol: float, same_bits: bool) -> Gap:
+    """For what the kernel cannot hold: complex values, integers beyond 2**53, and squares beyond float64."""
+    a, b = (side.astype(np.complex128) if side.dtype.kind == "c" else as_float64(side) for side in (left, right))
+    finite = np.isfinite(a) & np.isfinite(b)
+    mismatches = np.count_nonzero(~finite & (a != b) & ~(np.isnan(a) & np.isnan(b)))
+    a, b = np.where(finite, a, 0), np.where(finite, b, 0)
+    exact = left.astype(object) - right.astype(object) if _both_whole(left, right) else None
+    gaps, sizes = np.abs(a - b if exact is None else exact.astype(np.float64)), np.abs(b)
+    ratios = np.where(sizes > 0, gaps / sizes, 0)
+    distance, left_norm, right_norm = _norm(gaps), _norm(np.abs(a)), _norm(sizes)
+    cosine = float(np.vdot(a / left_norm, b / right_norm).real) if left_norm and right_norm else 0.0
+    outside = np.count_nonzero(gaps > atol + rtol * sizes)
+    counts = len(left), len(left) - int(np.count_nonzero(finite)), int(mismatches), int(outside)
+    sums = float(gaps.sum()), float(sizes.sum())
+    return Gap(*counts, *_largest(gaps), *_largest(ratios), *sums, distance, left_norm, right_norm, cosine, same_bits)
+
+
+def _largest(errors: Array) -> tuple[float, int]:
+    place = int(errors.argmax())
+    return float(errors[place]), place if errors[place] else -1
+
+
+def _norm(magnitudes: Array) -> float:
+    scale = float(magnitudes.max())
+    return scale * math.sqrt(np.square(magnitudes / scale).sum()) if 0 < scale < math.inf else scale
+
+
+@cache
+def _kernel() -> Callable[..., None]:
+    from dumpscope.tensors.pair_kernel import measure_gap
+
+    return measure_gap
