@@ -10,10 +10,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from zlib import crc32
 
+from loky import cpu_count
+
 from benchmarks import comparison, peers, workloads
 from benchmarks.bench import Bench, first_check, found_by, timed
 from benchmarks.workloads import GIB, THRESHOLD
-from dumpscope.jobs.executors import usable_cores
 
 _PLANTED = {(0, f"Add-op{number}") for number in range(0, workloads.LARGE_FILES, 16)}
 _STATIC_SERVER = """
@@ -30,7 +31,7 @@ def _checks(bench: Bench, dump: Path, cold: bool = False) -> tuple[list[float], 
         with bench.server(dump) as server:
             prepare = workloads.evict if cold else workloads.load
             prepare(dump)
-            reads.append(timed(peers.plain_read, dump, usable_cores())[0])
+            reads.append(timed(peers.plain_read, dump, cpu_count())[0])
             prepare(dump)
             seconds, job = timed(first_check, server, dump, "too_large", max_gt=THRESHOLD)
             assert found_by(server, job) == _PLANTED

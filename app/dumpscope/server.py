@@ -13,11 +13,11 @@ from threading import Event, Thread
 from typing import Self
 
 import uvicorn
+from loky import cpu_count
 
 from dumpscope.api.app import create_app
 from dumpscope.api.context import Service
 from dumpscope.api.logs import log_to_stderr
-from dumpscope.api.websocket_batching import BurstingProtocol
 from dumpscope.catalog import state_directory
 from dumpscope.catalog.database import Catalog, ensure_usable_sqlite
 from dumpscope.checks.job import check
@@ -29,9 +29,9 @@ from dumpscope.following.registration import Registrar
 from dumpscope.following.upkeep import Upkeep
 from dumpscope.indexing.indexer import index
 from dumpscope.jobs.dask_executor import Cluster
-from dumpscope.jobs.executors import Inline, Threads, Workers, usable_cores
 from dumpscope.jobs.runner import Runner
 from dumpscope.settings import Settings
+from dumpscope.storage.thread_pool import Inline, ThreadPool, Workers
 
 _GRACE_SECONDS = 2
 _SWITCH_SECONDS = 0.0005
@@ -124,7 +124,7 @@ def serve(settings: Settings, on_ready: Callable[[Server], None]) -> None:
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, lambda received, _: signals.put(received))
     with server:
-        log_to_stderr(server.settings)  # now that the token is known, and can be masked
+        log_to_stderr(server.settings)  # again, now that the token is known and Dask is loaded
         on_ready(server)
         # Jobs make millions of short-lived tuples, and by default the collector walks every module again for them.
         gc.freeze()
@@ -138,7 +138,7 @@ def _workers(settings: Settings) -> Workers:
         return Inline()
     if settings.scheduler:
         return Cluster(settings.scheduler, settings.stall_seconds)
-    return Threads(settings.workers or usable_cores())
+    return ThreadPool(settings.workers or cpu_count())
 
 
 class _Http(uvicorn.Server):
@@ -153,7 +153,7 @@ class _Http(uvicorn.Server):
             server_header=False,
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
-            ws=BurstingProtocol,
+            ws="websockets-sansio",  # the one that waits for a slow client
             ws_max_size=4096,
             ws_per_message_deflate=False,
             # A client may stop reading for as long as it likes; TCP notices one that is gone.

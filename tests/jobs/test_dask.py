@@ -195,7 +195,7 @@ def test_a_malformed_address():
 
 
 def test_the_extra_is_missing():
-    program = "import sys; sys.modules['distributed'] = None; import dumpscope.jobs.cluster as c; c.Cluster('', 1)"
-    said = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    program = "import sys; sys.modules['distributed'] = None; from dumpscope.jobs.dask_executor import Cluster"
+    said = subprocess.run([sys.executable, "-c", f"{program}; Cluster('', 1)"], capture_output=True, text=True).stderr
     assert "Unavailable: A scheduler needs Dask" in said
     assert "[cluster]" in said

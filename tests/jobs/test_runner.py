@@ -1,10 +1,11 @@
+import subprocess
+import sys
 import threading
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
 
-from dumpscope.jobs.executors import usable_cores
 from tests.opening import on_open
 from tests.serving import job_ended, receive_until, save_tensor, serving
 
@@ -103,17 +104,9 @@ def test_debug_runs_all_work_on_one_thread(tmp_path, dumps):
     assert len(threads) == 1
 
 
-@pytest.mark.parametrize(
-    ("files", "limited"),
-    [
-        ({"jobs/cpu.max": "50000 100000", "jobs/one/cpu.max": "max 100000"}, True),
-        ({"cpu/cpu.cfs_quota_us": "100000", "cpu/cpu.cfs_period_us": "100000"}, True),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, False),
-    ],
-)
-def test_the_default_worker_count_respects_a_quota(tmp_path, files, limited):
-    unlimited = usable_cores(tmp_path, tmp_path / "membership")
-    for name, text in (files | {"membership": "0::/jobs/one\n"}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert usable_cores(tmp_path, tmp_path / "membership") == (1 if limited else unlimited)
+def test_the_default_worker_count_respects_the_cores_that_are_allowed():
+    script = (
+        "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
+        "from dumpscope import server, settings; print(server._workers(settings.Settings()).size)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from dumpscope.errors import Changed, Gone, Incomplete, Unreadable
+from dumpscope.storage import system_calls
 from dumpscope.storage.confinement import Place
 from dumpscope.storage.files import Files
 from dumpscope.storage.stamps import stamp_of
+from dumpscope.tensors import file_kernel
 from dumpscope.tensors.dtypes import DTYPES
 from dumpscope.tensors.encoding import Encoding, Storage
 from dumpscope.tensors.summaries import summarise
@@ -26,6 +28,31 @@ def files(tmp_path):
     (tmp_path / "secret").write_bytes(b"head" + bytes(20))
     with Files(Place((str(tmp_path / "root"),), str(tmp_path / "root"))) as opened:
         yield opened
+
+
+@pytest.fixture(autouse=True)
+def compiled_calls(monkeypatch):
+    """The names of the compiled loops that ran. Each test here must have used one."""
+    calls = []
+
+    def spy(module, name):
+        loop = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *arguments: (calls.append(name), loop(*arguments)))
+
+    spy(system_calls, "stat_all")
+    spy(system_calls, "read_all")
+    spy(file_kernel, "tally_file")
+    yield calls
+    assert calls
+
+
+def test_a_task_of_many_small_folders_uses_them_too(files, tmp_path, compiled_calls):
+    for name in "abcde":
+        (tmp_path / "root" / name).write_text(name)
+    plain = sorted(files.listing("").files)
+    assert compiled_calls == []
+    files.expected_files = 1000
+    assert (sorted(files.listing("").files), compiled_calls) == (plain, ["stat_all"])
 
 
 def test_a_listing_agrees_with_stat_and_refuses_the_same(files, tmp_path):

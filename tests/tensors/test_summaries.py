@@ -167,7 +167,7 @@ def test_importing_does_not_load_numba():
 
 def test_kernels_work_with_nowhere_to_cache_them():
     script = (
-        "import numpy; from dumpscope.tensors.kernels import widen_bfloat16 as widen; "
+        "import numpy; from dumpscope.tensors.summary_kernels import widen_bfloat16 as widen; "
         "singles = numpy.zeros(1, 'i4'); widen(numpy.ones(1, 'u2'), singles); print(singles[0], widen.stats.cache_path)"
     )
     environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}

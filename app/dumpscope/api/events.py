@@ -12,7 +12,6 @@ from dumpscope.api.access import SUBPROTOCOL
 from dumpscope.api.context import Served, Service
 from dumpscope.api.hits import OutcomeQuery
 from dumpscope.api.query_parameters import ListQuery, Several, as_json_page
-from dumpscope.api.websocket_batching import send_texts
 from dumpscope.catalog import events
 from dumpscope.catalog.events import EventFilter
 from dumpscope.errors import Busy, CursorExpired
@@ -97,8 +96,9 @@ async def _push(service: Service, socket: WebSocket, query: EventQuery, after: i
                     return await socket.close(_CLOSED_FOR_EXPIRY, error.detail)
             if not messages and now() >= beat:
                 messages = [events.heartbeat(after)]
+            for message in messages:
+                await socket.send_text(message)
             if messages:
-                await send_texts(socket, messages)
                 beat = now() + pause
             if not more:
                 await service.changes.wait(change, beat)

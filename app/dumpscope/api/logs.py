@@ -39,4 +39,8 @@ def log_to_stderr(settings: Settings) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(settings))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    # Dask gives its logger a handler and a format of its own when it is imported.
+    dask = logging.getLogger("distributed")
+    dask.handlers, dask.propagate = [], True
+    dask.setLevel(logging.WARNING)
     logging.getLogger("dumpscope").setLevel(settings.log_level.upper())

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from hashlib import blake2b
 
 from starlette.concurrency import run_in_threadpool
 
@@ -13,6 +12,7 @@ from dumpscope.formats.detection import FORMATS
 from dumpscope.indexing.freshness import refresh_folder
 from dumpscope.indexing.scan_tasks import ensure_directory
 from dumpscope.jobs.context import place_of
+from dumpscope.model.digests import digest
 from dumpscope.storage.files import Files
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 from dumpscope.tensors.reader import Reader
@@ -25,7 +25,7 @@ _REORDERING_BYTES = 48 << 20
 def etag_of(tensor: IndexedTensor, *variant: object) -> str:
     """`variant` is whatever else decides a response's bytes."""
     identity = tensor.id, tensor.stamp, tensor.gone, tensor.offset, *tensor.encoding, variant
-    return f'"{blake2b(ascii(identity).encode(), digest_size=12).hexdigest()}"'
+    return f'"{digest(ascii(identity))}"'
 
 
 def find(service: Service, tensor: int) -> IndexedTensor:

@@ -16,10 +16,10 @@ from dumpscope.api.context import PathId, Served, Service
 from dumpscope.api.query_parameters import as_json
 from dumpscope.api.tensor_access import etag_of, find, opened
 from dumpscope.errors import Invalid, TooLarge
+from dumpscope.model.arrays import Array
 from dumpscope.model.base import Id, Request, Text
 from dumpscope.model.views import Histogram, Preview, Stats, Values
 from dumpscope.tensors import serialization, text, views
-from dumpscope.tensors.dtypes import Array
 from dumpscope.tensors.indexed_tensor import summary_of
 from dumpscope.tensors.reader import whole
 from dumpscope.tensors.slices import select

@@ -40,9 +40,6 @@ Fetch = Callable[..., list[Any]]
 _ROWS_PER_STATEMENT = (512, 256, 128, 32, 8, 1)
 _MOST_INLINE_SPANS = 16
 
-# It changes no result, but spares sqlite3 a slow search for an adapter at each flag of each summary.
-sqlite3.register_adapter(bool, int)
-
 
 def driver(connection: Connection) -> sqlite3.Connection:
     return cast(sqlite3.Connection, connection.connection.driver_connection)
@@ -135,33 +132,15 @@ def in_spans(column: ColumnElement[Any], spans: Spans | None) -> ColumnElement[b
 
 
 def json_rows(query: Any) -> Fetch:
-    """Fetches a query's rows, in no certain order. For integers and text only: SQLite's JSON rounds floats."""
+    """Fetches a query's rows, in no certain order. SQLite's JSON rounds floats, so pass those through `exact`."""
     statement = select(func.json_group_array(func.json_array(*query.subquery().c)))
     return lambda connection, **parameters: from_json(connection.scalar(statement, parameters))
 
 
-def json_columns(query: Any) -> Fetch:
-    """As `json_rows`, by column. A query with a limit keeps its order."""
-    statement = select(*map(func.json_group_array, query.subquery().c))
-    return lambda connection, **parameters: list(map(from_json, connection.execute(statement, parameters).one()))
+def exact(*columns: ColumnElement[Any]) -> ColumnElement[str]:
+    """The columns' floats as the text of one JSON list, with all their digits."""
+    return func.exact_floats(*columns)
 
 
-def wide_rows(query: Any, convert: Callable[[Sequence[Any]], Any]) -> Fetch:
-    """As `json_rows`, with exact floats. `convert` makes one object of each row's values.
-
-    Ordinary fetching gives up the interpreter lock at every column, while a function gets a whole row at once.
-    """
-    name = f"gather_{convert.__name__}"
-    statement = select(func.count(getattr(func, name)(*query.subquery().c)))
-
-    def fetch(connection: Connection, **parameters: Any) -> list[Any]:
-        if name not in connection.info:
-            rows = connection.info[name] = []
-            driver(connection).create_function(name, -1, lambda *row: rows.append(convert(row)))
-        try:
-            connection.scalar(statement, parameters)
-            return list(connection.info[name])
-        finally:
-            connection.info[name].clear()
-
-    return fetch
+def add_functions(connection: sqlite3.Connection, _: object) -> None:
+    connection.create_function("exact_floats", -1, lambda *floats: to_json(floats).decode(), deterministic=True)

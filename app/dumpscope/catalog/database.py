@@ -19,7 +19,7 @@ from sqlalchemy import URL, Connection, create_engine, event, text
 from sqlalchemy.engine import ExceptionContext
 
 from dumpscope.catalog import schema
-from dumpscope.catalog.bulk import driver, last_id
+from dumpscope.catalog.bulk import add_functions, driver, last_id
 from dumpscope.errors import Invalid, Unavailable
 
 _NETWORK_FILESYSTEM = re.compile(
@@ -91,6 +91,7 @@ class Catalog:
         self._write_lock = Lock()
         self.seq = 0
         """The newest committed event."""
+        event.listen(self._engine, "connect", add_functions)
         event.listen(self._engine, "handle_error", self._explain)
         with ExitStack() as undo:
             undo.callback(self._engine.dispose)

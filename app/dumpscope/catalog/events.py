@@ -1,5 +1,6 @@
 """The event log. An event commits together with the change that it tells of."""
 
+import json
 import time
 from collections.abc import Sequence
 from functools import lru_cache
@@ -59,9 +60,9 @@ def read(connection: Connection, after: int, wanted: EventFilter, limit: int) ->
     """The next wanted events as JSON, and the `seq` up to which the log has been looked through."""
     ensure_resumable(connection, after)
     end = min(newest(connection), after + _WINDOW)
-    lines, last = connection.execute(_messages(wanted), {"after": after, "end": end, "limit": limit}).one()
-    messages = lines.split("\n") if lines else []
-    return messages, last if len(messages) == limit else end
+    seqs, lines = connection.execute(_messages(wanted), {"after": after, "end": end, "limit": limit}).one()
+    found = sorted(zip(json.loads(seqs), lines.split("\n") if lines else [], strict=True))
+    return [message for _, message in found], found[-1][0] if len(found) == limit else end
 
 
 @lru_cache(maxsize=256)
@@ -80,9 +81,8 @@ def _messages(wanted: EventFilter) -> Select[Any, Any]:
         query = query.where(e.type.in_(wanted.types))
     if wanted.met is not None:
         query = query.where(e.hit.is_(None) | (hits.met == int(wanted.met)))
-    # SQLite keeps the order of a subquery that has a limit.
     found = query.order_by(e.id).limit(bindparam("limit")).subquery()
-    return select(func.group_concat(found.c.message, "\n"), func.max(found.c.id))
+    return select(func.json_group_array(found.c.id), func.group_concat(found.c.message, "\n"))
 
 
 def heartbeat(seq: int) -> str:

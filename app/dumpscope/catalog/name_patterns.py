@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 
 from dumpscope.formats.records import Frame
 
+_DIGITS = re.compile(r"[0-9]+")
 _SCOPE_END = re.compile(r"[/.]")
 
 
@@ -17,6 +18,11 @@ def is_pattern(selector: str) -> bool:
 
 def last_part(name: str) -> str:
     return name.rpartition("/")[2]
+
+
+def natural_order(name: str) -> str:
+    """A key that sorts `layer2` before `layer10`."""
+    return _DIGITS.sub(lambda digits: digits[0].zfill(20), name)
 
 
 def scopes(name: str) -> list[str]:

@@ -1,6 +1,6 @@
 """The catalog's tables. A change here needs a migration; a test holds the two together."""
 
-from typing import Any, get_args
+from typing import Any
 
 from sqlalchemy import JSON, Boolean, Column, Float, Index, Integer, MetaData, Table, Text
 
@@ -8,10 +8,10 @@ from dumpscope.model.tensors import Io, Role
 
 metadata = MetaData()
 
-# Stored by position, to keep ten million rows narrow.
-IOS: tuple[Io, ...] = get_args(Io)
-ROLES: tuple[Role, ...] = get_args(Role)
-WITH_VALUES, STATISTICS_ONLY, GONE = range(3)
+# A code is the place in these tuples, and catalogs hold it: only ever add at the end.
+IOS: tuple[Io, ...] = ("input", "output", "parameter")
+ROLES: tuple[Role, ...] = ("weight", "optimizer_state", "input", "constant", "gradient", "activation")
+WITH_VALUES, STATISTICS_ONLY, GONE = 0, 1, 2
 
 
 def _required(kind: Any, *names: str) -> list[Column[Any]]:

@@ -2,10 +2,9 @@
 
 from sqlalchemy import Connection
 
-from dumpscope.catalog import name_patterns, nodes, problems
+from dumpscope.catalog import name_patterns, nodes
 from dumpscope.catalog.tensors import TensorFilter
-from dumpscope.errors import Invalid, Unreadable
-from dumpscope.jobs.context import Run
+from dumpscope.errors import Invalid
 from dumpscope.model.documents import suggestion
 from dumpscope.model.select import Select, as_spans, listed
 from dumpscope.settings import Settings
@@ -61,11 +60,3 @@ def selected(connection: Connection, dump: int, select: Select | None) -> Tensor
     select = select or Select()
     found = node_ids(connection, dump, listed(select.node))
     return TensorFilter(dump, found, as_spans(select.iterations), as_spans(select.ranks))
-
-
-def unindexed(run: Run, connection: Connection, wanted: TensorFilter) -> int:
-    """How many files of the selected iterations and ranks indexing could not use. Any of them may hold a fault."""
-    count, example = problems.summed_up(connection, wanted.dump, wanted.iterations, wanted.ranks, run.job.following)
-    if count and run.on_error == "fail" and not run.job.following:
-        raise Unreadable(f"{count} file(s) cannot be used, and on_error is fail. {example}.")
-    return count

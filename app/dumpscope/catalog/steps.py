@@ -8,6 +8,7 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, literal, sel
 from dumpscope.catalog import schema, tensors
 from dumpscope.catalog.bulk import among, in_spans, insert_rows, json_rows
 from dumpscope.catalog.cursors import Paging, page
+from dumpscope.catalog.screens import ABS_MAX
 from dumpscope.model.base import Page
 from dumpscope.model.dumps import Health
 from dumpscope.model.select import Spans
@@ -17,7 +18,6 @@ _c, _t, _s, _folders = schema.steps.c, schema.tensors.c, schema.summaries.c, sch
 
 ANY_RANK = -1
 _NO_NEWS, _NEWS, _BEING_CHECKED = range(3)
-ABS_MAX = func.max(_s.max, -_s.min)
 _INF = (_s.has_pos_inf == 1) | (_s.has_neg_inf == 1)
 _STEP = (_t.dump, _t.iteration, _t.rank, _t.folder)
 _COUNTS = {
@@ -45,7 +45,7 @@ class Step(NamedTuple):
 _IN_FOLDERS = among(_c.folder, bindparam("folders"))
 _TOTALS = {
     "tensors": func.count(),
-    "statistics_only": func.sum(_t.state),
+    "statistics_only": func.count().filter(_t.state == schema.STATISTICS_ONLY),
     "bytes": func.total(schema.encodings.c.bytes).filter(_t.state == schema.WITH_VALUES),
     **_COUNTS,
     "news": literal(_NO_NEWS),

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Sequence
-from hashlib import blake2b
 from typing import Any, cast
 
 from sqlalchemy import Connection, exists, func, insert, select
@@ -25,11 +24,6 @@ def read_from(connection: Connection, dump: int, net: str, stamps: str) -> int |
 def remember_files(connection: Connection, dump: int, net: str, stamps: str, wiring: int) -> None:
     row = {"dump": dump, "net": net, "stamps": stamps, "wiring": wiring}
     connection.execute(insert(schema.wiring_files).prefix_with("OR REPLACE"), row)
-
-
-def fingerprint(value: object) -> str:
-    """Of plain tuples, lists, strings and numbers."""
-    return blake2b(json.dumps(value).encode(), digest_size=12).hexdigest()
 
 
 def intern(connection: Connection, dump: int, net: str, digest: str, records: Sequence[NodeRecord]) -> int:

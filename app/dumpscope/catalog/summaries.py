@@ -5,29 +5,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, or_, select
+from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
 from dumpscope.catalog import schema, steps, tensors
-from dumpscope.catalog.bulk import among, insert_columns, json_columns, json_rows
+from dumpscope.catalog.bulk import among, insert_columns, json_rows
 from dumpscope.catalog.tensors import ORDER, Span, TensorFilter
 from dumpscope.model.tuples import from_columns
 from dumpscope.storage.files import join
 from dumpscope.tensors.encoding import Storage
 from dumpscope.tensors.indexed_tensor import Key
-from dumpscope.tensors.stats import Figures
+from dumpscope.tensors.stats import FLAGS, Figures
 
 _t, _s, _m = schema.tensors.c, schema.summaries.c, schema.measurements.c
 _f, _e = schema.folders.c, schema.encodings.c
 
-_STATISTICS: dict[str, ColumnElement[Any]] = {name: _s[name] for name in Figures._fields[-6:]} | {
-    "abs_max": steps.ABS_MAX,
-    "max_min": _s.max - _s.min,
-    "zero_percentage": (100.0 * _s.zero_count).op("/")(_s.size),
-}
 _ALL_FINITE = dict.fromkeys(("has_nan", "has_pos_inf", "has_neg_inf", "nan_count", "pos_inf_count", "neg_inf_count"), 0)
+_AS_INTEGER = {False: 0, True: 1}
 _folder_paths = json_rows(select(_f.id, _f.path).where(among(_f.id, bindparam("ids"))))
 _specs = json_rows(select(_e.id, _e.spec).where(among(_e.id, bindparam("ids"))))
-_waiting_stamps = json_columns(
+_waiting_stamps = json_rows(
     select(_t.id, _t.stamp)
     .select_from(tensors.WITH_SUMMARIES)
     .where(among(_t.id, bindparam("ids")), _s.tensor.is_(None), _t.state != schema.GONE)
@@ -46,7 +42,10 @@ def unread(connection: Connection, wanted: TensorFilter, span: Span, limit: int)
     name = func.coalesce(func.nullif(_t.file, ""), _t.source)
     query = select(*ORDER, _t.folder, name, _t.start, _t.stamp, _t.encoding).select_from(tensors.WITH_SUMMARIES)
     query = query.where(*tensors.matching(connection, wanted, span), _s.tensor.is_(None)).order_by(*ORDER).limit(limit)
-    *order, folders, names, starts, stamps, encodings = json_columns(query)(connection)
+    rows = sorted(json_rows(query)(connection))
+    if not rows:
+        return Unread([], [])
+    *order, folders, names, starts, stamps, encodings = zip(*rows, strict=True)
     prefixes = {folder: join(path, "") for folder, path in _folder_paths(connection, ids=set(folders))}
     decoded = {encoding: tensors.decode(spec) for encoding, spec in _specs(connection, ids=set(encodings))}
     paths = map(operator.add, map(prefixes.get, folders), names)
@@ -56,7 +55,7 @@ def unread(connection: Connection, wanted: TensorFilter, span: Span, limit: int)
 
 def keep(connection: Connection, ids: Sequence[int], stamps: Sequence[int], figures: Sequence[Figures]) -> None:
     """Passes over a tensor whose stamp is now another, or that was summarised meanwhile."""
-    waiting = dict(zip(*_waiting_stamps(connection, ids=ids), strict=True))
+    waiting = dict(_waiting_stamps(connection, ids=ids))
     fresh = dict(compress(zip(ids, figures, strict=True), map(operator.eq, map(waiting.get, ids), stamps)))
     add(connection, fresh)
     steps.count_in(connection, fresh)
@@ -65,6 +64,8 @@ def keep(connection: Connection, ids: Sequence[int], stamps: Sequence[int], figu
 def add(connection: Connection, figures: Mapping[int, Figures]) -> None:
     if figures:
         columns = dict(zip(Figures._fields, zip(*figures.values(), strict=True), strict=True))
+        # sqlite3 binds an int at once, and searches for an adapter at each bool.
+        columns |= {name: tuple(map(_AS_INTEGER.get, columns[name])) for name in FLAGS}
         insert_columns(connection, schema.summaries, {"tensor": list(figures), **columns}, _ALL_FINITE)
 
 
@@ -84,19 +85,3 @@ def keep_answers(connection: Connection, found: Mapping[tuple[int, str], Any]) -
     rows = [{"tensor": tensor, "question": question, "answer": answer} for (tensor, question), answer in found.items()]
     if rows:
         connection.execute(insert(schema.measurements).prefix_with("OR REPLACE"), rows)
-
-
-def suspect(tests: Iterable[tuple[str, str, float]]) -> ColumnElement[bool]:
-    """False only where a summary is known, not empty, all finite, and passes none of the (statistic, operator,
-    threshold) tests. It spares a check the tensors that cannot hit; the conditions alone decide about the rest.
-    """
-    loosest: dict[tuple[str, str], float] = {}
-    for statistic, comparison, threshold in tests:
-        looser = min if comparison in ("gt", "ge") else max
-        loosest[statistic, comparison] = looser(threshold, loosest.get((statistic, comparison), threshold))
-    passes = [getattr(operator, comparison)(_STATISTICS[name], value) for (name, comparison), value in loosest.items()]
-    return or_(_s.has_nan + _s.has_pos_inf + _s.has_neg_inf > 0, _s.size == 0, *passes).is_not(False)
-
-
-def overflowed() -> ColumnElement[bool]:
-    return _t.overflowed == 1

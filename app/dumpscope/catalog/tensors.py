@@ -3,14 +3,17 @@
 import json
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple, cast
 
+from pydantic_core import from_json
 from sqlalchemy import ColumnElement, Connection, FromClause, Select, bindparam, func, select, tuple_
 
 from dumpscope.catalog import schema
-from dumpscope.catalog.bulk import among, driver, in_spans, json_columns, wide_rows
+from dumpscope.catalog.bulk import among, driver, exact, in_spans, json_rows
 from dumpscope.catalog.cursors import Item, Paging, page
-from dumpscope.catalog.schema import GONE, IOS, ROLES
+from dumpscope.catalog.schema import GONE, IOS, ROLES, STATISTICS_ONLY
+from dumpscope.catalog.screens import Screen
 from dumpscope.errors import NotFound
 from dumpscope.model.base import Page
 from dumpscope.model.select import LARGEST, Spans
@@ -19,7 +22,7 @@ from dumpscope.model.tuples import from_values
 from dumpscope.storage.files import join
 from dumpscope.tensors.encoding import Axis, Encoding
 from dumpscope.tensors.indexed_tensor import IndexedTensor, Key
-from dumpscope.tensors.stats import Figures
+from dumpscope.tensors.stats import COUNTS, FLAGS, FLOATS, Figures
 
 _t, _nodes, _summaries = schema.tensors.c, schema.nodes.c, schema.summaries.c
 ORDER = (_t.iteration, _t.rank, _t.position, _t.id)
@@ -136,7 +139,8 @@ _DESCRIPTION = (
     *(_t.id, _t.dump, _t.folder, _t.node, _nodes.net, _nodes.name, _nodes.op_type, _t.role, _t.io, _t.slot),
     *(_t.iteration, _t.rank, _t.graph, _t.position, _t.occurrence, _t.superseded, _t.timestamp, _t.overflowed),
     *(_t.state, schema.folders.c.path, _t.file, _t.source, _t.start, _t.stamp, schema.encodings.c.spec),
-    *(_summaries[name] for name in Figures._fields),
+    *(_summaries[name] for name in ("size", *FLAGS, *COUNTS)),
+    exact(*(_summaries[name] for name in FLOATS)).label("floats"),
 )
 _TRUTH = {None: None, 0: False, 1: True}
 
@@ -159,12 +163,11 @@ def _from_row(row: Sequence[Any]) -> IndexedTensor:
         tensor, dump, folder, node_id, net, node, op_type, role, io, slot,
         iteration, rank, graph, position, occurrence, superseded, timestamp, overflowed,
         state, path, file, source, start, stamp, spec,
-        size, has_nan, has_pos_inf, has_neg_inf, nan, pos_inf, neg_inf, zero, negative, positive,
-        least, most, mean, abs_mean, sd, l2_norm,
+        size, has_nan, has_pos_inf, has_neg_inf, nan, pos_inf, neg_inf, zero, negative, positive, floats,
     ) = row  # fmt: skip
     figures = None if size is None else from_values(Figures, (
         size, _TRUTH[has_nan], _TRUTH[has_pos_inf], _TRUTH[has_neg_inf], nan, pos_inf, neg_inf, zero, negative,
-        positive, least, most, mean, abs_mean, sd, l2_norm,
+        positive, *from_json(floats),
     ))  # fmt: skip
     return from_values(IndexedTensor, (
         tensor, dump, folder, node_id, net, node, op_type, ROLES[role], IOS[io], slot,
@@ -175,19 +178,19 @@ def _from_row(row: Sequence[Any]) -> IndexedTensor:
 
 _FULL = select(*_DESCRIPTION).select_from(described(WITH_SUMMARIES)).where(among(_t.id, bindparam("ids")))
 _VISIBLE = _FULL.join(schema.dumps, schema.dumps.c.id == _t.dump).where(~schema.dumps.c.deleted)
-_load, _load_visible = wide_rows(_FULL, _from_row), wide_rows(_VISIBLE, _from_row)
+_load, _load_visible = json_rows(_FULL), json_rows(_VISIBLE)
 
 
 def get(connection: Connection, tensor: int) -> IndexedTensor:
     """Also one whose file is gone."""
-    found: list[IndexedTensor] = _load_visible(connection, ids=[tensor])
+    found = _load_visible(connection, ids=[tensor])
     if not found:
         raise NotFound(f"There is no tensor {tensor}. GET /api/v1/dumps/{{id}}/tensors lists them.")
-    return found[0]
+    return _from_row(found[0])
 
 
 def by_id(connection: Connection, ids: Iterable[int]) -> dict[int, IndexedTensor]:
-    return {tensor.id: tensor for tensor in _load(connection, ids=ids)}
+    return {tensor.id: tensor for tensor in map(_from_row, _load(connection, ids=ids))}
 
 
 def _loaded(connection: Connection, ids: Sequence[int]) -> list[IndexedTensor]:
@@ -199,16 +202,22 @@ def find(
     wanted: TensorFilter,
     span: Span | None = None,
     limit: int = LARGEST,
-    only: ColumnElement[bool] | None = None,
+    screen: Screen | None = None,
 ) -> list[IndexedTensor]:
-    query = _IDS.where(*matching(connection, wanted, span), *([] if only is None else [only]))
-    (ids,) = json_columns(query.order_by(*ORDER).limit(limit))(connection)
-    return _loaded(connection, ids)
+    query = _IDS.where(*matching(connection, wanted, span), *([screen.condition()] if screen else []))
+    return _in_order(connection, query.order_by(*ORDER).limit(limit))
+
+
+def _in_order(connection: Connection, ids: Select[*tuple[Any, ...]]) -> list[IndexedTensor]:
+    found = by_id(connection, [tensor for (tensor,) in json_rows(ids)(connection)])
+    return sorted(found.values(), key=attrgetter("iteration", "rank", "position", "id"))
 
 
 def count(connection: Connection, wanted: TensorFilter, span: Span | None = None) -> tuple[int, int]:
     """How many tensors, and how many of those have statistics only."""
-    query = select(func.count(), func.total(_t.state)).where(*matching(connection, wanted, span))
+    query = select(func.count(), func.count().filter(_t.state == STATISTICS_ONLY)).where(
+        *matching(connection, wanted, span)
+    )
     number, statistics_only = connection.execute(query).one()
     return number, int(statistics_only)
 
@@ -237,5 +246,4 @@ def listing(
 
 def of_nodes(connection: Connection, wanted: TensorFilter) -> list[IndexedTensor]:
     """Like `find`, for a filter that names nodes; its cost follows their number, not the size of the steps."""
-    (ids,) = json_columns(_by_node(connection, wanted))(connection)
-    return sorted(by_id(connection, ids).values(), key=lambda tensor: tensor.key)
+    return _in_order(connection, _by_node(connection, wanted))

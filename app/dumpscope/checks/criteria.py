@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from statistics import median_high, median_low
 from typing import NamedTuple
 
-from dumpscope.checks.evidence import Copy, Evidence, Measure, Undecidable
+from dumpscope.checks.evidence import Copy, Evidence, Undecidable
 from dumpscope.checks.statistics import OF_SUMMARY, Parameters
 from dumpscope.tensors.dtypes import DTYPES, is_float, largest_finite
+from dumpscope.tensors.measurements import Measure
 from dumpscope.tensors.stats import Figures
 
 _FLOAT16_ROUNDS_TO_INF = 65520.0

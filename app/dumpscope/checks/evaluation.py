@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, or_
-
-from dumpscope.catalog import name_patterns, nodes, steps, structures, summaries
+from dumpscope.catalog import name_patterns, nodes, steps, structures
+from dumpscope.catalog.database import Catalog
 from dumpscope.catalog.dumps import Registration
+from dumpscope.catalog.screens import Screen
 from dumpscope.checks import targets
-from dumpscope.checks.evidence import Evidence, Measure, Unmeasured
+from dumpscope.checks.evidence import Evidence, Unmeasured
 from dumpscope.checks.expected_values import Expectations
 from dumpscope.checks.hit_queries import Finding, finding
 from dumpscope.checks.related_tensors import Relatives
@@ -22,6 +22,7 @@ from dumpscope.indexing.summariser import Summariser
 from dumpscope.jobs.context import Run
 from dumpscope.model.watchpoints import ConditionResult, Obstacle, Watchpoint
 from dumpscope.tensors.indexed_tensor import IndexedTensor
+from dumpscope.tensors.measurements import Measure
 from dumpscope.tensors.stats import Figures
 
 # A rank that is this many dumped iterations behind is no longer waited for.
@@ -49,13 +50,15 @@ class Judgement:
     """When following: the iterations and ranks with an answer that later files may change."""
 
 
-def resolve(connection: Connection, dump: int, revisions: Mapping[int, Watchpoint]) -> list[Watch]:
+def resolve(catalog: Catalog, dump: int, revisions: Mapping[int, Watchpoint]) -> list[Watch]:
     named = any(targets.names_nodes(target) for each in revisions.values() for target in each.targets or ())
-    every_node = nodes.of_dump(connection, dump) if named else []
+    with catalog.reading() as connection:
+        every_node = nodes.of_dump(connection, dump) if named else []
 
     @cache
     def at_source(file: str | None, line: int | None) -> set[int]:
-        return structures.nodes_with_frame(connection, dump, name_patterns.at_source(file, line))
+        with catalog.reading() as connection:
+            return structures.nodes_with_frame(connection, dump, name_patterns.at_source(file, line))
 
     watches = []
     for revision_id, watchpoint in revisions.items():
@@ -84,16 +87,15 @@ class Judge:
                 self._by_node.setdefault(node, []).append(index)
 
     @property
-    def screen(self) -> ColumnElement[bool] | None:
+    def screen(self) -> Screen | None:
         """Passes every tensor that can give a hit. None where only the conditions can tell."""
         screens = [watch.rule.screen for watch in self._watches]
         if not self.reads_values:
-            return summaries.overflowed()
+            return Screen(unusual=False, overflowed=True)
         if None in screens:
             return None
-        suspect = summaries.suspect(test for screen in screens for test in screen or ())
         overflow = any(watch.rule.condition.name == "is_overflow" for watch in self._watches)
-        return or_(suspect, summaries.overflowed()) if overflow else suspect
+        return Screen(tuple(test for screen in screens for test in screen or ()), overflowed=overflow)
 
     def judge(self, batch: Sequence[IndexedTensor]) -> Judgement:
         judgement = Judgement()

@@ -2,24 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 from dumpscope.model.watchpoints import Obstacle
 from dumpscope.tensors.indexed_tensor import IndexedTensor
+from dumpscope.tensors.measurements import Measure
 from dumpscope.tensors.stats import Figures
-
-
-class Measure(NamedTuple):
-    """A question that only the values can answer. `kind` names the function of `tensors.measures`."""
-
-    kind: Literal["count_in_range", "count_flushed_in_float16", "difference", "count_apart"]
-    tensors: tuple[IndexedTensor, ...]
-    arguments: tuple[float, ...] = ()
-
-    @property
-    def key(self) -> tuple[int, str]:
-        files = " ".join(f"{tensor.id}@{tensor.stamp}" for tensor in self.tensors)
-        return self.tensors[0].id, f"{self.kind} {files} {self.arguments}"
 
 
 class Unmeasured(Exception):

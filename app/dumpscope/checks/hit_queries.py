@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from msgspec.json import encode
+from pydantic_core import to_json
 from sqlalchemy import ColumnElement, Connection, FromClause, Select, func, select, tuple_
 
 from dumpscope.catalog import events, schema, tensors
@@ -12,13 +12,14 @@ from dumpscope.catalog.bulk import among, insert_columns, json_rows, last_id
 from dumpscope.catalog.cursors import Paging, page
 from dumpscope.catalog.tensors import TensorFilter
 from dumpscope.model.base import Page
-from dumpscope.model.structs import hit_without_id, number, parameter_result
 from dumpscope.model.tuples import from_values
 from dumpscope.model.watchpoints import ConditionResult, HitGroup, Watchpoint
 from dumpscope.storage.stamps import written_part
 from dumpscope.tensors.indexed_tensor import IndexedTensor, public_iteration
 
 _h, _t, _r, _listed = schema.hits.c, schema.tensors.c, schema.revisions.c, schema.job_hits.c
+
+_PARAMETER_FIELDS = ("name", "value", "actual", "hit")
 
 GroupBy = Literal[
     "watchpoint", "condition", "outcome", "node", "op_type", "net", "role", "io", "iteration", "rank", "graph"
@@ -43,23 +44,29 @@ class Finding(NamedTuple):
     iteration: int
     rank: int
     position: int
-    document: str
-    """Its JSON, from just after the opening brace."""
+    document: dict[str, Any]
+    """The fields of its `Hit`."""
 
 
-def finding(tensor: IndexedTensor, revision: int, watchpoint: Watchpoint, verdict: ConditionResult) -> Finding:
-    met, parameters, errors, note = verdict
+def finding(tensor: IndexedTensor, revision: int, watchpoint: Watchpoint, result: ConditionResult) -> Finding:
+    met, parameters, errors, note = result
     stamp = written_part(tensor.stamp) if tensor.has_values else tensor.stamp
     # The outcome is part of the version: it can change while the file does not, as when a previous tensor arrives.
-    version = stamp if met else stamp ^ zlib.crc32(encode(errors))
-    results = [parameter_result(name, number(value), number(actual), hit) for name, value, actual, hit in parameters]
-    hit = hit_without_id(
-        watchpoint.id, watchpoint.revision, watchpoint.name, watchpoint.condition, "met" if met else "undecided",
-        tensor.struct(), results, errors, note,
-    )  # fmt: skip
-    return from_values(Finding, (
-        tensor.id, revision, version, int(met), tensor.iteration, tensor.rank, tensor.position, encode(hit).decode()[1:]
-    ))  # fmt: skip
+    version = stamp if met else stamp ^ zlib.crc32(to_json(errors))
+    document = {
+        "id": None,
+        "watchpoint": watchpoint.id,
+        "revision": watchpoint.revision,
+        "name": watchpoint.name,
+        "condition": watchpoint.condition,
+        "outcome": "met" if met else "undecided",
+        "tensor": tensor.document(),
+        "parameters": [dict(zip(_PARAMETER_FIELDS, each, strict=True)) for each in parameters],
+        "errors": errors,
+        "note": note,
+    }
+    fields = tensor.id, revision, version, int(met), tensor.iteration, tensor.rank, tensor.position, document
+    return from_values(Finding, fields)
 
 
 def record(connection: Connection, dump: int, job: int, findings: list[Finding], only_new: bool) -> list[Finding]:
@@ -81,7 +88,10 @@ def _add(connection: Connection, dump: int, findings: Sequence[Finding]) -> list
     first = last_id(connection, schema.hits) + 1
     ids = list(range(first, first + len(findings)))
     columns: dict[str, Sequence[Any]] = dict(zip(Finding._fields, zip(*findings, strict=True), strict=True))
-    documents = [f'{{"id":{hit},{rest}' for hit, rest in zip(ids, columns["document"], strict=True)]
+    documents = [
+        to_json(document | {"id": hit}, inf_nan_mode="strings").decode()
+        for hit, document in zip(ids, columns["document"], strict=True)
+    ]
     insert_columns(connection, schema.hits, columns | {"id": ids, "document": documents}, dump=dump)
     return ids
 

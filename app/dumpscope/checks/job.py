@@ -19,12 +19,12 @@ from dumpscope.indexing import coverage_gaps
 from dumpscope.indexing.freshness import current_dump
 from dumpscope.jobs.batches import BATCH_TENSORS
 from dumpscope.jobs.context import Run
-from dumpscope.jobs.executors import Inline, Threads
 from dumpscope.model.base import Record
 from dumpscope.model.jobs import CheckRequest, CheckResult
 from dumpscope.model.select import Numbers, Select, listed, overlap, within
 from dumpscope.model.watchpoints import OBSTACLES, Hit, Obstacle, Watchpoint
 from dumpscope.model.wording import counted
+from dumpscope.storage.thread_pool import Inline, ThreadPool
 from dumpscope.tensors.indexed_tensor import Key
 
 _WINDOW_TENSORS = 50_000
@@ -110,9 +110,9 @@ class _Check:
         with self._catalog.reading() as connection:
             revisions = watchpoint_queries.as_they_were(connection, self._plan.revision_ids)
         dump = current_dump(run, run.job.dump, _iterations_read(select, revisions.values()))
+        watches = self._watches = evaluation.resolve(self._catalog, dump.id, revisions)
         with self._catalog.reading() as connection:
             selected = selection.selected(connection, dump.id, select)
-            watches = self._watches = evaluation.resolve(connection, dump.id, revisions)
             self._selected = selected
             self._wanted = _watched(selected, watches)
             every = steps.of_dump(connection, dump.id)
@@ -121,7 +121,7 @@ class _Check:
             }
             self._windows = list(_windows(every, chosen if self._plan.steps is None else set(self._plan.steps)))
             if self._plan.after is None:
-                run.coverage.unreadable = self._plan.unindexed = selection.unindexed(run, connection, selected)
+                run.coverage.unreadable = self._plan.unindexed = coverage_gaps.count_unindexed(run, selected)
                 run.progress.total = sum(tensors.count(connection, self._wanted, span)[0] for span, _ in self._windows)
                 self._plan.result.unmatched = [watch.watchpoint.id for watch in watches if watch.scope.nodes == set()]
                 self._plan.result.inert = [watch.watchpoint.id for watch in watches if watch.rule.inert]
@@ -130,7 +130,7 @@ class _Check:
 
     def walk(self) -> CheckResult:
         # A batch is stored while the next is judged: SQLite's share of either leaves the interpreter to the other.
-        with Inline() if self._run.settings.debug else Threads(1) as storing:
+        with Inline() if self._run.settings.debug else ThreadPool(1) as storing:
             stored = storing.submit(lambda: None)
             try:
                 for judged in self._judged():
@@ -144,9 +144,8 @@ class _Check:
                 steps.settle_news(connection, run.job.dump)
         else:
             # Indexing may have found files cut or gone meanwhile, and taken their tensors out of the way ahead.
-            with self._catalog.reading() as connection:
-                spoilt = selection.unindexed(run, connection, self._selected) - self._plan.unindexed
-            run.coverage.unreadable += max(run.progress.total - run.progress.done, spoilt - self._unread, 0)
+            lost = coverage_gaps.count_unindexed(run, self._selected) - self._plan.unindexed
+            run.coverage.unreadable += max(run.progress.total - run.progress.done, lost - self._unread, 0)
         run.progress.done = run.progress.total
         result = self._plan.result
         result.conclude(list(self._hits_in_words()), self._gaps())

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from operator import attrgetter
 from typing import NamedTuple
 
-from dumpscope.checks.evidence import Evidence, Measure, Undecidable
+from dumpscope.checks.evidence import Evidence, Undecidable
+from dumpscope.tensors.measurements import Measure
 from dumpscope.tensors.stats import Figures
 
 Parameters = Mapping[str, float]

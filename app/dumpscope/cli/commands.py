@@ -73,9 +73,9 @@ def diagnose(
     ] = None,
 ) -> Status:
     """Name the operation and source line where NaN or Inf began."""
-    from dumpscope.cli import verdicts
+    from dumpscope.cli import diagnose
 
-    return verdicts.diagnose(common, dump, set_aside or [])
+    return diagnose.diagnose(common, dump, set_aside or [])
 
 
 def compare(
@@ -99,12 +99,12 @@ def compare(
     csv: Annotated[Path | None, Option(metavar="FILE", help="Also save every pair there.")] = None,
 ) -> Status:
     """Find where a run parts from another run, rank or iteration."""
-    from dumpscope.cli import verdicts
+    from dumpscope.cli import compare
 
     sides = {"left_rank": left_rank, "right_rank": right_rank}
     sides |= {"left_iteration": left_iteration, "right_iteration": right_iteration}
     criteria = {"tolerance": tolerance, "jump": jump, "rtol": rtol, "atol": atol, "roles": roles}
-    return verdicts.compare(common, [left] if right is None else [left, right], sides, criteria, mapping, csv)
+    return compare.compare(common, [left] if right is None else [left, right], sides, criteria, mapping, csv)
 
 
 def show(

@@ -9,7 +9,7 @@ from typing import Any
 
 from dumpscope.cli import diagnosis_report
 from dumpscope.cli.check_report import print_hit
-from dumpscope.cli.serve import announce
+from dumpscope.cli.server_banner import announce
 from dumpscope.cli.terminal import draw, say, styled
 from dumpscope.client import Client
 from dumpscope.client.temporary_folders import remove_abandoned, temporary_folder
@@ -22,8 +22,7 @@ _HITS_SHOWN = 3
 
 def unpack(folder: Path) -> None:
     with (files(__package__) / "demo.tar.xz").open("rb") as packed, tarfile.open(fileobj=packed) as archive:
-        # Our own archive, and Python before 3.11.4 has no filters.
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extraction_filter = lambda member, _: member  # the archive is our own
         archive.extractall(folder)
 
 

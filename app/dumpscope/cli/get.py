@@ -1,4 +1,4 @@
-"""`get`."""
+"""The `get` command."""
 
 import os
 import re

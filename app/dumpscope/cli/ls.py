@@ -1,4 +1,4 @@
-"""`ls`."""
+"""The `ls` command."""
 
 from collections.abc import Mapping
 from itertools import islice

@@ -1,14 +1,13 @@
 """Reads the file that says which left node or scope is which right one."""
 
 import csv
-import io
 from collections.abc import Iterable
 from pathlib import Path
 
 from dumpscope.errors import Invalid
+from dumpscope.model.csv_rows import csv_rows
 from dumpscope.model.documents import read_document
 
-_DELIMITERS = ",;\t"
 _LEFT_TITLES = ("left", "left node", "left name", "source", "npu name")
 _RIGHT_TITLES = ("right", "right node", "right name", "reference", "target", "bench name")
 _LAYOUT = "Write two columns, headed left and right."
@@ -19,7 +18,8 @@ def read_mapping(path: Path) -> dict[str, str]:
     if path.suffix.lower() in (".json", ".toml"):
         return _from_document(path)
     try:
-        rows = _rows(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        rows = [(line, cells) for line, cells in csv_rows(text) if not cells[0].startswith(("#", "sep="))]
     except OSError as error:
         raise Invalid(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
@@ -34,17 +34,6 @@ def _from_document(path: Path) -> dict[str, str]:
     if not isinstance(document, dict) or not all(isinstance(name, str) for name in document.values()):
         raise Invalid(f'{path} must give each left name its right one, both in quotes: "encoder.fc1" and "enc.dense".')
     return _checked(path, ((f"key {left!r}", left.strip(), right.strip()) for left, right in document.items()))
-
-
-def _rows(text: str) -> list[tuple[int, list[str]]]:
-    """With their line numbers, split at the delimiter that gives most of them two names."""
-
-    def split_at(delimiter: str) -> list[tuple[int, list[str]]]:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-        return [(line, cells) for line, cells in rows if any(cells) and not cells[0].startswith(("#", "sep="))]
-
-    return max(map(split_at, _DELIMITERS), key=lambda rows: sum(len(list(filter(None, row))) > 1 for _, row in rows))
 
 
 def _columns(cells: list[str]) -> tuple[int, int] | None:

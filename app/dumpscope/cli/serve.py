@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from dumpscope.cli import terminal
 from dumpscope.cli.options import Address, ConfigFile, Json, OnError, SourceMap, Workers
+from dumpscope.cli.server_banner import announce
 from dumpscope.cli.terminal import say, warn
 from dumpscope.errors import DumpscopeError, Invalid
 
@@ -62,14 +63,6 @@ def serve(
         _explain_barren_roots(running)
 
     server.serve(settings, on_ready)
-
-
-def announce(server: "Server", token_given: bool) -> None:
-    """A batch job's output is a log, so a token that the operator knows already stays out of it."""
-    lines = [f"Dumpscope is serving at {server.url}"]
-    if not token_given:
-        lines += [f"Token: {server.token}", f"Sign in: {server.url}/#token={server.token}"]
-    say(*lines)
 
 
 def _explain_barren_roots(server: "Server") -> None:

@@ -1,4 +1,4 @@
-"""`show`."""
+"""The `show` command."""
 
 import io
 import json

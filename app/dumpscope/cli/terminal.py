@@ -1,6 +1,7 @@
 """Writing to a terminal or a pipe. Names come from untrusted dumps, so all that is written goes through `plain`."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 _UNWRAPPED = 1000
+_BEYOND_ASCII = re.compile("[^ -~]+")
 
 
 def plain(text: str) -> str:
@@ -49,7 +51,7 @@ def as_json(document: Any) -> str:
     from pydantic_core import to_json
 
     text = to_json(document, inf_nan_mode="strings").decode()
-    return text if text.isascii() and text.isprintable() else json.dumps(json.loads(text), separators=(",", ":"))
+    return _BEYOND_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], text)
 
 
 def say_json(documents: dict[str, Any], **lists: Iterable[Any]) -> None:

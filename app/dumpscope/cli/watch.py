@@ -1,4 +1,4 @@
-"""`watch`."""
+"""The `watch` command."""
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress

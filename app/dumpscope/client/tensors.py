@@ -14,7 +14,7 @@ from dumpscope.model.tensors import INIT_ITERATION
 from dumpscope.model.views import Histogram, Preview, Stats
 
 if TYPE_CHECKING:
-    from dumpscope.tensors.dtypes import Array
+    from dumpscope.model.arrays import Array
 
 #: What NumPy takes between brackets, or the same as text: `"0, :8"`.
 Key = Any

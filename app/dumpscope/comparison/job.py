@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from dumpscope.catalog import selection
 from dumpscope.catalog.tensors import TensorFilter
 from dumpscope.comparison import divergence, explanation, pair_queries
 from dumpscope.comparison.differences import Difference
@@ -85,7 +84,7 @@ class _Comparing:
         with run.committing() as connection:
             pair_queries.drop_after(connection, run.job.id, place.last_pair)
             if place.after is None:
-                run.coverage.unreadable = sum(selection.unindexed(run, connection, each) for each in self._filters())
+                run.coverage.unreadable = sum(coverage_gaps.count_unindexed(run, each) for each in self._filters())
         latest = {meeting.left[1]: meeting for meeting in done if meeting.left and meeting.right}
         histories: dict[int, History] = {}
         for meeting in self._meetings[len(done) :]:

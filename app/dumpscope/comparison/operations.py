@@ -1,16 +1,15 @@
 """Sorts a step's measured pairs into the operations that read and wrote them, in the order to judge them in."""
 
-import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from dumpscope.catalog.name_patterns import natural_order
 from dumpscope.comparison.error_growth import Measured
 from dumpscope.comparison.pairing import is_compiled
 from dumpscope.formats.records import NodeRecord
 from dumpscope.model.tensors import Role
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 
-_DIGITS = re.compile(r"(\d{1,18})")
 _PLAIN_ORDER: tuple[Role, ...] = ("constant", "input", "weight", "activation", "gradient", "optimizer_state")
 
 
@@ -64,10 +63,9 @@ def operations(pairs: Iterable[Measured], wiring: Mapping[str, NodeRecord]) -> l
     return list(found.values())
 
 
-def _likely_place(operation: Operation) -> tuple[int, list[int | str]]:
+def _likely_place(operation: Operation) -> tuple[int, str]:
     tensor = operation.head.left
-    parts = _DIGITS.split(tensor.node)
-    return _PLAIN_ORDER.index(tensor.role), [int(part) if index % 2 else part for index, part in enumerate(parts)]
+    return _PLAIN_ORDER.index(tensor.role), natural_order(tensor.node)
 
 
 def differing_arguments(left: NodeRecord, right: NodeRecord | None) -> list[tuple[str, str, str]]:

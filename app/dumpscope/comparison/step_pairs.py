@@ -7,6 +7,7 @@ from dumpscope.formats.records import CONSTANT_ITERATION
 from dumpscope.model.comparison import ComparisonRequest
 from dumpscope.model.select import LARGEST, Select, as_spans, within
 from dumpscope.model.tensors import INIT_ITERATION
+from dumpscope.model.wording import numbered
 
 #: An iteration and a rank.
 StepKey = tuple[int, int]
@@ -58,11 +59,5 @@ def in_words(steps: Collection[StepKey]) -> str:
     if not steps:
         return "no tensors"
     iterations = [iteration for iteration, _ in steps if iteration >= INIT_ITERATION]
-    ranks = _listed("rank", [rank for _, rank in steps])
-    return f"{_listed('iteration', iterations) if iterations else 'constants'} on {ranks}"
-
-
-def _listed(noun: str, numbers: Collection[int]) -> str:
-    ordered = [str(number) for number in sorted(set(numbers))]
-    shown = ordered if len(ordered) <= 6 else [*ordered[:3], "...", ordered[-1]]
-    return f"{noun}{'s' * (len(ordered) > 1)} {', '.join(shown)}"
+    ranks = numbered("rank", [rank for _, rank in steps])
+    return f"{numbered('iteration', iterations) if iterations else 'constants'} on {ranks}"

@@ -34,7 +34,7 @@ class _Walk:
         request = DiagnoseRequest.model_validate(run.job.request)
         with run.catalog.reading() as connection:
             self._wanted = selection.selected(connection, self._dump.id, request.select)
-            run.coverage = Coverage(unreadable=selection.unindexed(run, connection, self._wanted))
+            run.coverage = Coverage(unreadable=coverage_gaps.count_unindexed(run, self._wanted))
         self._examiner = Examiner(run, self._dump, request.set_aside, self._wanted.ranks)
         self._sizes: Counter[int] = Counter()
         for step in self._examiner.steps:

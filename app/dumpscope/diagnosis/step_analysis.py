@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from sqlalchemy import or_
-
-from dumpscope.catalog import selection, steps, structures, summaries, tensors
+from dumpscope.catalog import selection, steps, structures, tensors
 from dumpscope.catalog.dumps import Registration
+from dumpscope.catalog.screens import Screen
 from dumpscope.catalog.tensors import Span, TensorFilter, step_span
 from dumpscope.diagnosis.faults import Step
 from dumpscope.diagnosis.loss_scaling import Episode, Overflow, overflow_of
@@ -74,10 +73,10 @@ class Examiner:
         """Reads what is unread. Only the tensors that SQL cannot clear come into memory, a batch at a time."""
         for _ in self._summariser.read_ahead((None, batch) for batch in self._summariser.unread(wanted, span)):
             self._run.report_progress()
-        found, suspect = Screening(), or_(summaries.suspect([]), summaries.overflowed())
+        found = Screening()
         while True:
             with self._catalog.reading() as connection:
-                batch = tensors.find(connection, wanted, span, BATCH_TENSORS, suspect)
+                batch = tensors.find(connection, wanted, span, BATCH_TENSORS, Screen(overflowed=True))
             for tensor in self._summariser.summarised(batch):
                 if flaws(tensor):
                     found.flawed_ranks.add(tensor.rank)

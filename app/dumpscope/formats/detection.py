@@ -1,6 +1,5 @@
 """Which format a directory has, and which dumps lie below it."""
 
-import os
 from pathlib import PurePath
 
 from dumpscope.errors import Forbidden, Invalid, Unreadable
@@ -32,17 +31,17 @@ def locate(place: Place) -> tuple[str, Format]:
     """The resolved path of the dump that a user meant by `place.path`, and its format."""
     if "\0" in place.path:
         raise Invalid("The path holds a NUL character; give the dump's directory.")
-    place = place._replace(path=os.path.realpath(place.path))
+    place = place._replace(path=Files(place).real_path(""))
     shown = printable(place.path)
     if root_of(place.roots, place.path) is None:
         raise Forbidden(f"{shown} is outside the roots; give a path below one, or serve it as a root too.")
     if place.private and root_of((place.private,), place.path):
         raise Forbidden(f"{shown} is in the server's state directory, which is never read as data; give a dump's path.")
-    if os.path.isfile(place.path):
-        raise Invalid(f"{shown} is a file; give the directory of the dump that it belongs to.")
-    if not os.path.lexists(place.path):
-        raise Invalid(f"{shown} does not exist on the server, or cannot be reached; check the path.")
     with Files(place) as files:
+        if files.is_file(""):
+            raise Invalid(f"{shown} is a file; give the directory of the dump that it belongs to.")
+        if not files.exists(""):
+            raise Invalid(f"{shown} does not exist on the server, or cannot be reached; check the path.")
         try:
             names = files.names("")[1]
         except Unreadable as error:
@@ -139,7 +138,7 @@ def _dumps_below(files: Files) -> dict[str, Format]:
             visit.subfolders.clear()
     above_structured = {str(parent).removeprefix(".") for path in found for parent in PurePath(path).parents}
     found |= dict.fromkeys(plain_tops(visits, above_structured), _PLAIN)
-    return {os.path.realpath(os.path.join(files.place.path, path)): format for path, format in found.items()}
+    return {files.real_path(path): format for path, format in found.items()}
 
 
 def _one_tensor_file(names: list[str]) -> list[str]:

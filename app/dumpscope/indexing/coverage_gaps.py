@@ -6,6 +6,7 @@ from itertools import islice
 
 from dumpscope.catalog import dumps, jobs, problems, selection, steps
 from dumpscope.catalog.tensors import TensorFilter
+from dumpscope.errors import Unreadable
 from dumpscope.jobs.context import Run
 from dumpscope.model.select import LARGEST, Select, Spans, as_spans, listed, within
 from dumpscope.model.tensors import INIT_ITERATION
@@ -27,6 +28,15 @@ def of_job(run: Run, wanted: Collection[TensorFilter]) -> list[str]:
             f"{counted(run.coverage.unreadable, 'tensor')} changed or vanished meanwhile. Start the job again."
         )
     return found
+
+
+def count_unindexed(run: Run, wanted: TensorFilter) -> int:
+    """How many files of the selected iterations and ranks indexing could not use. Any of them may hold a fault."""
+    with run.catalog.reading() as connection:
+        count, example = problems.summed_up(connection, wanted.dump, wanted.iterations, wanted.ranks, run.job.following)
+    if count and run.on_error == "fail" and not run.job.following:
+        raise Unreadable(f"{count} file(s) cannot be used, and on_error is fail. {example}.")
+    return count
 
 
 def nothing_checked(run: Run) -> str:

@@ -3,6 +3,7 @@
 Every write leaves a state from which running again finishes the work, so an index job needs no checkpoint.
 """
 
+import json
 from collections.abc import Callable, Iterable, Iterator
 from operator import itemgetter
 from threading import Lock
@@ -11,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection
 
-from dumpscope.catalog import dumps, jobs, problems, steps, structures
+from dumpscope.catalog import dumps, jobs, problems, steps
 from dumpscope.catalog.dumps import Registration
 from dumpscope.errors import Unreadable
 from dumpscope.formats.records import Folder, Layout, Problem
@@ -21,6 +22,7 @@ from dumpscope.indexing.node_names import Namer, Naming
 from dumpscope.indexing.scan_tasks import DirectoryGone, Survey
 from dumpscope.indexing.tensor_writer import Part, Recorder, Work
 from dumpscope.jobs.context import Reading, Run, Stopped
+from dumpscope.model.digests import digest
 from dumpscope.model.jobs import IndexRequest, IndexResult, Progress
 from dumpscope.model.select import Select
 from dumpscope.storage.files import Entry
@@ -62,7 +64,7 @@ class Indexer:
         self._policy = problems.Policy(on_error != "skip", reading.settings.settle_seconds)
         select = self._dump.select or Select()
         self._selected = select.covers()
-        self._options = structures.fingerprint([select.model_dump(), self._dump.opaque_dtype])
+        self._options = digest(json.dumps([select.model_dump(), self._dump.opaque_dtype]))
         self._result = IndexResult()
         self._files_per_folder = _BATCH_FILES
 
@@ -168,8 +170,11 @@ class Indexer:
             while start < len(candidates):
                 size = min(max(_BATCH_FILES // self._files_per_folder, 1), _MOST_FOLDERS_PER_TASK)
                 group = candidates[start : start + size]
+                # Until a first survey is back, the size of the folders is only a guess.
+                expected_files = len(group) * self._files_per_folder if start else 0
                 start += size
-                yield group, scan_tasks.survey, (self._dump.format, [(folder, known.digest) for folder, known in group])
+                digests = [(folder, known.digest) for folder, known in group]
+                yield group, scan_tasks.survey, (self._dump.format, digests, expected_files)
 
         namer = Namer(self._reading, self._dump, self._policy)
         for group, surveys in self._reading.map(self._dump, tasks()):

@@ -1,5 +1,6 @@
 """Gives the nodes that files name by a label their full names, roles and order, from the wiring."""
 
+import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from dumpscope.catalog.dumps import Registration
 from dumpscope.formats.records import Folder, NodeRecord
 from dumpscope.indexing import scan_tasks
 from dumpscope.jobs.context import Reading
+from dumpscope.model.digests import digest
 from dumpscope.model.tensors import Role
 
 _KEPT_WIRINGS = 4
@@ -31,7 +33,7 @@ def _by_graph(wiring: int, records: Sequence[NodeRecord]) -> dict[int, Naming]:
     spellings = [(r, r.name) for r in records] + [(r, label) for r in records for label in r.labels]
     for record, label in spellings:
         graphs.setdefault(record.graph, {})[label] = Named(record.name, record.role, record.order)
-    return {graph: Naming(wiring, labels, structures.fingerprint(labels)) for graph, labels in graphs.items()}
+    return {graph: Naming(wiring, labels, digest(json.dumps(labels))) for graph, labels in graphs.items()}
 
 
 class Namer:
@@ -63,9 +65,8 @@ class Namer:
     def _parse(self, folder: Folder, stamps: str) -> tuple[int, list[NodeRecord]]:
         reading, dump = self._reading, self._dump
         found = reading.call(dump, scan_tasks.read_wiring, dump.format, folder.wiring)
-        digest = structures.fingerprint(found.nodes)
         with reading.catalog.writing() as connection:
-            wiring = structures.intern(connection, dump.id, folder.net, digest, found.nodes)
+            wiring = structures.intern(connection, dump.id, folder.net, digest(json.dumps(found.nodes)), found.nodes)
             # Files in the folder itself describe its step alone; others may serve every step of the rank.
             own = all(path.startswith(f"{folder.path}/") for path in folder.wiring)
             where = None, folder.iteration if own else None, folder.rank

@@ -1,14 +1,13 @@
 """The tasks of indexing that touch files. They run on workers."""
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
-from hashlib import blake2b
 from typing import NamedTuple
 
 from dumpscope.errors import Gone, Incomplete, Invalid, Unreadable
 from dumpscope.formats import detection
 from dumpscope.formats.records import Findings, Folder, Layout, Problem, Wiring
+from dumpscope.model.digests import digest
 from dumpscope.storage.files import Entry, Files, join
 from dumpscope.storage.parallel_io import overlapped
 
@@ -30,12 +29,19 @@ class Survey(NamedTuple):
     wiring_digest: str
 
 
-def _digest(value: object) -> str:
-    return blake2b(ascii(value).encode(), digest_size=12).hexdigest()
+# Catalogs hold digests of these spellings, so they must not follow a rename: every header would be read again.
+_FOLDER = "Folder(path={!a}, iteration={}, rank={}, net={!a}, graph={}, wiring=(), side_files={!a}, side_names=())"
+_ENTRY = "Entry(name={!a}, size={}, stamp={})"
+
+
+def _side_digest(files: Files, folder: Folder, beside: Sequence[Entry]) -> str:
+    described = _FOLDER.format(folder.path, folder.iteration, folder.rank, folder.net, folder.graph, folder.side_files)
+    entries = ", ".join(_ENTRY.format(entry.name, entry.size, entry.stamp) for entry in beside)
+    return digest(f"({described}, [{entries}], {[_stamps(files, path) for path in folder.side_files]})")
 
 
 def ensure_directory(files: Files) -> None:
-    if not os.path.lexists(files.place.path):
+    if not files.exists(""):
         raise DirectoryGone(
             f"The dump's directory {files.place.path} no longer exists: it was moved, deleted or unmounted. "
             "Its results are kept. Put it back, or register it at its new path."
@@ -70,13 +76,17 @@ def _stamps(files: Files, path: str) -> object:
     return None
 
 
-def survey(files: Files, name: str, folders: Sequence[tuple[Folder, str | None]]) -> list[Survey | int]:
+def survey(
+    files: Files, name: str, folders: Sequence[tuple[Folder, str | None]], expected_files: int = 0
+) -> list[Survey | int]:
     """The one test of whether a folder has changed. Takes folders with their last digests.
 
     An unchanged one gives only its number of files.
     """
-    layout = detection.FORMATS[name]
-    wirings = {paths: _digest([(p, _stamps(files, p)) for p in paths]) for paths in {f.wiring for f, _ in folders}}
+    layout, files.expected_files = detection.FORMATS[name], expected_files
+    wirings = {
+        paths: digest(ascii([(p, _stamps(files, p)) for p in paths])) for paths in {f.wiring for f, _ in folders}
+    }
 
     def look(pair: tuple[Folder, str | None]) -> Survey | int:
         folder, known = pair
@@ -88,12 +98,12 @@ def survey(files: Files, name: str, folders: Sequence[tuple[Folder, str | None]]
         except Unreadable as error:
             entries, problems = [], [] if isinstance(error, Gone | Incomplete) else [Problem(folder.path, error.detail)]
         beside = sorted(entry for entry in entries if layout.is_side_file(entry.name))
-        side = _digest((folder._replace(wiring=()), beside, [_stamps(files, path) for path in folder.side_files]))
+        side, refusals = _side_digest(files, folder, beside), sorted((each.file, each.reason) for each in problems)
         # Renaming a file changes its stamp, so the stamps stand for the names too.
-        digest = _digest((len(entries), sum(e.stamp for e in entries), sorted(problems), side, wirings[folder.wiring]))
-        if digest == known:
+        whole = digest(ascii((len(entries), sum(e.stamp for e in entries), refusals, side, wirings[folder.wiring])))
+        if whole == known:
             return len(entries)
-        return Survey(entries, problems, digest, [entry.name for entry in beside], side, wirings[folder.wiring])
+        return Survey(entries, problems, whole, [entry.name for entry in beside], side, wirings[folder.wiring])
 
     return overlapped(look, folders)
 
@@ -102,6 +112,7 @@ def read_headers(
     files: Files, name: str, parts: Sequence[tuple[Folder, list[Entry]]], opaque_dtype: str | None
 ) -> list[Findings]:
     read = detection.FORMATS[name].read
+    files.expected_files = sum(len(entries) for _, entries in parts)
     return overlapped(lambda part: read(files, *part, opaque_dtype) if part[1] else Findings(), parts)
 
 

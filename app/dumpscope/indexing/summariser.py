@@ -9,7 +9,6 @@ from dumpscope.catalog import problems, summaries, tensors
 from dumpscope.catalog.dumps import Registration
 from dumpscope.catalog.summaries import Unread
 from dumpscope.catalog.tensors import Span, TensorFilter
-from dumpscope.checks.evidence import Measure
 from dumpscope.errors import Changed, Gone, Unreadable
 from dumpscope.formats.records import Problem
 from dumpscope.jobs.batches import BATCH_TENSORS, Assembler, by_size
@@ -18,6 +17,7 @@ from dumpscope.storage.files import Files
 from dumpscope.tensors import measurements
 from dumpscope.tensors.encoding import Storage, bytes_of
 from dumpscope.tensors.indexed_tensor import IndexedTensor
+from dumpscope.tensors.measurements import Measure
 from dumpscope.tensors.stats import Figures
 from dumpscope.tensors.summaries import Partial, combine, pieces, summarise, summarise_piece
 

@@ -1,6 +1,5 @@
 """Writes what indexing has read into the catalog: tensors with their nodes, problems, and the folders' totals."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter, itemgetter
@@ -17,8 +16,6 @@ from dumpscope.indexing.scan_tasks import Survey
 from dumpscope.model.jobs import IndexResult
 from dumpscope.model.select import Select, listed
 from dumpscope.storage.files import Entry
-
-_DIGITS = re.compile(r"[0-9]+")
 
 
 @dataclass
@@ -90,7 +87,12 @@ class Recorder:
             named = [(record, node) for record, node in named if node[0] in chosen]
         ids = self._node_ids.setdefault(net, {})
         if new := {node[0]: record.op_type for record, node in named if node[0] not in ids}:
-            ids |= nodes.intern(connection, self._dump.id, net, {name: new[name] for name in sorted(new, key=_natural)})
+            ids |= nodes.intern(
+                connection,
+                self._dump.id,
+                net,
+                {name: new[name] for name in sorted(new, key=name_patterns.natural_order)},
+            )
         placed: list[Placed] = [
             (
                 record,
@@ -136,8 +138,3 @@ class Recorder:
 def _position(order: int | None, node: int) -> int:
     """Nodes that no recorded order places, such as parameters and plain files, come last, as they were first seen."""
     return 2**62 + node if order is None else order
-
-
-def _natural(name: str) -> str:
-    """Sorts `layer2` before `layer10`."""
-    return _DIGITS.sub(lambda digits: digits[0].zfill(20), name)

@@ -17,13 +17,13 @@ from dumpscope.catalog import jobs, problems
 from dumpscope.catalog.database import Catalog
 from dumpscope.catalog.dumps import Registration
 from dumpscope.errors import Forbidden, Unavailable
-from dumpscope.jobs.executors import Workers
 from dumpscope.model.base import Record
 from dumpscope.model.jobs import Job
 from dumpscope.model.select import OnError
 from dumpscope.settings import Settings
 from dumpscope.storage.confinement import Place, root_of
 from dumpscope.storage.files import Files
+from dumpscope.storage.thread_pool import Workers
 
 Tag = TypeVar("Tag")
 Result = TypeVar("Result")

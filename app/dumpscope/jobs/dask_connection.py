@@ -1,7 +1,6 @@
 """The connection to a Dask scheduler: keeps it up, runs parcels through it, and explains its failures."""
 
 import asyncio
-import logging
 import pickle
 from contextlib import suppress
 from typing import Any
@@ -16,12 +15,6 @@ from dumpscope.errors import Invalid, Unavailable
 _LOOK_SECONDS = 0.5
 # A scheduler that is silent for this long counts as lost.
 _SILENT_SECONDS = 60
-
-# Dask gives its logger a handler and a format of its own; its warnings belong in the server's log.
-_dask_log = logging.getLogger("distributed")
-_dask_log.handlers.clear()
-_dask_log.propagate = True
-_dask_log.setLevel(logging.WARNING)
 
 
 class _Client(Client):

@@ -8,7 +8,7 @@ from threading import Thread
 from typing import Any
 
 from dumpscope.errors import Unavailable
-from dumpscope.jobs.executors import Workers
+from dumpscope.storage.thread_pool import Workers
 
 _CLOSE_SECONDS = 1
 

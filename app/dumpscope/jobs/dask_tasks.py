@@ -13,17 +13,18 @@ from typing import Any
 from distributed import get_worker
 from distributed.utils import thread_state  # type: ignore[attr-defined]
 
+import dumpscope
 from dumpscope.errors import Unavailable
-from dumpscope.jobs.executors import Threads
+from dumpscope.storage.thread_pool import ThreadPool
 
 _WAKE_SECONDS = 0.5
 
 
 @cache
 def release() -> str:
-    """The version, and a digest of the code that reads: two installs from git can share a version and differ."""
-    package = Path(__file__).parents[1]
-    sources = sorted(file for layer in ("formats", "tensors") for file in (package / layer).rglob("*.py"))
+    """The version, and a digest of the package's code: two installs from git can share a version and differ."""
+    sources = sorted(Path(dumpscope.__file__).parent.rglob("*.py"))
+    sources = [file for file in sources if "migrations" not in file.parts]  # an editable install has them elsewhere
     return f"{version('dumpscope')} ({blake2b(b''.join(map(Path.read_bytes, sources)), digest_size=4).hexdigest()})"
 
 
@@ -49,7 +50,7 @@ def _perform(wanted: str, call: bytes) -> bytes | None:
         )
     # The call gets a thread of its own, so that Dask's is free again when the server gives up on a hung mount.
     task = get_worker().state.tasks[thread_state.key]
-    with Threads(1) as thread:
+    with ThreadPool(1) as thread:
         future = thread.submit(pickle.loads(call))
     while not wait([future], _WAKE_SECONDS).done:
         if task.state == "cancelled":

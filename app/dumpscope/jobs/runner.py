@@ -12,10 +12,10 @@ from dumpscope.catalog.database import Catalog
 from dumpscope.catalog.jobs import Unfinished
 from dumpscope.errors import Busy, DumpscopeError, Unavailable
 from dumpscope.jobs.context import Reading, Run, Stopped
-from dumpscope.jobs.executors import Workers
 from dumpscope.model.base import Record
 from dumpscope.model.jobs import UNFINISHED, Job, JobKind, JobState
 from dumpscope.settings import Settings
+from dumpscope.storage.thread_pool import Workers
 
 _log = logging.getLogger("dumpscope")
 _RETRY_SECONDS = 1

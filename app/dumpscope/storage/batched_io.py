@@ -1,7 +1,7 @@
 """Stats or reads hundreds of files in one call that leaves the interpreter lock free.
 
 With files of a kilobyte, winning the lock back after each system call costs more than the calls do. This handles
-only the ordinary case: for a link or a failure it gives None or -1, and `Files` takes the long way.
+only the ordinary case: for a link or a failure it gives None or -1, and `Files` handles that file by itself.
 """
 
 import ctypes
@@ -14,13 +14,12 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dumpscope.model.arrays import Array
 from dumpscope.storage.parallel_io import on_threads
 from dumpscope.storage.stamps import stamps_of
-from dumpscope.tensors.dtypes import Array
 
-# Fewer files than this do not repay loading the compiler, unless a process keeps meeting such groups.
-_CROWD = 200
-_PATIENCE = 5000
+# Loading Numba pays for this many files in one call, or for that many in one task.
+_MANY_IN_A_CALL, _MANY_IN_A_TASK = 200, 1000
 # Fewer than this do not repay setting up the arrays.
 _FEW = 4
 _UNTRIED = -2
@@ -35,18 +34,15 @@ _STATUS = np.dtype(
     }
 )
 
-_files_met = 0
-
 
 @cache
 def supported() -> bool:
     return sys.platform == "linux" and sys.maxsize > 2**32 and hasattr(ctypes.CDLL(None), "statx")
 
 
-def is_crowd(count: int) -> bool:
-    global _files_met
-    _files_met += count
-    return count >= (_CROWD if _files_met < _PATIENCE else _FEW) and supported()
+def should_batch(file_count: int, files_in_task: int) -> bool:
+    """True if there are enough files to make the compiled loops worth loading and calling."""
+    return file_count >= (_FEW if files_in_task >= _MANY_IN_A_TASK else _MANY_IN_A_CALL) and supported()
 
 
 def _packed(names: Sequence[str]) -> tuple[Array, Array]:

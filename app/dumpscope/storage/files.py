@@ -8,18 +8,19 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import compress, groupby, repeat
 from operator import not_
+from pathlib import PurePath
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from dumpscope.errors import Gone, Unreadable
+from dumpscope.model.arrays import Array
 from dumpscope.model.tuples import from_columns
 from dumpscope.storage import batched_io
 from dumpscope.storage.confinement import Confinement, Place, Private
 from dumpscope.storage.link_targets import NotData
 from dumpscope.storage.parallel_io import overlapped
 from dumpscope.storage.stamps import stamp_of
-from dumpscope.tensors.dtypes import Array
 
 # Without O_NONBLOCK, opening a named pipe would wait for a writer.
 _FILE_FLAGS = os.O_RDONLY | os.O_NONBLOCK
@@ -69,6 +70,8 @@ class Files:
         self.place = place
         self.listed: set[str] = set()
         """The folders whose names were asked for: the ones to watch for news."""
+        self.expected_files = 0
+        """About how many files the task will touch, where it knows that."""
         self._confinement = Confinement(place)
 
     def __enter__(self) -> Self:
@@ -105,7 +108,7 @@ class Files:
 
     def heads(self, folder: str, names: Sequence[str], length: int) -> list[bytes | None]:
         """The first bytes of each file, if they are many. Whatever is None is for the caller to read by itself."""
-        if batched_io.is_crowd(len(names)):
+        if batched_io.should_batch(len(names), self.expected_files):
             with suppress(OSError, ValueError, Unreadable), self._confinement.folder(folder) as parent:
                 return batched_io.heads(parent, names, length)
         return [None] * len(names)
@@ -117,7 +120,7 @@ class Files:
 
         Gives the places of those that are left for the caller, because they changed or for any other reason.
         """
-        if not batched_io.is_crowd(len(paths)):
+        if not batched_io.should_batch(len(paths), self.expected_files):
             return list(range(len(paths)))
         folders, _, names = zip(*map(str.rpartition, paths, repeat("/")), strict=True)
         runs = [(folder, len(list(group))) for folder, group in groupby(folders)]
@@ -146,6 +149,27 @@ class Files:
             raise refusal(error) from None
         return Entry(path.rpartition("/")[2], status.st_size, stamp_of(status))
 
+    def real_path(self, path: str) -> str:
+        """Absolute and without links, wherever it leads."""
+        return os.path.realpath(os.path.join(self.place.path, path))
+
+    def exists(self, path: str) -> bool:
+        """Whether there is such a name, even of a link to nothing."""
+        return os.path.lexists(PurePath(self.place.path, path))
+
+    def is_file(self, path: str) -> bool:
+        return os.path.isfile(PurePath(self.place.path, path))
+
+    def is_link(self, path: str) -> bool:
+        return os.path.islink(PurePath(self.place.path, path))
+
+    def is_broken_link(self, path: str) -> bool:
+        try:
+            os.stat(PurePath(self.place.path, path))
+        except OSError as error:
+            return error.errno == errno.ENOENT and self.is_link(path)
+        return False
+
     def folder_stamp(self, folder: str) -> int | None:
         """Changes when a name in the folder comes or goes. None if the folder cannot be reached."""
         try:
@@ -172,7 +196,7 @@ class Files:
             for start in range(0, len(entries), _LISTED_AT_ONCE):
                 some = entries[start : start + _LISTED_AT_ONCE]
                 names = [entry.name for entry in some]
-                if batched_io.is_crowd(len(names)):
+                if batched_io.should_batch(len(names), self.expected_files):
                     sizes, stamps = batched_io.sizes_and_stamps(descriptor, names)
                     plain = [stamp >= 0 and name.isascii() for name, stamp in zip(names, stamps, strict=True)]
                     found.files += compress(from_columns(Entry, names, sizes, stamps), plain)

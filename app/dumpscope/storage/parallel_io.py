@@ -2,15 +2,20 @@
 
 import time
 from collections.abc import Callable, Sequence
-from threading import Thread
+from concurrent.futures import wait
+from threading import Semaphore
 from typing import TypeVar, cast
+
+from dumpscope.storage.thread_pool import ThreadPool
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _SAMPLE = 4
 SLOW_SECONDS = 0.0001
-_THREADS = 32
+_THREADS_PER_CALL = 32
+# For the whole process, however many workers ask at once.
+_spare_helpers = Semaphore(256)
 # A call may wait this many times its own work for its turns at the interpreter lock.
 _BUSY_THREADS = 6
 
@@ -35,24 +40,24 @@ def _clocks() -> tuple[float, float, float]:
     return time.perf_counter(), time.thread_time(), time.process_time()
 
 
-def on_threads(call: Callable[[Item], Result], items: Sequence[Item], most: int = _THREADS) -> list[Result]:
+def on_threads(call: Callable[[Item], Result], items: Sequence[Item], most: int = _THREADS_PER_CALL) -> list[Result]:
+    """The caller works too, so a call within a call goes on by itself when no helper is left."""
     results: list[Result | None] = [None] * len(items)
-    failures: list[Exception] = []
     pending = enumerate(items)
 
     def work() -> None:
-        try:
-            for index, item in pending:
-                results[index] = call(item)
-        except Exception as error:
-            failures.append(error)
+        for index, item in pending:
+            results[index] = call(item)
 
-    # Daemon threads, unlike a ThreadPoolExecutor's, let the process end while a mount hangs.
-    threads = [Thread(target=work, daemon=True) for _ in range(min(most, len(items)))]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    if failures:
-        raise failures[0]
+    helpers = sum(_spare_helpers.acquire(blocking=False) for _ in range(min(most, len(items)) - 1))
+    with ThreadPool(helpers) as pool:
+        futures = [pool.submit(work) for _ in range(helpers)]
+        for future in futures:
+            future.add_done_callback(lambda _: _spare_helpers.release())
+        try:
+            work()
+        finally:
+            wait(futures)
+    for future in futures:
+        future.result()
     return cast(list[Result], results)

@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from dumpscope.tensors.dtypes import Array
+from dumpscope.model.arrays import Array
 
 _METADATA_BITS = 24
 _METADATA_MASK = (1 << _METADATA_BITS) - 1

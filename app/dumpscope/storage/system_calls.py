@@ -5,14 +5,14 @@ import os
 import numpy as np
 from numba import types
 
+from dumpscope.model.arrays import Array
+from dumpscope.storage.jit import compiled
 from dumpscope.storage.parallel_io import SLOW_SECONDS
-from dumpscope.tensors.dtypes import Array
-from dumpscope.tensors.summary_kernels import compiled, tally_blocks, widen_bfloat16, widen_float16
 
 _INT, _POINTER = types.int32, types.intp
 _openat = types.ExternalFunction("openat", _INT(_INT, _POINTER, _INT))
 _statx = types.ExternalFunction("statx", _INT(_INT, _POINTER, _INT, _INT, _POINTER))
-_pread = types.ExternalFunction("pread", types.intp(_INT, _POINTER, types.intp, types.int64))
+pread = types.ExternalFunction("pread", types.intp(_INT, _POINTER, types.intp, types.int64))
 _close = types.ExternalFunction("close", _INT(_INT))
 _clock_gettime = types.ExternalFunction("clock_gettime", _INT(_INT, _POINTER))
 
@@ -47,34 +47,9 @@ def read_all(requests: Array, statuses: int, filled: Array, clock: Array, patien
         file = _openat(requests[i, 0], requests[i, 1], _OPEN_FLAGS)
         filled[i] = -1
         if file >= 0:
-            filled[i] = _pread(file, requests[i, 2], requests[i, 3], requests[i, 4])
+            filled[i] = pread(file, requests[i, 2], requests[i, 3], requests[i, 4])
             if statuses:
                 # The clock's last word is 0, so it serves as the empty name.
                 empty = np.intp(clock.ctypes.data) + 16
                 _statx(file, empty, _AT_EMPTY_PATH, _STATX_BASIC_STATS, statuses + i * _STATX_BYTES)
             _close(file)
-
-
-@compiled
-def tally_file(
-    file: int, offset: int, count: int, exponent_bits: int, halves: Array, singles: Array, bounds: Array, tallies: Array
-) -> None:
-    """Tallies `count` floats, a chunk of `len(singles)` at a time. Stops at a short read, leaving later rows alone.
-
-    They are float32 if `halves` is empty; else float16 or bfloat16, as `exponent_bits` is 5 or 8.
-    """
-    width = 2 if len(halves) else 4
-    buffer = np.intp(halves.ctypes.data if len(halves) else singles.ctypes.data)
-    bits, block = singles.view(np.int32), np.int64(bounds[1])
-    for start in range(0, count, len(singles)):
-        length = min(len(singles), count - start)
-        if _pread(file, buffer, length * width, offset + start * width) != length * width:
-            return
-        if len(halves) and exponent_bits == 5:
-            widen_float16(halves, bits)
-        elif len(halves):
-            widen_bfloat16(halves, bits)
-        blocks = (length + block - 1) // block
-        bounds[blocks] = length
-        rows = tallies[start // block :]
-        tally_blocks(singles, bits, np.uint32(1 << 31), np.int32(0x7F80_0000), bounds[: blocks + 1], rows)

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from dumpscope.model.arrays import Array
 from dumpscope.model.tuples import from_columns
-from dumpscope.tensors.dtypes import DTYPES, EXTENDED, Array, aligned_empty, as_float64
+from dumpscope.tensors.dtypes import DTYPES, EXTENDED, aligned_empty, as_float64
 from dumpscope.tensors.stats import Figures
 
 #: Elements in a block: the kernel passes over each twice, so one must fit the first-level cache.
@@ -65,7 +66,7 @@ def tally_chunks(chunks: Iterable[Array]) -> Array:
 
 def tally_stored(file: int, offset: int, count: int, dtype: str) -> Array | None:
     """As `tally_chunks`, straight from a file of little-endian `STORED_FLOATS`. None if it could not all be read."""
-    from dumpscope.storage.system_calls import tally_file
+    from dumpscope.tensors.file_kernel import tally_file
 
     length = min(count, _READ_AT_ONCE)
     halves = _NO_HALVES if dtype == "float32" else aligned_empty(length, DTYPES["uint16"])

@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 
 from dumpscope.errors import Unreadable
-from dumpscope.tensors.dtypes import Array
+from dumpscope.model.arrays import Array
 
 _STEP_BYTES = 1 << 20
 _READ_BYTES = 32 << 10

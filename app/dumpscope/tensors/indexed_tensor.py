@@ -1,12 +1,8 @@
 """A tensor as the catalog knows it: what jobs and analyses work on."""
 
-from typing import NamedTuple
-
-from msgspec import Struct
-from msgspec.structs import asdict
+from typing import Any, NamedTuple
 
 from dumpscope.errors import NoValues
-from dumpscope.model import structs
 from dumpscope.model.tensors import INIT_ITERATION, Io, Role, Summary, Tensor
 from dumpscope.tensors.encoding import Encoding, Storage
 from dumpscope.tensors.stats import Figures
@@ -58,17 +54,34 @@ class IndexedTensor(NamedTuple):
             raise NoValues(f"The dump holds only statistics for {self.node}.")
         return Storage(self.file, self.offset, self.stamp, self.encoding)
 
-    def struct(self) -> Struct:
-        encoding = self.encoding
-        return structs.tensor(
-            self.id, self.dump, self.net, self.node, self.node_id, self.op_type, self.role, self.io, self.slot,
-            public_iteration(self.iteration), self.rank, self.graph, self.occurrence, self.timestamp, self.file,
-            encoding.dtype, encoding.shape, encoding.layout, self.offset is not None and not self.gone, None,
-        )  # fmt: skip
+    def document(self) -> dict[str, Any]:
+        """The fields of its `Tensor`. A check writes millions, for which building that record would be too slow."""
+        return {
+            "id": self.id,
+            "dump": self.dump,
+            "net": self.net,
+            "node": self.node,
+            "node_id": self.node_id,
+            "op_type": self.op_type,
+            "role": self.role,
+            "io": self.io,
+            "slot": self.slot,
+            "iteration": public_iteration(self.iteration),
+            "rank": self.rank,
+            "graph": self.graph,
+            "occurrence": self.occurrence,
+            "timestamp": self.timestamp,
+            "file": self.file,
+            "dtype": self.encoding.dtype,
+            "shape": self.encoding.shape,
+            "layout": self.encoding.layout,
+            "has_values": self.offset is not None and not self.gone,
+            "summary": None,
+        }
 
     def record(self, with_summary: bool = False) -> Tensor:
         summary = summary_of(self.figures) if with_summary and self.figures else None
-        return Tensor.model_validate(asdict(self.struct()) | {"summary": summary})
+        return Tensor.model_validate(self.document() | {"summary": summary})
 
 
 def public_iteration(iteration: int) -> int | None:
@@ -76,4 +89,4 @@ def public_iteration(iteration: int) -> int | None:
 
 
 def summary_of(figures: Figures) -> Summary:
-    return Summary(count=figures.size, **dict(zip(Figures._fields[1:], figures[1:], strict=True)))
+    return Summary(count=figures.size, **figures._asdict())

@@ -5,13 +5,16 @@ Values are compared as float64: bool as 0 and 1, and complex values by magnitude
 
 import math
 from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from dumpscope.errors import Invalid
+from dumpscope.model.arrays import Array
 from dumpscope.storage.files import Files
-from dumpscope.tensors.dtypes import Array, as_float64
+from dumpscope.tensors.dtypes import as_float64
 from dumpscope.tensors.encoding import Storage
+from dumpscope.tensors.indexed_tensor import IndexedTensor
 from dumpscope.tensors.reader import Reader
 
 # NumPy makes several float64 arrays of a chunk, and together they should stay in the cache.
@@ -20,6 +23,19 @@ _CHUNK = 1 << 15
 _LARGEST_FLUSHED = 2.0**-25
 # Brings any sum of differences within float64's range, exactly.
 _SHRINK = 2.0**-80
+
+
+class Measure(NamedTuple):
+    """A question that only the values can answer. `kind` names a function of this module."""
+
+    kind: Literal["count_in_range", "count_flushed_in_float16", "difference", "count_apart"]
+    tensors: tuple[IndexedTensor, ...]
+    arguments: tuple[float, ...] = ()
+
+    @property
+    def key(self) -> tuple[int, str]:
+        files = " ".join(f"{tensor.id}@{tensor.stamp}" for tensor in self.tensors)
+        return self.tensors[0].id, f"{self.kind} {files} {self.arguments}"
 
 
 def count_in_range(files: Files, storage: Storage, low: float, high: float) -> int:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dumpscope.model.arrays import Array
 from dumpscope.tensors.accumulators import as_float
-from dumpscope.tensors.dtypes import DTYPES, Array, as_float64
+from dumpscope.tensors.dtypes import DTYPES, as_float64
 from dumpscope.tensors.encoding import Encoding
 from dumpscope.tensors.measurements import paired_chunks
 from dumpscope.tensors.reader import Box, Reader, split, whole

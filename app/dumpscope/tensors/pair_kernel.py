@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dumpscope.tensors.dtypes import Array
-from dumpscope.tensors.summary_kernels import compiled
+from dumpscope.model.arrays import Array
+from dumpscope.storage.jit import compiled
 
 # Short enough that a second look at a block is cheap, long enough to outweigh adding up the vector lanes.
 _BLOCK = 1024

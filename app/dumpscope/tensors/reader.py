@@ -9,10 +9,11 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from dumpscope.errors import Changed, Incomplete
+from dumpscope.model.arrays import Array
 from dumpscope.storage.files import Files, refusal
 from dumpscope.storage.stamps import stamp_of
 from dumpscope.tensors.deflate import Inflater
-from dumpscope.tensors.dtypes import DTYPES, Array, aligned_empty
+from dumpscope.tensors.dtypes import DTYPES, aligned_empty
 from dumpscope.tensors.encoding import Axis, Storage, c_axes
 
 Result = TypeVar("Result")

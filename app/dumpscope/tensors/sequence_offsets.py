@@ -3,7 +3,7 @@
 import numpy as np
 
 from dumpscope.errors import Invalid
-from dumpscope.tensors.dtypes import Array
+from dumpscope.model.arrays import Array
 
 
 def group_bounds(rows: int, sequences: Array, subsequences: Array | None) -> list[Array]:

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dumpscope.errors import Invalid, TooLarge
+from dumpscope.model.arrays import Array
 from dumpscope.model.views import Values
-from dumpscope.tensors.dtypes import DTYPES, EXTENDED, Array, is_float
+from dumpscope.tensors.dtypes import DTYPES, EXTENDED, is_float
 from dumpscope.tensors.reader import CHUNK_BYTES, Reader
 from dumpscope.tensors.slices import Selection
 

@@ -2,6 +2,10 @@
 
 from typing import NamedTuple
 
+FLAGS = ("has_nan", "has_pos_inf", "has_neg_inf")
+COUNTS = ("nan_count", "pos_inf_count", "neg_inf_count", "zero_count", "negative_count", "positive_count")
+FLOATS = ("min", "max", "mean", "abs_mean", "sd", "l2_norm")
+
 
 class Figures(NamedTuple):
     """The fields of `model.tensors.Summary`. None means unknown, and no field is ever NaN.

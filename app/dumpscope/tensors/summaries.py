@@ -12,6 +12,7 @@ from itertools import islice
 import numpy as np
 
 from dumpscope.errors import Unreadable
+from dumpscope.model.arrays import Array
 from dumpscope.storage import batched_io
 from dumpscope.storage.files import Files, refusal
 from dumpscope.storage.parallel_io import overlapped
@@ -25,7 +26,7 @@ from dumpscope.tensors.accumulators import (
     tally_segments,
     tally_stored,
 )
-from dumpscope.tensors.dtypes import DTYPES, Array
+from dumpscope.tensors.dtypes import DTYPES
 from dumpscope.tensors.encoding import Encoding, Storage, bytes_of
 from dumpscope.tensors.reader import Box, Reader, decode_in_place, ensure_filled, ensure_unchanged, split, whole
 from dumpscope.tensors.stats import Figures

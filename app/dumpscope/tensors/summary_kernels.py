@@ -1,29 +1,20 @@
-"""The compiled loops. Each is compiled when first called with a type, so a dump pays only for the types it has.
+"""The Numba loops that summarise values.
 
-A person waits for that compilation, so the loops hold only the work per element; `tallies` does the rest in NumPy.
+Each is compiled when first called with a dtype, while a person waits. So the loops hold only the work per element,
+and `accumulators` does the rest in NumPy.
 """
 
-from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
-import numba
 import numpy as np
 
-from dumpscope.tensors.dtypes import Array
+from dumpscope.model.arrays import Array
+from dumpscope.storage.jit import compiled
 
 # Beyond these magnitudes, squares and their sums would leave float64's range.
 _HUGE, _TINY = 2.0**400, 2.0**-400
 _SHIFT = 600
 _SHRINK, _GROW = 2.0**-_SHIFT, 2.0**_SHIFT
-
-
-def compiled(function: Callable[..., None]) -> Callable[..., None]:
-    # Sums may be regrouped into vector lanes; nothing is assumed about NaN or Inf.
-    options = {"nogil": True, "fastmath": {"reassoc", "contract"}, "no_cfunc_wrapper": True}
-    try:
-        return cast(Callable[..., None], numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # neither the package's folder nor the user's cache can be written
-        return cast(Callable[..., None], numba.njit(**options)(function))
 
 
 @compiled

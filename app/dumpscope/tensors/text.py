@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dumpscope.errors import Invalid
-from dumpscope.tensors.dtypes import Array
+from dumpscope.model.arrays import Array
 from dumpscope.tensors.reader import Reader
 from dumpscope.tensors.sequence_offsets import group_bounds
 from dumpscope.tensors.slices import Selection

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from dumpscope.errors import Invalid
+from dumpscope.model.arrays import Array
 from dumpscope.model.views import Element, Histogram, Preview, Stats
 from dumpscope.tensors.accumulators import CHUNK, finish, merge, tally_chunks
-from dumpscope.tensors.dtypes import Array, as_float64
+from dumpscope.tensors.dtypes import as_float64
 from dumpscope.tensors.reader import Reader
 from dumpscope.tensors.slices import Selection
 from dumpscope.tensors.stats import Figures

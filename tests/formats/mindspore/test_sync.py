@@ -29,7 +29,7 @@ def test_sample_agrees_with_truth(samples, name):
     assert sorted({tensor.iteration for tensor in steps}) == truth["steps"]
     assert sorted({tensor.rank for tensor in steps}) == truth["ranks"]
     assert all(tensor.node and tensor.node.op_type == tensor.op_type for tensor in steps)
-    assert not found.problems or name == "ms20-names"
+    assert len(found.problems) == (2 if name == "ms20-names" else 0)  # its mapping.csv names two files that are absent
     outputs = [tensor for tensor in steps if tensor.io == "output" and tensor.op_type != "Parameter"]
     outputs.sort(key=lambda tensor: (tensor.iteration, tensor.position))
     bad = next((tensor for tensor in outputs if not np.isfinite(tensor.values()).all()), None)

@@ -1,7 +1,6 @@
 """Finds where the members of a zip archive lie, so that their values can be read in place."""
 
 import io
-import os
 import struct
 import zipfile
 import zlib
@@ -85,7 +84,8 @@ class Archive:
 
     def _read(self, offset: int, length: int) -> bytes:
         try:
-            return os.pread(self._file.fileno(), length, offset)
+            self._file.seek(offset)
+            return self._file.read(length)
         except OSError as error:
             raise refusal(error) from None
 

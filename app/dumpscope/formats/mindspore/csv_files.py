@@ -1,10 +1,10 @@
 """The rows of a dump's csv files, also after an editor or a spreadsheet saved them."""
 
 import csv
-import io
 from collections.abc import Iterator
 
 from dumpscope.errors import Unreadable
+from dumpscope.model.csv_rows import csv_rows
 from dumpscope.storage.files import Files, join
 
 MAPPING = "mapping.csv"
@@ -24,15 +24,10 @@ def read_text(files: Files, path: str) -> str:
 
 def rows_of(text: str) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not blank, with its line number."""
-    start = text[:200]
-    delimiter = max(",;\t", key=start.count)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
-        for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
-                yield reader.line_num, cells
+        yield from csv_rows(text)
     except csv.Error as error:
-        raise Unreadable(f"line {reader.line_num} is not CSV ({error}); restore the original") from None
+        raise Unreadable(f"{error}; restore the original") from None
 
 
 def read_mapping(files: Files, folder: str) -> dict[str, str]:

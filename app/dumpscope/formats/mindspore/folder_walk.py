@@ -1,7 +1,5 @@
 """Walks the folders of a layout, keeping a problem for each one that cannot be entered."""
 
-import errno
-import os
 import re
 from collections.abc import Iterator
 from pathlib import PurePath
@@ -49,35 +47,24 @@ class Walk:
                 self.refuse(folder, error.detail)
                 folders, others = [], []
             for name in others:
-                if "." not in name and self._dangles(join(folder, name)):
+                if "." not in name and self.files.is_broken_link(join(folder, name)):
                     self.refuse(join(folder, name), "it is a link to nothing; restore its target or remove it")
             self._names[folder] = [name for name in folders if self._may_enter(folder, name)], others
         return self._names[folder]
-
-    def _dangles(self, path: str) -> bool:
-        absolute = os.path.join(self.files.place.path, path)
-        try:
-            os.stat(absolute)
-        except OSError as error:
-            return error.errno == errno.ENOENT and os.path.islink(absolute)
-        return False
 
     def _may_enter(self, folder: str, name: str) -> bool:
         path = join(folder, name)
         if printable(name) != name:
             self.refuse(path, "its name is not UTF-8; rename it")
             return False
-        absolute = os.path.join(self.files.place.path, path)
-        if not os.path.islink(absolute):
+        if not self.files.is_link(path):
             return True
-        target = os.path.realpath(absolute)
+        target = self.files.real_path(path)
         if root_of(self.files.place.roots, target) is None:
             self.refuse(path, "it leads outside the roots; serve its target as a root too, or copy it in")
             return False
-        return not any(PurePath(os.path.realpath(above)).is_relative_to(target) for above in self._above(path))
-
-    def _above(self, path: str) -> list[str]:
-        return [os.path.join(self.files.place.path, parent) for parent in PurePath(path).parents]
+        above = (self.files.real_path(str(parent)) for parent in PurePath(path).parents)
+        return not any(PurePath(each).is_relative_to(target) for each in above)
 
 
 def visible(names: list[str]) -> list[str]:

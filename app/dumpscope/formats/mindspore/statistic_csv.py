@@ -23,6 +23,13 @@ _EXACT_TYPES = ("bool", "int", "uint")
 # A fixed number of decimals prints 1e-9 so too.
 _ROUNDED_ZERO = re.compile(r"[-+]?0\.00+")
 
+# A row's checksum is the version of its hits, so this text must not follow a rename: they would be stored twice.
+_SPELLING = (
+    "(Encoding(dtype={!r}, shape={}, layout={!r}, big_endian={}, axes={}, inflate_skip={}), Figures(size={}, "
+    "has_nan={}, has_pos_inf={}, has_neg_inf={}, nan_count={}, pos_inf_count={}, neg_inf_count={}, zero_count={}, "
+    "negative_count={}, positive_count={}, min={}, max={}, mean={}, abs_mean={}, sd={}, l2_norm={}))"
+)
+
 Cells = dict[str, str]
 
 
@@ -93,7 +100,7 @@ def _row(header: list[str], values: list[str]) -> Row:
     task, stream = _count(cells, "task id") or 0, _count(cells, "stream id") or 0
     name = FileName(cells["op type"], cells["op name"], task, stream, timestamp, io, str(slot))
     figures = _with_proven_signs(_figures(cells, encoding), cells, encoding.dtype)
-    return Row(name, encoding, figures, zlib.crc32(repr((encoding, figures)).encode()))
+    return Row(name, encoding, figures, zlib.crc32(_SPELLING.format(*encoding, *figures).encode()))
 
 
 def _figures(cells: Cells, encoding: Encoding) -> Figures:

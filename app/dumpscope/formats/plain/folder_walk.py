@@ -1,6 +1,5 @@
 """Walks a tree of folders of unknown shape, in which links may form loops."""
 
-import os
 from collections import deque
 from collections.abc import Iterator
 from pathlib import PurePath
@@ -24,7 +23,7 @@ class Visit(NamedTuple):
 
 def walk(files: Files, top: str, problems: list[Problem]) -> Iterator[Visit]:
     """Each folder once, parents first, and by its own name rather than a link's, as `latest -> step_10` would be."""
-    direct = deque([(top, 0, os.path.realpath(os.path.join(files.place.path, top)))])
+    direct = deque([(top, 0, files.real_path(top))])
     linked: deque[tuple[str, int, str]] = deque()
     start = direct[0][2]
     seen: set[str] = set()
@@ -43,11 +42,11 @@ def walk(files: Files, top: str, problems: list[Problem]) -> Iterator[Visit]:
         visit = Visit(path, depth, list(filter(_is_entered, subfolders)), names)
         yield visit
         for name in visit.subfolders:
-            child = os.path.join(resolved, name)
-            if os.path.islink(child):
-                linked.append((join(path, name), depth + 1, os.path.realpath(child)))
+            child = join(path, name)
+            if files.is_link(child):
+                linked.append((child, depth + 1, files.real_path(child)))
             else:
-                direct.append((join(path, name), depth + 1, child))
+                direct.append((child, depth + 1, str(PurePath(resolved, name))))
 
 
 def _is_entered(name: str) -> bool:

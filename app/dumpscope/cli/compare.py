@@ -1,30 +1,18 @@
-"""`diagnose` and `compare`: jobs whose answer is one verdict."""
+"""The `compare` command."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dumpscope.cli import comparison_report, diagnosis_report
+from dumpscope.cli import comparison_report
 from dumpscope.cli.conclusion import conclude
 from dumpscope.cli.dump_access import finished, opened
 from dumpscope.cli.mapping_file import read_mapping
 from dumpscope.cli.options import Common
 from dumpscope.cli.output_file import STANDARD_OUTPUT, writing
-from dumpscope.cli.partial_indexing import EXPECTATION
 from dumpscope.cli.status import Status
 from dumpscope.cli.terminal import as_json, draw, say
 from dumpscope.errors import Invalid
-
-
-def diagnose(common: Common, dump: str, set_aside: Sequence[str]) -> Status:
-    with opened(common, dump, reach=EXPECTATION) as access:
-        patterns = [*set_aside, *(() if access.local else access.settings.set_aside)]
-        job = finished(access.dump.diagnose(set_aside=patterns, **access.job_options))
-        if common.as_json:
-            say(as_json(job.result))
-        else:
-            draw(diagnosis_report.render(job.diagnosis, job.coverage))
-        return conclude(job)
 
 
 def compare(

@@ -1,0 +1,16 @@
+"""The lines that tell where a server listens, and how to sign in."""
+
+from typing import TYPE_CHECKING
+
+from dumpscope.cli.terminal import say
+
+if TYPE_CHECKING:
+    from dumpscope.server import Server
+
+
+def announce(server: "Server", token_given: bool) -> None:
+    """A batch job's output is a log, so a token that the operator knows already stays out of it."""
+    lines = [f"Dumpscope is serving at {server.url}"]
+    if not token_given:
+        lines += [f"Token: {server.token}", f"Sign in: {server.url}/#token={server.token}"]
+    say(*lines)
