@@ -30,7 +30,7 @@ class Plan(NamedTuple):
     poll_seconds: float
 
 
-class Figures(NamedTuple):
+class TensorStats(NamedTuple):
     hits: int
     reconnections: int
     delays: list[float]
@@ -78,7 +78,7 @@ async def _listen_and_write(clients: list[_Client], live: Training, plan: Plan, 
         written.set()
 
 
-def trial(folder: Path, plan: Plan) -> Figures:
+def trial(folder: Path, plan: Plan) -> TensorStats:
     earlier = Training(folder / "dump", nodes=plan.backlog, fault_share=1)
     live = Training(earlier.dump, nodes=40, fault_share=0.1)
     planted = earlier.faults([0]) + live.faults(range(1, plan.iterations + 1))
@@ -104,7 +104,7 @@ def trial(folder: Path, plan: Plan) -> Figures:
         if client.habit == "steady"
         for heard, then in zip(client.times[plan.backlog :], written, strict=True)
     ]
-    return Figures(len(log), sum(client.connections - 1 for client in clients), delays)
+    return TensorStats(len(log), sum(client.connections - 1 for client in clients), delays)
 
 
 def main() -> None:

@@ -21,7 +21,7 @@ from dumpscope.catalog import summaries
 from dumpscope.catalog.database import Catalog
 from dumpscope.catalog.tensors import EVERYTHING, TensorFilter
 from dumpscope.jobs.batches import BATCH_TENSORS
-from dumpscope.tensors.stats import Figures
+from dumpscope.tensors.stats import TensorStats
 
 _PAGE_REPEATS = 30
 _SHARED_MEMORY = Path("/dev/shm")
@@ -184,7 +184,7 @@ def responsiveness(bench: Bench) -> None:
 def writer(bench: Bench) -> None:
     """What the server does for each summary when reading costs it nothing, as with a large cluster."""
     count = int(100_000 * bench.scale)
-    figures = Figures(224, False, False, False, 0, 0, 0, 0, 100, 124, -2.5, 2.5, 0.1, 0.8, 1.1, 15.2)
+    stats = TensorStats(224, False, False, False, 0, 0, 0, 0, 100, 124, -2.5, 2.5, 0.1, 0.8, 1.1, 15.2)
     with bench.workload(workloads.write_small, count) as dump, TemporaryDirectory(dir=bench.folder) as state:
         with served([dump], Path(state)) as server:
             server.api.succeeded(server.api.ok("GET", "/dumps/1")["job"])
@@ -197,8 +197,8 @@ def writer(bench: Bench) -> None:
                     break
                 span, before = span._replace(after=batch.keys[-1]), time.perf_counter()
                 with catalog.writing() as connection:
-                    ids, stamps = [key[3] for key in batch.keys], [storage.stamp for storage in batch.storages]
-                    summaries.keep(connection, ids, stamps, [figures] * len(ids))
+                    ids, stamps = [key[3] for key in batch.keys], [location.stamp for location in batch.locations]
+                    summaries.keep(connection, ids, stamps, [stats] * len(ids))
                 writing += time.perf_counter() - before
             total = time.perf_counter() - started
     bench.row("summaries that the catalog's writer takes", f"{round(count / writing, -3):,.0f} a second")

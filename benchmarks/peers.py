@@ -50,7 +50,7 @@ def summary_loop(dump: Path) -> Found:
         finite = values[np.isfinite(values)].astype(np.float64)
         counts = [np.count_nonzero(test(values)) for test in (np.isnan, np.isposinf, np.isneginf)]
         counts += [np.count_nonzero(finite == 0), np.count_nonzero(finite < 0), np.count_nonzero(finite > 0)]
-        figures = (
+        stats = (
             finite.max(),
             finite.min(),
             finite.mean(),
@@ -59,7 +59,7 @@ def summary_loop(dump: Path) -> Found:
             np.linalg.norm(finite),
         )
         assert sum(counts) == values.size
-        if figures[0] > THRESHOLD:
+        if stats[0] > THRESHOLD:
             found.add(_identity(path))
     return found
 

@@ -39,9 +39,9 @@ Log,Default/Log-op1,4,7,1700000000000400,output,0,24,float32,"(2,3)",{}
 def write_dumps(samples, root):
     for name in SAMPLES:
         shutil.copytree(samples / name, root / name)
-    for iteration, figures in enumerate(["0.9,-1,2,", "0.9,-inf,inf,"]):
+    for iteration, stats in enumerate(["0.9,-1,2,", "0.9,-inf,inf,"]):
         (root / f"statistics/rank_0/Net/0/{iteration}").mkdir(parents=True)
-        (root / f"statistics/rank_0/Net/0/{iteration}/statistic.csv").write_text(STATISTICS.format(figures))
+        (root / f"statistics/rank_0/Net/0/{iteration}/statistic.csv").write_text(STATISTICS.format(stats))
     for step, weight in enumerate([1, 50, np.nan]):
         (root / f"checkpoints/step_{step}").mkdir(parents=True)
         np.savez(root / f"checkpoints/step_{step}/model.npz", **{"fc.weight": np.full((4, 4), weight, np.float32)})

@@ -1,6 +1,6 @@
 import pytest
 
-from dumpscope.diagnosis.loss_scaling import Episode, Overflow
+from dumpscope.diagnosis.loss_scaling import Overflow, OverflowStreak
 
 
 def halving(first, count):
@@ -8,7 +8,7 @@ def halving(first, count):
 
 
 @pytest.mark.parametrize(
-    ("overflows", "after_health", "followed", "spoilt", "skipped"),
+    ("overflows", "after_health", "followed", "ends_in_bad_weights", "skipped"),
     [
         pytest.param(halving(16, 9), False, True, False, 9, id="recovers"),
         pytest.param(halving(16, 3), False, True, True, 2, id="the last one is applied"),
@@ -23,5 +23,5 @@ def halving(first, count):
         pytest.param([Overflow(None, True, False)], True, False, False, 0, id="unseen scaler, no next step"),
     ],
 )
-def test_skipped(overflows, after_health, followed, spoilt, skipped):
-    assert Episode(overflows, after_health, followed, spoilt).skipped == skipped
+def test_skipped(overflows, after_health, followed, ends_in_bad_weights, skipped):
+    assert OverflowStreak(overflows, after_health, followed, ends_in_bad_weights).skipped == skipped

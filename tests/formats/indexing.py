@@ -6,7 +6,7 @@ from dumpscope.formats.detection import FORMATS
 from dumpscope.formats.records import Folder, NodeRecord, TensorRecord
 from dumpscope.storage.confinement import Place
 from dumpscope.storage.files import Files, join
-from dumpscope.tensors.encoding import Storage
+from dumpscope.tensors.encoding import TensorLocation
 from dumpscope.tensors.reader import Reader, whole
 
 
@@ -37,8 +37,8 @@ class Found:
         return join(self.folder.path, self.file or self.source)
 
     def values(self):
-        storage = Storage(self.path, self.offset, self.stamp, self.encoding)
-        with files_at(self.top) as files, Reader(files, storage) as reader:
+        location = TensorLocation(self.path, self.offset, self.stamp, self.encoding)
+        with files_at(self.top) as files, Reader(files, location) as reader:
             return reader.read(whole(self.encoding.shape))
 
 
@@ -66,18 +66,18 @@ def index(path, format_name="mindspore", opaque_dtype=None, batch=2000):
         walked = layout.layout(files)
         result.problems += walked.problems
         for folder in walked.folders:
-            if folder.wiring not in lookups:
-                wiring = layout.wiring(files, folder.wiring)
-                result.nodes += wiring.nodes
-                result.problems += wiring.problems
-                by_label = {(node.graph, label): node for node in wiring.nodes for label in node.labels}
-                lookups[folder.wiring] = {(node.graph, node.name): node for node in wiring.nodes} | by_label
+            if folder.structure not in lookups:
+                structure = layout.structure(files, folder.structure)
+                result.nodes += structure.nodes
+                result.problems += structure.problems
+                by_label = {(node.graph, label): node for node in structure.nodes for label in node.labels}
+                lookups[folder.structure] = {(node.graph, node.name): node for node in structure.nodes} | by_label
             entries = sorted(files.listing(folder.path).files)
             folder = with_side_names(layout, folder, entries)
             for start in range(0, len(entries), batch):
                 findings = layout.read(files, folder, entries[start : start + batch], opaque_dtype)
                 result.problems += findings.problems
                 for record in findings.tensors:
-                    node = lookups[folder.wiring].get((folder.graph, record.label))
+                    node = lookups[folder.structure].get((folder.graph, record.label))
                     result.tensors.append(Found(folder, record, node, path))
     return result

@@ -51,7 +51,7 @@ def test_the_first_bad_output_in_our_order_is_the_planted_one(probes):
         first = next(
             t
             for t in sorted(found.tensors, key=lambda t: (t.iteration, t.position))
-            if t.rank == rank and (t.figures.non_finite if t.figures else not np.isfinite(t.values()).all())
+            if t.rank == rank and (t.stats.non_finite if t.stats else not np.isfinite(t.values()).all())
         )
         assert (first.label, first.iteration, first.io) == (planted["op"], planted["step"], "output")
         frame = next(frame for frame in found.named(first.label).stack if "site-packages" not in frame.file)
@@ -165,7 +165,7 @@ def test_rarer_spellings_of_mindspore(tmp_path):
         ("Dense", "0", "float32"),
     ]
     assert found.tensors[3].values().tolist() == [1, 2]
-    assert found.tensors[4].figures.has_pos_inf
+    assert found.tensors[4].stats.has_pos_inf
     node = found.named("Mint.cat.0.forward")
     assert (node.parent, node.arguments) == (cell, (("1", "1"), ("dtype", "Float32")))
 
@@ -187,7 +187,7 @@ def test_a_bad_value_file_falls_back_to_the_statistics(copy_of, damage, cause, i
     assert (dump / problem.file, problem.incomplete) == (path, incomplete)
     assert cause in problem.reason
     [fallen] = [tensor for tensor in found.tensors if tensor.offset is None]
-    assert fallen.figures.has_neg_inf
+    assert fallen.stats.has_neg_inf
 
 
 @pytest.mark.parametrize("name", ["../../../../secret.npy", "{}/secret.npy", "link.npy"])

@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dumpscope.formats.msprobe.statistics import recorded_figures
-from dumpscope.tensors.stats import Figures
+from dumpscope.formats.msprobe.statistics import recorded_stats
+from dumpscope.tensors.stats import TensorStats
 
 VALUES = st.sampled_from([0.0, 1.0, -2.5, 3e38, -3e38, 1e-30, 1e-60, 1e60, math.inf, -math.inf, math.nan])
 
 
-def figures(low, high, mean=None, norm=None, dtype="float32", **more):
-    return recorded_figures({"shape": [4], "Min": low, "Max": high, "Mean": mean, "Norm": norm} | more, dtype, 4)
+def stats(low, high, mean=None, norm=None, dtype="float32", **more):
+    return recorded_stats({"shape": [4], "Min": low, "Max": high, "Mean": mean, "Norm": norm} | more, dtype, 4)
 
 
 @given(st.lists(VALUES, min_size=1, max_size=3), st.sampled_from(["float32", "float64"]))
@@ -22,7 +22,7 @@ def test_every_figure_that_is_given_is_true(listed, dtype):
         seen = values.astype("float32")
         recorded = {"Min": seen.min(), "Max": seen.max(), "Mean": seen.mean(), "Norm": np.sqrt(np.sum(seen * seen))}
     item = {"shape": [len(values)]} | {name: float(number) for name, number in recorded.items()}
-    ours = recorded_figures(item, dtype, len(values))._asdict()
+    ours = recorded_stats(item, dtype, len(values))._asdict()
     finite = values[np.isfinite(values)]
     masks = {"nan": np.isnan(values), "pos_inf": values == math.inf, "neg_inf": values == -math.inf}
     for name, mask in masks.items():
@@ -36,16 +36,16 @@ def test_every_figure_that_is_given_is_true(listed, dtype):
 
 
 def test_nan_leaves_the_rest_unknown():
-    assert figures(math.nan, math.nan, math.nan, math.nan) == figures("NaN", "nan") == Figures(4, has_nan=True)
+    assert stats(math.nan, math.nan, math.nan, math.nan) == stats("NaN", "nan") == TensorStats(4, has_nan=True)
 
 
 def test_an_infinite_norm_beside_finite_extremes_is_only_unknown():
-    found = figures(-6e4, 6e4, 1.0, math.inf, "float16")
+    found = stats(-6e4, 6e4, 1.0, math.inf, "float16")
     assert (found.non_finite, found.mean, found.l2_norm) == (False, 1.0, None)
 
 
 def test_a_mask_keeps_its_finite_extremes():
-    found = figures("-inf", 2.0, -math.inf, math.inf, Min_except_inf_nan=-3.0)
+    found = stats("-inf", 2.0, -math.inf, math.inf, Min_except_inf_nan=-3.0)
     assert (found.has_nan, found.has_pos_inf, found.has_neg_inf) == (False, False, True)
     assert (found.min, found.max, found.mean, found.l2_norm) == (-3.0, 2.0, None, None)
 
@@ -55,14 +55,14 @@ def test_a_mask_keeps_its_finite_extremes():
     [(0, 0, (4, 0, 0)), (1, 2, (0, 0, 4)), (-2, -1, (0, 4, 0)), (False, True, (None, 0, None)), (-1, 1, (None,) * 3)],
 )
 def test_counts_that_the_extremes_prove(low, high, counts):
-    found = figures(low, high)
+    found = stats(low, high)
     assert (found.zero_count, found.negative_count, found.positive_count) == counts
 
 
 def test_an_infinite_float64_extreme_proves_inf_only_if_it_was_not_narrowed():
-    assert figures(0.0, math.inf, dtype="float64").has_pos_inf
-    assert figures(0.0, math.inf, math.inf, math.inf, "float64").has_pos_inf is None
+    assert stats(0.0, math.inf, dtype="float64").has_pos_inf
+    assert stats(0.0, math.inf, math.inf, math.inf, "float64").has_pos_inf is None
 
 
 def test_nothing_recorded_is_nothing_known():
-    assert figures(None, None) == Figures(4)
+    assert stats(None, None) == TensorStats(4)

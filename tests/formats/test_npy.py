@@ -9,7 +9,7 @@ from dumpscope.errors import Incomplete, Unreadable
 from dumpscope.formats.npy import parse_header, read_header
 from dumpscope.storage.confinement import Place
 from dumpscope.storage.files import Files
-from dumpscope.tensors.encoding import Storage
+from dumpscope.tensors.encoding import TensorLocation
 from dumpscope.tensors.reader import Reader, whole
 
 VALUES = np.arange(24).reshape(2, 3, 4)
@@ -32,7 +32,7 @@ def load(tmp_path):
         (tmp_path / "a.npy").write_bytes(content)
         with Files(Place((str(tmp_path),), str(tmp_path))) as files:
             encoding, offset = read_header(files, "a.npy", len(content), opaque_dtype)
-            with Reader(files, Storage("a.npy", offset, files.entry("a.npy").stamp, encoding)) as reader:
+            with Reader(files, TensorLocation("a.npy", offset, files.entry("a.npy").stamp, encoding)) as reader:
                 return reader.read(whole(encoding.shape))
 
     return load

@@ -94,8 +94,9 @@ def test_tasks_leave_nothing_on_the_scheduler(staffed):
 
 def test_hung_calls_count_as_running_and_give_their_threads_back(staffed, tmp_path):
     os.mkfifo(tmp_path / "hung")
-    with Cluster(staffed.address, PATIENCE) as cluster:
+    with Cluster(staffed.address, PATIENCE) as cluster, staffed.client() as client:
         hung = [cluster.submit(Path.read_bytes, tmp_path / "hung") for _ in range(2)]
+        eventually(lambda: all(client.run(lambda dask_worker: dask_worker.state.executing_count).values()))
         queued = cluster.submit(abs, -1)
         assert not wait([queued], 0.5).done
         assert [future.running() for future in (*hung, queued)] == [True, True, False]

@@ -12,9 +12,9 @@ def test_kills_change_no_answer(tmp_path):
 
 def test_all_listeners_hear_the_same_hits(tmp_path):
     plan = listeners.Plan(clients=10, backlog=50, iterations=5, seconds_each=0.2, poll_seconds=0.1)
-    figures = listeners.trial(tmp_path, plan)
-    assert figures.hits == 50 + 5 * 4
-    assert figures.reconnections > 0
+    stats = listeners.trial(tmp_path, plan)
+    assert stats.hits == 50 + 5 * 4
+    assert stats.reconnections > 0
 
 
 def test_requests_leave_no_file_open(tmp_path):

@@ -12,7 +12,7 @@ from dumpscope.storage.files import Files
 from dumpscope.storage.stamps import stamp_of
 from dumpscope.tensors import file_kernel
 from dumpscope.tensors.dtypes import DTYPES
-from dumpscope.tensors.encoding import Encoding, Storage
+from dumpscope.tensors.encoding import Encoding, TensorLocation
 from dumpscope.tensors.summaries import summarise
 
 COUNT = 300
@@ -71,15 +71,15 @@ def test_a_listing_agrees_with_stat_and_refuses_the_same(files, tmp_path):
 def test_reading_falls_back_for_each_file_that_is_not_as_indexed(files, tmp_path):
     folder = tmp_path / "root/step"
     entries = sorted(files.listing("step").files, key=lambda entry: int(entry.name.lstrip("é")))
-    storages = [
-        Storage(f"step/{name}", 4, stamp, Encoding("float32", (size // 4 - 1,))) for name, size, stamp in entries
+    locations = [
+        TensorLocation(f"step/{name}", 4, stamp, Encoding("float32", (size // 4 - 1,))) for name, size, stamp in entries
     ]
     (folder / "0").write_bytes(b"head" + bytes(8))
     for name in "123":
         (folder / name).unlink()
     (folder / "2").symlink_to(tmp_path / "secret")
     os.mkfifo(folder / "3")
-    found = summarise(files, storages)
+    found = summarise(files, locations)
     assert [type(each) for each in found[:4]] == [Changed, Gone, Unreadable, Unreadable]
     assert [(each.size, each.max) for each in found[4:]] == [(number % 5 + 1, number) for number in range(4, COUNT)]
 
@@ -91,16 +91,16 @@ def test_reading_falls_back_for_each_file_that_is_not_as_indexed(files, tmp_path
 
 
 def test_small_tensors_of_many_folders_are_each_read_from_their_own(files, tmp_path):
-    storages = []
+    locations = []
     for number in range(COUNT):
         file = tmp_path / f"root/{number % 3}/{number // 2}/values"
         file.parent.mkdir(parents=True)
         file.write_bytes(np.full(3, number, np.float32).tobytes())
         path = str(file.relative_to(tmp_path / "root"))
-        storages.append(Storage(path, 0, stamp_of(file.stat()), Encoding("float32", (3,))))
+        locations.append(TensorLocation(path, 0, stamp_of(file.stat()), Encoding("float32", (3,))))
     (tmp_path / "root/0/0").rename(tmp_path / "moved")
     (tmp_path / "root/0/0").symlink_to(tmp_path / "moved")
-    escaped, *found = summarise(files, storages)
+    escaped, *found = summarise(files, locations)
     assert "outside the roots" in escaped.detail
     assert [each.max for each in found] == list(range(1, COUNT))
 
@@ -112,7 +112,8 @@ def test_a_long_tensor_is_read_by_the_kernel_and_a_short_file_is_refused(files, 
     file = tmp_path / "root/long"
     file.write_bytes(b"odd" + values.tobytes())
     whole, cut = summarise(
-        files, [Storage("long", 3, stamp_of(file.stat()), Encoding(dtype, (size,))) for size in (300_001, 300_002)]
+        files,
+        [TensorLocation("long", 3, stamp_of(file.stat()), Encoding(dtype, (size,))) for size in (300_001, 300_002)],
     )
     finite = np.delete(values, [5, 200_000]).astype(float)
     assert (whole.size, whole.nan_count, whole.pos_inf_count, whole.min) == (300_001, 1, 1, -7)

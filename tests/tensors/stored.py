@@ -11,7 +11,7 @@ from hypothesis.extra import numpy as arrays
 from dumpscope.storage.confinement import Place
 from dumpscope.storage.files import Files
 from dumpscope.tensors.dtypes import DTYPES
-from dumpscope.tensors.encoding import Axis, Encoding, Storage, c_axes, fortran_axes
+from dumpscope.tensors.encoding import Axis, Encoding, TensorLocation, c_axes, fortran_axes
 from dumpscope.tensors.reader import Reader
 from dumpscope.tensors.slices import select
 
@@ -40,7 +40,7 @@ class Disk:
         name = f"{next(self._names)}.bin"
         (self.folder / name).write_bytes(b"hdr" + data)
         encoding = Encoding(values.dtype.name, values.shape, "host", big_endian, axes, 7 if deflate else None)
-        return Storage(name, 3, self.files.entry(name).stamp, encoding)
+        return TensorLocation(name, 3, self.files.entry(name).stamp, encoding)
 
     def view(self, function, values, *arguments, text=None, way=None, **options):
         """Calls a function of a reader and a selection on a stored array."""

@@ -15,10 +15,10 @@ bounds = st.sampled_from([-math.inf, -2.5, 0.0, 0.1, 1.0, 100.0, math.inf])
 
 @given(values=tensors(), way=ways, low=bounds, high=bounds)
 def test_counts_agree_with_a_loop(disk, values, way, low, high):
-    storage, wide = disk.store(values, **way), widened(values).ravel()
-    assert count_in_range(disk.files, storage, low, high) == sum(low <= value <= high for value in wide.tolist())
+    location, wide = disk.store(values, **way), widened(values).ravel()
+    assert count_in_range(disk.files, location, low, high) == sum(low <= value <= high for value in wide.tolist())
     with np.errstate(all="ignore"):
-        assert count_flushed_in_float16(disk.files, storage) == ((wide != 0) & (wide.astype(np.float16) == 0)).sum()
+        assert count_flushed_in_float16(disk.files, location) == ((wide != 0) & (wide.astype(np.float16) == 0)).sum()
 
 
 def test_bounds_are_not_rounded_to_the_tensors_type(disk):

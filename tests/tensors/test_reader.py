@@ -71,24 +71,24 @@ def test_any_non_zero_byte_is_true(disk):
 
 @pytest.mark.parametrize("deflate", [False, True])
 def test_a_short_file_is_incomplete(disk, deflate):
-    storage = disk.store(np.arange(9), deflate=deflate)
-    storage = storage._replace(encoding=storage.encoding._replace(shape=(10,)))
-    with Reader(disk.files, storage) as reader, pytest.raises(Incomplete):
+    location = disk.store(np.arange(9), deflate=deflate)
+    location = location._replace(encoding=location.encoding._replace(shape=(10,)))
+    with Reader(disk.files, location) as reader, pytest.raises(Incomplete):
         list(reader.chunks())
 
 
 def test_bytes_that_do_not_inflate_are_damaged(disk):
-    storage = disk.store(np.full(9, 255, np.uint8))
-    storage = storage._replace(encoding=storage.encoding._replace(inflate_skip=0))
-    with Reader(disk.files, storage) as reader, pytest.raises(Unreadable, match="damaged"):
+    location = disk.store(np.full(9, 255, np.uint8))
+    location = location._replace(encoding=location.encoding._replace(inflate_skip=0))
+    with Reader(disk.files, location) as reader, pytest.raises(Unreadable, match="damaged"):
         list(reader.chunks())
 
 
 def test_a_file_that_changes_is_refused_before_and_during_a_read(disk):
-    storage = disk.store(np.arange(9))
-    with Reader(disk.files, storage) as reader:
-        (disk.folder / storage.file).write_bytes(bytes(100))
+    location = disk.store(np.arange(9))
+    with Reader(disk.files, location) as reader:
+        (disk.folder / location.file).write_bytes(bytes(100))
         with pytest.raises(Changed):
             list(reader.chunks())
     with pytest.raises(Changed):
-        Reader(disk.files, storage)
+        Reader(disk.files, location)

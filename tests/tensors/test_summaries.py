@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from dumpscope.errors import Changed, Gone, Incomplete
 from dumpscope.tensors import summaries, summary_kernels
 from dumpscope.tensors.dtypes import DTYPES
-from dumpscope.tensors.encoding import Encoding, Storage
+from dumpscope.tensors.encoding import Encoding, TensorLocation
 from dumpscope.tensors.summaries import combine, pieces, summarise, summarise_piece
 from tests.tensors.stored import ORDERS, tensors, ways, widened
 
@@ -21,15 +21,15 @@ def figures_of(disk, values, **way):
     return summarise(disk.files, [disk.store(values, **way)])[0]
 
 
-def assert_describes(figures, values):
+def assert_describes(stats, values):
     """Against arithmetic with 60 digits and no limit of range."""
     wide = widened(values).ravel()
     finite = wide[np.isfinite(wide)]
     counts = [np.isnan(wide), wide == np.inf, wide == -np.inf, finite == 0, finite < 0, finite > 0]
     counts = [int(found.sum()) for found in counts]
-    assert figures[:10] == (wide.size, *map(bool, counts[:3]), *counts)
+    assert stats[:10] == (wide.size, *map(bool, counts[:3]), *counts)
     if not finite.size:
-        assert figures[10:] == (None,) * 6
+        assert stats[10:] == (None,) * 6
         return
     with localcontext(prec=60):
         exact = [(Decimal(value), int(times)) for value, times in zip(*np.unique_counts(finite), strict=True)]
@@ -38,10 +38,10 @@ def assert_describes(figures, values):
         squares = sum((value - mean) ** 2 * times for value, times in exact) if len(exact) > 1 else Decimal(0)
         sd = (squares / max(finite.size - 1, 1)).sqrt()
         l2_norm = sum(value**2 * times for value, times in exact).sqrt()
-    assert (figures.min, figures.max) == (finite.min(), finite.max())
-    assert figures.mean == pytest.approx(float(mean), rel=0, abs=float(abs_mean) * 1e-13 + 5e-324)
+    assert (stats.min, stats.max) == (finite.min(), finite.max())
+    assert stats.mean == pytest.approx(float(mean), rel=0, abs=float(abs_mean) * 1e-13 + 5e-324)
     expected = [float(abs_mean), float(sd), float(l2_norm)]
-    assert [figures.abs_mean, figures.sd, figures.l2_norm] == pytest.approx(expected, rel=1e-10, abs=5e-324)
+    assert [stats.abs_mean, stats.sd, stats.l2_norm] == pytest.approx(expected, rel=1e-10, abs=5e-324)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -102,8 +102,8 @@ def test_values_that_defeat_naive_sums(disk, name):
 @pytest.mark.parametrize("value", [np.float32(0.1), 0.1, -1.7e308, 5e-324, -0.0])
 @pytest.mark.parametrize("length", [1, 7, 20_001])
 def test_a_constant_tensor_is_exact(disk, value, length):
-    figures = figures_of(disk, np.full(length, value))
-    assert (figures.mean, figures.abs_mean, figures.sd) == (float(value), abs(float(value)), 0)
+    stats = figures_of(disk, np.full(length, value))
+    assert (stats.mean, stats.abs_mean, stats.sd) == (float(value), abs(float(value)), 0)
 
 
 def test_whole_numbers_give_exact_figures(disk):
@@ -121,7 +121,7 @@ def test_figures_do_not_depend_on_the_batch(disk, monkeypatch):
         for dtype in ("float16", "float32", "float64")
         for big_endian in (False, True)
     ]
-    assert summarise(disk.files, batch) == [summarise(disk.files, [storage])[0] for storage in batch]
+    assert summarise(disk.files, batch) == [summarise(disk.files, [location])[0] for location in batch]
 
 
 @pytest.mark.parametrize("length", [10, 10_000])
@@ -139,24 +139,24 @@ def test_an_unreadable_tensor_is_reported_and_stops_no_other(disk, length):
 def test_pieces_combine_to_the_whole_in_any_order(disk, monkeypatch, order):
     monkeypatch.setattr(summaries, "_PIECE_BYTES", 10_000)
     values = (5 + NOISE).reshape(90, 100)
-    storage = disk.store(values, order)
-    partials = [summarise_piece(disk.files, storage, index) for index in range(pieces(storage.encoding))]
+    location = disk.store(values, order)
+    partials = [summarise_piece(disk.files, location, index) for index in range(pieces(location.encoding))]
     assert len(partials) == 8
-    assert combine(partials) == combine(partials[::-1]) == summarise(disk.files, [storage])[0]
+    assert combine(partials) == combine(partials[::-1]) == summarise(disk.files, [location])[0]
     assert_describes(combine(partials), values)
-    assert pieces(storage.encoding._replace(inflate_skip=0)) == 1
+    assert pieces(location.encoding._replace(inflate_skip=0)) == 1
 
 
 def test_memory_stays_flat(disk):
     figures_of(disk, np.zeros(1, np.float32))
     with open(disk.folder / "sparse", "wb") as file:
         file.truncate(200 << 20)
-    storage = Storage("sparse", 0, disk.files.entry("sparse").stamp, Encoding("float32", (50 << 20,)))
+    location = TensorLocation("sparse", 0, disk.files.entry("sparse").stamp, Encoding("float32", (50 << 20,)))
     tracemalloc.start()
-    figures = summarise(disk.files, [storage])[0]
+    stats = summarise(disk.files, [location])[0]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert figures.zero_count == 50 << 20
+    assert stats.zero_count == 50 << 20
     assert peak < 8 << 20
 
 

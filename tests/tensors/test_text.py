@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 
 from dumpscope.errors import Invalid
-from dumpscope.tensors.encoding import Encoding, Storage
+from dumpscope.tensors.encoding import Encoding, TensorLocation
 from dumpscope.tensors.reader import Reader
 from dumpscope.tensors.slices import select
 from dumpscope.tensors.text import render
@@ -52,7 +52,9 @@ def test_a_slice_prints_as_the_array_that_numpy_selects(disk, case, way):
 def test_text_is_short_whatever_the_shape(disk, shape):
     with open(disk.folder / "sparse", "wb") as file:
         file.truncate(1 << 28)
-    with Reader(disk.files, Storage("sparse", 0, disk.files.entry("sparse").stamp, Encoding("int8", shape))) as reader:
+    with Reader(
+        disk.files, TensorLocation("sparse", 0, disk.files.entry("sparse").stamp, Encoding("int8", shape))
+    ) as reader:
         assert len(render(reader, select(None, shape))) < 2000
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from dumpscope.errors import Invalid
 from dumpscope.tensors import views
-from dumpscope.tensors.views import histogram, preview, stats
+from dumpscope.tensors.views import histogram, preview, slice_stats
 from tests.tensors.stored import sliced, ways, widened
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -19,7 +19,7 @@ ends = st.none() | st.sampled_from([-1.7e308, -2.5, 0.0, 7.0, 1.7e308])
 @given(case=sliced(), way=ways)
 def test_stats_describe_the_slice(disk, case, way):
     values, text, expected = case
-    found, wide = disk.view(stats, values, text=text, way=way), widened(expected)
+    found, wide = disk.view(slice_stats, values, text=text, way=way), widened(expected)
     assert (found.count, found.shape, found.nan_count) == (wide.size, list(wide.shape), np.isnan(wide).sum())
     assert found.max == max(wide[np.isfinite(wide)], default=None)
     spoilt = [(index, str(wide[tuple(index)])) for index in np.argwhere(~np.isfinite(wide))[:10].tolist()]
@@ -88,5 +88,5 @@ def test_a_lone_nan_shows_in_every_view(disk):
     values[3, 7, 999] = np.nan
     assert np.argwhere(disk.view(preview, values, 4, 10).nan_counts).tolist() == [[3, 9]]
     assert np.shape(disk.view(preview, values.ravel(), 16, 16).values) == (16, 16)
-    document = json.loads(disk.view(stats, values).model_dump_json())
+    document = json.loads(disk.view(slice_stats, values).model_dump_json())
     assert document["first_non_finite"] == [{"index": [3, 7, 999], "value": "NaN"}]

@@ -17,8 +17,8 @@ def card(page, title):
 
 
 def statistics(value):
-    figures = dict.fromkeys(("Max", "Min", "Mean", "Norm"), value)
-    return {"type": "torch.Tensor", "dtype": "torch.float32", "shape": [1], **figures}
+    stats = dict.fromkeys(("Max", "Min", "Mean", "Norm"), value)
+    return {"type": "torch.Tensor", "dtype": "torch.float32", "shape": [1], **stats}
 
 
 def test_the_demos_link_leads_to_the_source_line_in_one_click(page, samples):

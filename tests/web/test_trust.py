@@ -115,8 +115,8 @@ def test_zooming_into_a_long_run_keeps_its_unusable_steps(page, api, visit, tmp_
 
 
 def test_statistics_that_do_not_tell_are_not_drawn_as_healthy(page, api, visit, tmp_path):
-    for step, figures in enumerate([{"Max": 1.0, "Min": 1.0, "Mean": 1.0, "Norm": 2.0}, {"md5": "0a1b2c3d"}]):
-        tensor = {"type": "torch.Tensor", "dtype": "torch.float32", "shape": [4], **figures}
+    for step, stats in enumerate([{"Max": 1.0, "Min": 1.0, "Mean": 1.0, "Norm": 2.0}, {"md5": "0a1b2c3d"}]):
+        tensor = {"type": "torch.Tensor", "dtype": "torch.float32", "shape": [4], **stats}
         document = {"task": "statistics", "level": "L1", "data": {"Torch.add.0.forward": {"output": [tensor]}}}
         (tmp_path / f"step{step}/rank0").mkdir(parents=True)
         (tmp_path / f"step{step}/rank0/dump.json").write_text(json.dumps(document))

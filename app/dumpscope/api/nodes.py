@@ -34,7 +34,7 @@ class NodeQuery(Request):
     rank: Id | None = None
     graph: Id | None = None
     iteration: Id | None = None
-    """Matters where wiring is recorded step by step. Each of the three defaults to the first that has the node."""
+    """Matters where structure is recorded step by step. Each of the three defaults to the first that has the node."""
 
 
 @router.get("/dumps/{id}/nodes", response_model=Page[NodeEntry])

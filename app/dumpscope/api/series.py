@@ -16,12 +16,12 @@ from dumpscope.model.base import Page
 from dumpscope.model.dumps import Health
 from dumpscope.model.tensors import Point
 from dumpscope.tensors.indexed_tensor import IndexedTensor, public_iteration
-from dumpscope.tensors.stats import Figures
+from dumpscope.tensors.stats import TensorStats
 
 router = APIRouter(tags=["trends"])
 
-_COUNTS = {name: attrgetter(name) for name in Figures._fields if name.endswith("_count")}
-_STATISTICS: dict[str, Callable[[Figures], float | None]] = OF_SUMMARY | _COUNTS
+_COUNTS = {name: attrgetter(name) for name in TensorStats._fields if name.endswith("_count")}
+_STATISTICS: dict[str, Callable[[TensorStats], float | None]] = OF_SUMMARY | _COUNTS
 
 
 class SeriesQuery(SlotQuery):
@@ -43,8 +43,8 @@ def get_series(service: Served, id: PathId, query: Annotated[SeriesQuery, Query(
             io=tensor.io,
             slot=tensor.slot,
             occurrence=tensor.occurrence,
-            value=_STATISTICS[query.statistic](tensor.figures) if tensor.figures else None,
-            non_finite=tensor.figures.non_finite if tensor.figures else None,
+            value=_STATISTICS[query.statistic](tensor.stats) if tensor.stats else None,
+            non_finite=tensor.stats.non_finite if tensor.stats else None,
         )
 
     with service.catalog.reading() as connection:

@@ -53,7 +53,7 @@ def _open(service: Service, tensor: IndexedTensor) -> Reader:
         raise NoValues(f"This dump holds statistics and no values for {tensor.node}: {advice}")
     with Files(place_of(service.settings, dump)) as files:
         try:
-            return Reader(files, tensor.storage)
+            return Reader(files, tensor.location)
         except Unreadable as error:
             ensure_directory(files)
             raise type(error)(f"{tensor.file}: {error.detail}.") from None
@@ -63,7 +63,7 @@ def _open_current(service: Service, tensor: IndexedTensor) -> tuple[IndexedTenso
     try:
         return tensor, _open(service, tensor)
     except Changed:
-        refresh_folder(service.runner.reading(), tensor.dump, tensor.folder)
+        refresh_folder(service.runner.task_context(), tensor.dump, tensor.folder)
     tensor = find(service, tensor.id)
     if tensor.gone:
         raise Gone(f"{tensor.file} was replaced by a file that cannot be used. The dump's problems say why.")

@@ -158,11 +158,11 @@ async def get_data(
 async def get_stats(service: Served, id: PathId, query: Annotated[SliceQuery, Query()]) -> Response:
     """The summary, and where the first non-finite values are. Without values, what the dump recorded."""
     tensor = await run_in_threadpool(find, service, id)
-    if tensor.figures and not (tensor.has_values or tensor.gone or query.slice):
+    if tensor.stats and not (tensor.has_values or tensor.gone or query.slice):
         dtype, shape = tensor.encoding.dtype, list(tensor.encoding.shape)
-        return as_json(Stats(**dict(summary_of(tensor.figures)), dtype=dtype, shape=shape, first_non_finite=[]))
+        return as_json(Stats(**dict(summary_of(tensor.stats)), dtype=dtype, shape=shape, first_non_finite=[]))
     async with opened(service, id) as (tensor, reader):
-        return as_json(await service.read(views.stats, reader, select(query.slice, tensor.encoding.shape)))
+        return as_json(await service.read(views.slice_stats, reader, select(query.slice, tensor.encoding.shape)))
 
 
 @router.get("/tensors/{id}/histogram", response_model=Histogram)

@@ -17,7 +17,7 @@ from dumpscope.storage.files import printable
 from dumpscope.tensors.indexed_tensor import public_iteration
 
 #: What was being read. A job finds the problems of `values` for itself; indexing finds the others.
-Stage = Literal["layout", "wiring", "headers", "values"]
+Stage = Literal["layout", "structure", "headers", "values"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
 #: A folder's id, an iteration and a rank.
 Where = tuple[int | None, int | None, int | None]
@@ -120,7 +120,7 @@ def summed_up(
     iterations: Spans | None = None,
     ranks: Spans | None = None,
     patient: bool = False,
-    stages: Sequence[Stage] = ("layout", "wiring", "headers"),
+    stages: Sequence[Stage] = ("layout", "structure", "headers"),
 ) -> tuple[int, str]:
     """How many problems may hide tensors of these iterations and ranks, and one of them in words."""
     query = select(func.count(), func.min(func.ltrim(_c.file + ": " + _c.reason, ": "))).where(

@@ -11,7 +11,7 @@ from dumpscope.catalog.bulk import among
 _MANY_ROWS = 100_000
 # Hits go first: their events are rendered from the tables that follow.
 _DUMP_TABLES = (
-    *(schema.hits, schema.placements, schema.stacks, schema.wiring_files, schema.wirings, schema.problems),
+    *(schema.hits, schema.placements, schema.stacks, schema.structure_files, schema.structures, schema.problems),
     *(schema.steps, schema.nodes, schema.folders, schema.revisions, schema.watchpoints),
 )
 

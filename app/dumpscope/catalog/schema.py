@@ -43,13 +43,13 @@ dumps = _numbered(
     Index("dumps_by_path", "path"),
 )
 
-# `digest` covers every file of a folder; `context` covers what all of its tensors rest on, besides their own file.
+# `digest` covers every file of a folder; `basis` covers what all of its tensors rest on, besides their own file.
 folders = _numbered(
     "folders",
     *_required(Integer, "dump", "graph"),
     *_required(Text, "path", "net"),
-    *_optional(Integer, "iteration", "rank", "wiring"),
-    *_optional(Text, "digest", "context"),
+    *_optional(Integer, "iteration", "rank", "structure"),
+    *_optional(Text, "digest", "basis"),
     Index("folders_by_path", "dump", "path", unique=True),
 )
 
@@ -107,7 +107,7 @@ steps = Table(
     metadata,
     *_key(Integer, "dump", "iteration", "rank", "folder"),
     *_required(Integer, "tensors", "statistics_only", "summarised", "non_finite", "nan", "inf", "undecided"),
-    *_required(Integer, "news", "waiting"),
+    *_required(Integer, "unchecked", "waiting"),
     *_required(Float, "bytes"),
     *_optional(Float, "abs_max"),
     Index("steps_by_folder", "folder"),
@@ -125,20 +125,20 @@ problems = _numbered(
     Index("problems_by_folder", "folder"),
 )
 
-# Ranks and iterations that ran the same graphs share one wiring.
-wirings = _numbered(
-    "wirings",
+# Ranks and iterations that ran the same graphs share one structure.
+structures = _numbered(
+    "structures",
     *_required(Integer, "dump"),
     *_required(Text, "net", "digest"),
-    Index("wirings_by_digest", "dump", "net", "digest", unique=True),
+    Index("structures_by_digest", "dump", "net", "digest", unique=True),
 )
 
-wiring_files = Table(
-    "wiring_files",
+structure_files = Table(
+    "structure_files",
     metadata,
     *_key(Integer, "dump"),
     *_key(Text, "net", "stamps"),
-    *_required(Integer, "wiring"),
+    *_required(Integer, "structure"),
     sqlite_with_rowid=False,
 )
 
@@ -146,11 +146,11 @@ stacks = _numbered("stacks", *_required(Integer, "dump"), *_required(Text, "fram
 
 placements = _numbered(
     "placements",
-    *_required(Integer, "dump", "wiring", "node", "graph"),
+    *_required(Integer, "dump", "structure", "node", "graph"),
     *_optional(Integer, "stack"),
     *_required(Text, "forward_stacks", "detail"),
-    Index("placements_by_wiring", "dump", "wiring"),
-    Index("placements_by_node", "node", "wiring"),
+    Index("placements_by_structure", "dump", "structure"),
+    Index("placements_by_node", "node", "structure"),
 )
 
 watchpoints = _numbered(

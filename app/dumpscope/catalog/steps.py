@@ -17,7 +17,7 @@ from dumpscope.tensors.indexed_tensor import public_iteration
 _c, _t, _s, _folders = schema.steps.c, schema.tensors.c, schema.summaries.c, schema.folders.c
 
 ANY_RANK = -1
-_NO_NEWS, _NEWS, _BEING_CHECKED = range(3)
+_CHECKED, _UNCHECKED, _BEING_CHECKED = range(3)
 _INF = (_s.has_pos_inf == 1) | (_s.has_neg_inf == 1)
 _STEP = (_t.dump, _t.iteration, _t.rank, _t.folder)
 _COUNTS = {
@@ -29,14 +29,14 @@ _COUNTS = {
 }
 
 
-class Step(NamedTuple):
+class StepTotals(NamedTuple):
     """One iteration on one rank."""
 
     iteration: int
     rank: int
     tensors: int
     summarised: int
-    news: bool
+    unchecked: bool
     """Its tensors changed since following last checked them."""
     waiting: bool
     """When following last checked it, some answer needed another rank or iteration."""
@@ -48,10 +48,12 @@ _TOTALS = {
     "statistics_only": func.count().filter(_t.state == schema.STATISTICS_ONLY),
     "bytes": func.total(schema.encodings.c.bytes).filter(_t.state == schema.WITH_VALUES),
     **_COUNTS,
-    "news": literal(_NO_NEWS),
+    "unchecked": literal(_CHECKED),
     "waiting": literal(False),
 }
-_FLAGGED = select(_c.dump, _c.iteration, _c.rank, _c.news, _c.waiting).where(_IN_FOLDERS, _c.news + _c.waiting > 0)
+_FLAGGED = select(_c.dump, _c.iteration, _c.rank, _c.unchecked, _c.waiting).where(
+    _IN_FOLDERS, _c.unchecked + _c.waiting > 0
+)
 _CLEAR = delete(schema.steps).where(_IN_FOLDERS)
 _FILL = insert(schema.steps).from_select(
     ["dump", "iteration", "rank", "folder", *_TOTALS, "abs_max"],
@@ -73,13 +75,19 @@ def recount(connection: Connection, folders: Collection[int]) -> None:
     connection.execute(_CLEAR, {"folders": folders})
     connection.execute(_FILL, {"folders": folders})
     add_empty(connection, _named_steps(connection, folders=folders))
-    for dump, iteration, rank, news, waiting in kept:
-        _set(connection, dump, [(iteration, rank)], news=func.max(_c.news, news), waiting=func.max(_c.waiting, waiting))
+    for dump, iteration, rank, unchecked, waiting in kept:
+        _set(
+            connection,
+            dump,
+            [(iteration, rank)],
+            unchecked=func.max(_c.unchecked, unchecked),
+            waiting=func.max(_c.waiting, waiting),
+        )
 
 
 def add_empty(connection: Connection, dumped: Iterable[Sequence[int | None]]) -> None:
     """Takes dump, iteration, rank and folder of steps that are on disk, though their tensors may not be indexed."""
-    zeros = dict.fromkeys(("tensors", "statistics_only", "bytes", *_COUNTS, "news", "waiting"), 0)
+    zeros = dict.fromkeys(("tensors", "statistics_only", "bytes", *_COUNTS, "unchecked", "waiting"), 0)
     insert_rows(connection, schema.steps, ("dump", "iteration", "rank", "folder"), list(dumped), "IGNORE", **zeros)
 
 
@@ -107,12 +115,12 @@ def count_in(connection: Connection, summarised: Iterable[int]) -> None:
 
 def of_dump(
     connection: Connection, dump: int, iterations: Spans | None = None, ranks: Spans | None = None
-) -> list[Step]:
+) -> list[StepTotals]:
     """Those with tensors, in order."""
-    totals = (func.sum(_c.tensors), func.sum(_c.summarised), func.max(_c.news), func.max(_c.waiting))
+    totals = (func.sum(_c.tensors), func.sum(_c.summarised), func.max(_c.unchecked), func.max(_c.waiting))
     query = select(_c.iteration, _c.rank, *totals).group_by(_c.iteration, _c.rank).order_by(_c.iteration, _c.rank)
     query = query.where(_c.dump == dump, _c.tensors > 0, in_spans(_c.iteration, iterations), in_spans(_c.rank, ranks))
-    return [Step(*row) for row in connection.execute(query).all()]
+    return [StepTotals(*row) for row in connection.execute(query).all()]
 
 
 def preceding(connection: Connection, dump: int, net: str, rank: int, graph: int, before: int, most: int) -> list[int]:
@@ -123,8 +131,8 @@ def preceding(connection: Connection, dump: int, net: str, rank: int, graph: int
     return list(connection.scalars(query))
 
 
-def have_news(connection: Connection, dump: int) -> bool:
-    return connection.scalar(select(_c.dump).where(_c.dump == dump, _c.news != _NO_NEWS).limit(1)) is not None
+def any_unchecked(connection: Connection, dump: int) -> bool:
+    return connection.scalar(select(_c.dump).where(_c.dump == dump, _c.unchecked != _CHECKED).limit(1)) is not None
 
 
 def _set(connection: Connection, dump: int, which: Collection[tuple[int, int]], **flags: Any) -> None:
@@ -134,18 +142,20 @@ def _set(connection: Connection, dump: int, which: Collection[tuple[int, int]], 
         connection.execute(change, [{"at": iteration, "on": rank} for iteration, rank in which])
 
 
-def mark_news(connection: Connection, dump: int, which: Collection[tuple[int, int]]) -> None:
-    _set(connection, dump, which, news=_NEWS)
+def mark_unchecked(connection: Connection, dump: int, which: Collection[tuple[int, int]]) -> None:
+    _set(connection, dump, which, unchecked=_UNCHECKED)
 
 
-def take_news(connection: Connection, dump: int, which: Collection[tuple[int, int]]) -> None:
+def start_checking(connection: Connection, dump: int, which: Collection[tuple[int, int]]) -> None:
     """When following starts a check of these steps. What changes from now on is news again."""
-    _set(connection, dump, which, news=_BEING_CHECKED, waiting=False)
+    _set(connection, dump, which, unchecked=_BEING_CHECKED, waiting=False)
 
 
-def settle_news(connection: Connection, dump: int) -> None:
+def finish_checking(connection: Connection, dump: int) -> None:
     """When that check has succeeded. After a failure, the next one takes the same news."""
-    connection.execute(update(schema.steps).where(_c.dump == dump, _c.news == _BEING_CHECKED).values(news=_NO_NEWS))
+    connection.execute(
+        update(schema.steps).where(_c.dump == dump, _c.unchecked == _BEING_CHECKED).values(unchecked=_CHECKED)
+    )
 
 
 def mark_waiting(connection: Connection, dump: int, which: Collection[tuple[int, int]]) -> None:

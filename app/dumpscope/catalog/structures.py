@@ -15,28 +15,28 @@ _DETAIL = ("op_type", "labels", "role", "order", "parent", "inputs", "arguments"
 
 
 def read_from(connection: Connection, dump: int, net: str, stamps: str) -> int | None:
-    """The wiring that files with these stamps gave before."""
-    files = schema.wiring_files.c
-    query = select(files.wiring).where(files.dump == dump, files.net == net, files.stamps == stamps)
+    """The structure that files with these stamps gave before."""
+    files = schema.structure_files.c
+    query = select(files.structure).where(files.dump == dump, files.net == net, files.stamps == stamps)
     return cast(int | None, connection.scalar(query))
 
 
-def remember_files(connection: Connection, dump: int, net: str, stamps: str, wiring: int) -> None:
-    row = {"dump": dump, "net": net, "stamps": stamps, "wiring": wiring}
-    connection.execute(insert(schema.wiring_files).prefix_with("OR REPLACE"), row)
+def remember_files(connection: Connection, dump: int, net: str, stamps: str, structure: int) -> None:
+    row = {"dump": dump, "net": net, "stamps": stamps, "structure": structure}
+    connection.execute(insert(schema.structure_files).prefix_with("OR REPLACE"), row)
 
 
 def intern(connection: Connection, dump: int, net: str, digest: str, records: Sequence[NodeRecord]) -> int:
     identity = {"dump": dump, "net": net, "digest": digest}
-    if known := connection.scalar(select(schema.wirings.c.id).filter_by(**identity)):
+    if known := connection.scalar(select(schema.structures.c.id).filter_by(**identity)):
         return int(known)
-    wiring = insert_one(connection, schema.wirings, identity)
+    structure = insert_one(connection, schema.structures, identity)
     node_ids = nodes.intern(connection, dump, net, {record.name: record.op_type for record in records})
     stack_ids = _intern_stacks(connection, dump, {s for r in records for s in (r.stack, *r.forward_stacks) if s})
     rows = [
         (
             dump,
-            wiring,
+            structure,
             node_ids[record.name],
             record.graph,
             stack_ids.get(record.stack),
@@ -45,9 +45,9 @@ def intern(connection: Connection, dump: int, net: str, digest: str, records: Se
         )
         for record in records
     ]
-    columns = ("dump", "wiring", "node", "graph", "stack", "forward_stacks", "detail")
+    columns = ("dump", "structure", "node", "graph", "stack", "forward_stacks", "detail")
     insert_rows(connection, schema.placements, columns, rows)
-    return wiring
+    return structure
 
 
 def _intern_stacks(connection: Connection, dump: int, stacks: set[Stack]) -> dict[Stack, int]:
@@ -64,11 +64,13 @@ def _stack(frames: str) -> Stack:
     return tuple(Frame(*frame) for frame in json.loads(frames))
 
 
-def load(connection: Connection, dump: int, wiring: int, *narrowing: Any) -> list[NodeRecord]:
-    """A wiring's nodes as the format gave them. `narrowing` takes conditions on `placements` and `nodes`."""
+def load(connection: Connection, dump: int, structure: int, *narrowing: Any) -> list[NodeRecord]:
+    """A structure's nodes as the format gave them. `narrowing` takes conditions on `placements` and `nodes`."""
     p = _placements
     query = select(p.id, schema.nodes.c.name, p.graph, p.stack, p.forward_stacks, p.detail)
-    query = query.join(schema.nodes, schema.nodes.c.id == p.node).where(p.dump == dump, p.wiring == wiring, *narrowing)
+    query = query.join(schema.nodes, schema.nodes.c.id == p.node).where(
+        p.dump == dump, p.structure == structure, *narrowing
+    )
     rows = [(*row[:4], json.loads(row[4]), json.loads(row[5])) for row in sorted(json_rows(query)(connection))]
     needed = {stack for row in rows for stack in (row[3], *row[4]) if stack}
     c = schema.stacks.c
@@ -95,7 +97,7 @@ def load(connection: Connection, dump: int, wiring: int, *narrowing: Any) -> lis
 
 
 def of_folder(connection: Connection, folder: int) -> int | None:
-    return cast(int | None, connection.scalar(select(schema.folders.c.wiring).where(schema.folders.c.id == folder)))
+    return cast(int | None, connection.scalar(select(schema.folders.c.structure).where(schema.folders.c.id == folder)))
 
 
 def nodes_with_frame(connection: Connection, dump: int, wanted: Callable[[Frame], bool]) -> set[int]:

@@ -12,9 +12,9 @@ from dumpscope.catalog.bulk import among, insert_columns, json_rows
 from dumpscope.catalog.tensors import ORDER, Span, TensorFilter
 from dumpscope.model.tuples import from_columns
 from dumpscope.storage.files import join
-from dumpscope.tensors.encoding import Storage
+from dumpscope.tensors.encoding import TensorLocation
 from dumpscope.tensors.indexed_tensor import Key
-from dumpscope.tensors.stats import FLAGS, Figures
+from dumpscope.tensors.stats import FLAGS, TensorStats
 
 _t, _s, _m = schema.tensors.c, schema.summaries.c, schema.measurements.c
 _f, _e = schema.folders.c, schema.encodings.c
@@ -34,7 +34,7 @@ class Unread(NamedTuple):
     """Tensors that have no summary yet."""
 
     keys: Sequence[Key]
-    storages: Sequence[Storage]
+    locations: Sequence[TensorLocation]
 
 
 def unread(connection: Connection, wanted: TensorFilter, span: Span, limit: int) -> Unread:
@@ -49,24 +49,24 @@ def unread(connection: Connection, wanted: TensorFilter, span: Span, limit: int)
     prefixes = {folder: join(path, "") for folder, path in _folder_paths(connection, ids=set(folders))}
     decoded = {encoding: tensors.decode(spec) for encoding, spec in _specs(connection, ids=set(encodings))}
     paths = map(operator.add, map(prefixes.get, folders), names)
-    storages = from_columns(Storage, paths, starts, stamps, map(decoded.get, encodings))
-    return Unread([*zip(*order, strict=True)], storages)
+    locations = from_columns(TensorLocation, paths, starts, stamps, map(decoded.get, encodings))
+    return Unread([*zip(*order, strict=True)], locations)
 
 
-def keep(connection: Connection, ids: Sequence[int], stamps: Sequence[int], figures: Sequence[Figures]) -> None:
+def keep(connection: Connection, ids: Sequence[int], stamps: Sequence[int], stats: Sequence[TensorStats]) -> None:
     """Passes over a tensor whose stamp is now another, or that was summarised meanwhile."""
     waiting = dict(_waiting_stamps(connection, ids=ids))
-    fresh = dict(compress(zip(ids, figures, strict=True), map(operator.eq, map(waiting.get, ids), stamps)))
+    fresh = dict(compress(zip(ids, stats, strict=True), map(operator.eq, map(waiting.get, ids), stamps)))
     add(connection, fresh)
     steps.count_in(connection, fresh)
 
 
-def add(connection: Connection, figures: Mapping[int, Figures]) -> None:
-    if figures:
-        columns = dict(zip(Figures._fields, zip(*figures.values(), strict=True), strict=True))
+def add(connection: Connection, stats: Mapping[int, TensorStats]) -> None:
+    if stats:
+        columns = dict(zip(TensorStats._fields, zip(*stats.values(), strict=True), strict=True))
         # sqlite3 binds an int at once, and searches for an adapter at each bool.
         columns |= {name: tuple(map(_AS_INTEGER.get, columns[name])) for name in FLAGS}
-        insert_columns(connection, schema.summaries, {"tensor": list(figures), **columns}, _ALL_FINITE)
+        insert_columns(connection, schema.summaries, {"tensor": list(stats), **columns}, _ALL_FINITE)
 
 
 def drop(connection: Connection, ids: Sequence[int]) -> None:

@@ -22,7 +22,7 @@ from dumpscope.model.tuples import from_values
 from dumpscope.storage.files import join
 from dumpscope.tensors.encoding import Axis, Encoding
 from dumpscope.tensors.indexed_tensor import IndexedTensor, Key
-from dumpscope.tensors.stats import COUNTS, FLAGS, FLOATS, Figures
+from dumpscope.tensors.stats import COUNTS, FLAGS, FLOATS, TensorStats
 
 _t, _nodes, _summaries = schema.tensors.c, schema.nodes.c, schema.summaries.c
 ORDER = (_t.iteration, _t.rank, _t.position, _t.id)
@@ -165,14 +165,14 @@ def _from_row(row: Sequence[Any]) -> IndexedTensor:
         state, path, file, source, start, stamp, spec,
         size, has_nan, has_pos_inf, has_neg_inf, nan, pos_inf, neg_inf, zero, negative, positive, floats,
     ) = row  # fmt: skip
-    figures = None if size is None else from_values(Figures, (
+    stats = None if size is None else from_values(TensorStats, (
         size, _TRUTH[has_nan], _TRUTH[has_pos_inf], _TRUTH[has_neg_inf], nan, pos_inf, neg_inf, zero, negative,
         positive, *from_json(floats),
     ))  # fmt: skip
     return from_values(IndexedTensor, (
         tensor, dump, folder, node_id, net, node, op_type, ROLES[role], IOS[io], slot,
         iteration, rank, graph, position, occurrence, superseded != 0, timestamp, overflowed != 0,
-        state == GONE, join(path, file or source), start, stamp, decode(spec), figures,
+        state == GONE, join(path, file or source), start, stamp, decode(spec), stats,
     ))  # fmt: skip
 
 

@@ -9,7 +9,7 @@ from dumpscope.checks.evidence import Copy, Evidence, Undecidable
 from dumpscope.checks.statistics import OF_SUMMARY, Parameters
 from dumpscope.tensors.dtypes import DTYPES, is_float, largest_finite
 from dumpscope.tensors.measurements import Measure
-from dumpscope.tensors.stats import Figures
+from dumpscope.tensors.stats import TensorStats
 
 _FLOAT16_ROUNDS_TO_INF = 65520.0
 _FLOAT16_ROUNDS_TO_ZERO = 2.0**-25
@@ -40,15 +40,15 @@ def _known(answer: bool | None) -> Answer:
 
 
 def has_nan(evidence: Evidence, _: Parameters) -> Answer:
-    return _known(evidence.figures.has_nan)
+    return _known(evidence.stats.has_nan)
 
 
 def has_inf(evidence: Evidence, _: Parameters) -> Answer:
-    return _known(evidence.figures.has_inf)
+    return _known(evidence.stats.has_inf)
 
 
 def non_finite(evidence: Evidence, _: Parameters) -> Answer:
-    return _known(evidence.figures.non_finite)
+    return _known(evidence.stats.non_finite)
 
 
 def device_overflow(evidence: Evidence, _: Parameters) -> Answer:
@@ -56,37 +56,37 @@ def device_overflow(evidence: Evidence, _: Parameters) -> Answer:
 
 
 def saturated(evidence: Evidence, _: Parameters) -> Answer:
-    dtype, figures = evidence.tensor.encoding.dtype, evidence.figures
-    if not is_float(dtype) or not figures.size:
+    dtype, stats = evidence.tensor.encoding.dtype, evidence.stats
+    if not is_float(dtype) or not stats.size:
         return _NO
-    if figures.abs_max is None or dtype not in DTYPES:
+    if stats.abs_max is None or dtype not in DTYPES:
         return _known(False if evidence.tensor.has_values else None)
     limit = largest_finite(dtype)
     slack = 0.0 if evidence.tensor.has_values else _PRINTED
-    return Answer(figures.abs_max >= limit * (1 - slack), f"Values reach {limit:g}, the largest finite {dtype}.")
+    return Answer(stats.abs_max >= limit * (1 - slack), f"Values reach {limit:g}, the largest finite {dtype}.")
 
 
 def outside_float16(evidence: Evidence, parameters: Parameters) -> Answer:
-    tensor, figures = evidence.tensor, evidence.figures
-    if not is_float(tensor.encoding.dtype) or not figures.size:
+    tensor, stats = evidence.tensor, evidence.stats
+    if not is_float(tensor.encoding.dtype) or not stats.size:
         return _NO
-    if figures.min is None or figures.max is None or figures.abs_max is None:
+    if stats.min is None or stats.max is None or stats.abs_max is None:
         return _known(False if tensor.has_values else None)
-    if figures.abs_max >= _FLOAT16_ROUNDS_TO_INF:
-        return Answer(True, f"A magnitude of {figures.abs_max:g} would overflow float16, whose limit is 65504.")
-    clear_of_zero = figures.min > _FLOAT16_ROUNDS_TO_ZERO or figures.max < -_FLOAT16_ROUNDS_TO_ZERO
-    if clear_of_zero or not figures.abs_max or tensor.encoding.dtype == "float16":
+    if stats.abs_max >= _FLOAT16_ROUNDS_TO_INF:
+        return Answer(True, f"A magnitude of {stats.abs_max:g} would overflow float16, whose limit is 65504.")
+    clear_of_zero = stats.min > _FLOAT16_ROUNDS_TO_ZERO or stats.max < -_FLOAT16_ROUNDS_TO_ZERO
+    if clear_of_zero or not stats.abs_max or tensor.encoding.dtype == "float16":
         return _NO
     tolerated = parameters["flushed_percentage"]
-    if not tensor.has_values and not tolerated and figures.abs_max <= _FLOAT16_ROUNDS_TO_ZERO:
+    if not tensor.has_values and not tolerated and stats.abs_max <= _FLOAT16_ROUNDS_TO_ZERO:
         return Answer(True, "Every value would flush to zero in float16.")
     (flushed,) = evidence.measure(Measure("count_flushed_in_float16", (tensor,)))
-    share = 100.0 * flushed / figures.size
-    note = f"{flushed:,} of {figures.size:,} values would flush to zero in float16."
+    share = 100.0 * flushed / stats.size
+    note = f"{flushed:,} of {stats.size:,} values would flush to zero in float16."
     return Answer(share > tolerated, note, (("flushed_percentage", share, share > tolerated),))
 
 
-def _figures_differ(ours: Figures, theirs: Figures, rtol: float, atol: float) -> bool:
+def _stats_differ(ours: TensorStats, theirs: TensorStats, rtol: float, atol: float) -> bool:
     """Whether the summaries alone prove that some pair of elements is further apart than the tolerance."""
     flags = (
         (ours.has_nan, theirs.has_nan),
@@ -112,7 +112,7 @@ def _figures_differ(ours: Figures, theirs: Figures, rtol: float, atol: float) ->
 def not_changed(evidence: Evidence, parameters: Parameters) -> Answer:
     previous, before = evidence.previous()
     rtol, atol = parameters["rtol"], parameters["atol"]
-    if _figures_differ(evidence.figures, before, rtol, atol):
+    if _stats_differ(evidence.stats, before, rtol, atol):
         return _NO
     # The largest change settles most tolerances, so a later check with others need not read again.
     pair = (evidence.tensor, previous)
@@ -123,7 +123,7 @@ def not_changed(evidence: Evidence, parameters: Parameters) -> Answer:
 
 
 def _read_peers(evidence: Evidence) -> list[Copy]:
-    peers = [(peer, peer.figures) for peer in evidence.peers.tensors if peer.figures]
+    peers = [(peer, peer.stats) for peer in evidence.peers.tensors if peer.stats]
     if len(peers) < 2:
         raise Undecidable("no_peers")
     return peers
@@ -139,8 +139,8 @@ def _largest_groups(evidence: Evidence, rest: list[Copy], tolerance: tuple[float
     """Groups of equal copies, until the rest are too few to form a larger one."""
     groups: list[list[Copy]] = []
     while len(rest) >= max(map(len, groups), default=1):
-        (first, figures), *others = rest
-        alike = [peer for peer, theirs in others if not _figures_differ(theirs, figures, *tolerance)]
+        (first, stats), *others = rest
+        alike = [peer for peer, theirs in others if not _stats_differ(theirs, stats, *tolerance)]
         readable = [peer for peer in alike if peer.has_values and first.has_values]
         counts = evidence.measure(*(Measure("count_apart", (peer, first), tolerance) for peer in readable))
         apart = {peer.id for peer, count in zip(readable, counts, strict=True) if count}
@@ -153,10 +153,10 @@ def _largest_groups(evidence: Evidence, rest: list[Copy], tolerance: tuple[float
 def _majority(evidence: Evidence, tolerance: tuple[float, float]) -> list[Copy]:
     """The largest group of equal copies; among groups of one size, a finite one, then the lowest rank's."""
     # Exact copies have the same extremes, which sorts shards of a weight apart without comparing each pair.
-    lots: dict[object, list[Copy]] = {}
-    for peer, figures in _read_peers(evidence):
-        lots.setdefault(None if any(tolerance) else (figures.min, figures.max), []).append((peer, figures))
-    groups = [group for lot in lots.values() for group in _largest_groups(evidence, lot, tolerance)]
+    by_extremes: dict[object, list[Copy]] = {}
+    for peer, stats in _read_peers(evidence):
+        by_extremes.setdefault(None if any(tolerance) else (stats.min, stats.max), []).append((peer, stats))
+    groups = [group for copies in by_extremes.values() for group in _largest_groups(evidence, copies, tolerance)]
     return max(groups, key=lambda group: (len(group), not group[0][1].non_finite, -group[0][0].rank))
 
 
@@ -175,7 +175,7 @@ def rank_mismatch(evidence: Evidence, parameters: Parameters) -> Answer:
 def _far(
     evidence: Evidence,
     parameters: Parameters,
-    others: Sequence[Figures],
+    others: Sequence[TensorStats],
     upper: Callable[[list[float]], float],
     whose: str,
 ) -> Answer:
@@ -183,8 +183,8 @@ def _far(
     actuals, notes = [], []
     factors = {name: value for name, value in parameters.items() if name in FACTORS} or DEFAULT_FACTOR
     for name, factor in factors.items():
-        ours = OF_SUMMARY[FACTORS[name]](evidence.figures)
-        theirs = [value for figures in others if (value := OF_SUMMARY[FACTORS[name]](figures)) is not None]
+        ours = OF_SUMMARY[FACTORS[name]](evidence.stats)
+        theirs = [value for stats in others if (value := OF_SUMMARY[FACTORS[name]](stats)) is not None]
         if ours is None or len(theirs) < 2:
             continue
         usual = min(max(ours, median_low(theirs)), upper(theirs))
@@ -198,18 +198,18 @@ def _far(
 
 
 def rank_outlier(evidence: Evidence, parameters: Parameters) -> Answer:
-    finite = [figures for _, figures in _read_peers(evidence) if not figures.non_finite]
+    finite = [stats for _, stats in _read_peers(evidence) if not stats.non_finite]
     if len(finite) < 2:
         raise Undecidable("no_peers", "The other ranks hold NaN or Inf.")
     if len(finite) == 2:  # neither can be singled out, so each is held against the other
-        other = [figures for figures in finite if figures != evidence.figures] or finite[:1]
+        other = [stats for stats in finite if stats != evidence.stats] or finite[:1]
         return _far(evidence, parameters, other * 2, median_low, "on the only other rank")
     return _far(evidence, parameters, finite, median_low, "as the ranks' median")
 
 
 def spike(evidence: Evidence, parameters: Parameters) -> Answer:
     recent = evidence.earlier[: int(parameters["window"])]
-    history = [tensor.figures for tensor in recent if tensor and tensor.figures and not tensor.figures.non_finite]
+    history = [tensor.stats for tensor in recent if tensor and tensor.stats and not tensor.stats.non_finite]
     if len(history) < _LEAST_HISTORY:
         raise Undecidable("no_previous")
     return _far(evidence, parameters, history, median_high, f"as the median of {len(history)} earlier iterations")

@@ -13,23 +13,23 @@ from dumpscope.catalog.screens import Screen
 from dumpscope.checks import targets
 from dumpscope.checks.evidence import Evidence, Unmeasured
 from dumpscope.checks.expected_values import Expectations
-from dumpscope.checks.hit_queries import Finding, finding
-from dumpscope.checks.related_tensors import Relatives
+from dumpscope.checks.hit_queries import NewHit, new_hit
+from dumpscope.checks.related_tensors import RelatedTensors
 from dumpscope.checks.rules import Rule
 from dumpscope.checks.targets import Scope
 from dumpscope.errors import Unreadable
 from dumpscope.indexing.summariser import Summariser
-from dumpscope.jobs.context import Run
+from dumpscope.jobs.context import JobContext
 from dumpscope.model.watchpoints import ConditionResult, Obstacle, Watchpoint
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 from dumpscope.tensors.measurements import Measure
-from dumpscope.tensors.stats import Figures
+from dumpscope.tensors.stats import TensorStats
 
 # A rank that is this many dumped iterations behind is no longer waited for.
 _PATIENCE = 2
 
 
-class Watch(NamedTuple):
+class ResolvedWatchpoint(NamedTuple):
     """One revision of a watchpoint, resolved against the dump."""
 
     watchpoint: Watchpoint
@@ -39,8 +39,8 @@ class Watch(NamedTuple):
 
 
 @dataclass
-class Judgement:
-    findings: list[Finding] = field(default_factory=list)
+class Evaluation:
+    new_hits: list[NewHit] = field(default_factory=list)
     unreadable: set[int] = field(default_factory=set)
     undecided: set[int] = field(default_factory=set)
     set_aside: Counter[str] = field(default_factory=Counter)
@@ -50,7 +50,7 @@ class Judgement:
     """When following: the iterations and ranks with an answer that later files may change."""
 
 
-def resolve(catalog: Catalog, dump: int, revisions: Mapping[int, Watchpoint]) -> list[Watch]:
+def resolve(catalog: Catalog, dump: int, revisions: Mapping[int, Watchpoint]) -> list[ResolvedWatchpoint]:
     named = any(targets.names_nodes(target) for each in revisions.values() for target in each.targets or ())
     with catalog.reading() as connection:
         every_node = nodes.of_dump(connection, dump) if named else []
@@ -64,21 +64,21 @@ def resolve(catalog: Catalog, dump: int, revisions: Mapping[int, Watchpoint]) ->
     for revision_id, watchpoint in revisions.items():
         rule = Rule(watchpoint.condition, watchpoint.parameters)
         scope = targets.resolve(watchpoint.targets, rule, every_node, at_source)
-        watches.append(Watch(watchpoint, revision_id, rule, scope))
+        watches.append(ResolvedWatchpoint(watchpoint, revision_id, rule, scope))
     return watches
 
 
-class Judge:
-    def __init__(self, run: Run, dump: Registration, watches: Sequence[Watch]) -> None:
-        self._run = run
+class Evaluator:
+    def __init__(self, context: JobContext, dump: Registration, watches: Sequence[ResolvedWatchpoint]) -> None:
+        self._context = context
         self._dump = dump
         self._watches = watches
-        self.summariser = Summariser(run, dump)
+        self.summariser = Summariser(context, dump)
         self.reads_values = any(watch.rule.reads_values for watch in watches)
-        self._relatives = Relatives(run.catalog, self.summariser, dump.id)
-        self._expectations = Expectations(run, dump)
+        self._related = RelatedTensors(context.catalog, self.summariser, dump.id)
+        self._expectations = Expectations(context, dump)
         # Taken before any peers are loaded, so that a rank which arrives in between is still waited for.
-        waits = run.job.following and any(watch.rule.needs_peers for watch in watches)
+        waits = context.job.following and any(watch.rule.needs_peers for watch in watches)
         self._progress = self._ranks_progress() if waits else None
         self._everywhere = [index for index, watch in enumerate(watches) if watch.scope.everywhere]
         self._by_node: dict[int, list[int]] = {}
@@ -97,18 +97,18 @@ class Judge:
         overflow = any(watch.rule.condition.name == "is_overflow" for watch in self._watches)
         return Screen(tuple(test for screen in screens for test in screen or ()), overflowed=overflow)
 
-    def judge(self, batch: Sequence[IndexedTensor]) -> Judgement:
-        judgement = Judgement()
+    def judge(self, batch: Sequence[IndexedTensor]) -> Evaluation:
+        evaluated = Evaluation()
         if self.reads_values:
             batch = self.summariser.summarised(batch)
-            judgement.unreadable = {tensor.id for tensor in batch if tensor.figures is None}
-        cases = [(t, watch) for t in batch if t.id not in judgement.unreadable for watch in self._watching(t)]
+            evaluated.unreadable = {tensor.id for tensor in batch if tensor.stats is None}
+        cases = [(t, watch) for t in batch if t.id not in evaluated.unreadable for watch in self._watching(t)]
         answers: dict[tuple[int, str], Any] = {}
         evidence = self._evidence(cases, answers)
         results: list[ConditionResult | None] = [None] * len(cases)
         open_cases: Sequence[int] = range(len(cases))
         if self._progress:
-            open_cases = [i for i, (t, w) in enumerate(cases) if not self._awaits_ranks(evidence[t.id], w, judgement)]
+            open_cases = [i for i, (t, w) in enumerate(cases) if not self._awaits_ranks(evidence[t.id], w, evaluated)]
         while open_cases:
             asked: dict[int, Sequence[Measure]] = {}
             for index in open_cases:
@@ -119,14 +119,14 @@ class Judge:
                     asked[index] = need.measures
             answers |= self.summariser.answers(m for each in asked.values() for m in each) if asked else {}
             failed = {i for i, each in asked.items() if any(isinstance(answers[m.key], Unreadable) for m in each)}
-            judgement.unreadable |= {cases[index][0].id for index in failed}
+            evaluated.unreadable |= {cases[index][0].id for index in failed}
             open_cases = [index for index in asked if index not in failed]
             for key in [key for key, answer in answers.items() if isinstance(answer, Unreadable)]:
                 del answers[key]
-        self._collect([(t, w, result) for (t, w), result in zip(cases, results, strict=True) if result], judgement)
-        return judgement
+        self._collect([(t, w, result) for (t, w), result in zip(cases, results, strict=True) if result], evaluated)
+        return evaluated
 
-    def _watching(self, t: IndexedTensor) -> Sequence[Watch]:
+    def _watching(self, t: IndexedTensor) -> Sequence[ResolvedWatchpoint]:
         if len(self._watches) == 1:  # the check has asked the catalog for just its tensors
             return self._watches
         facts = (t.node_id, t.iteration, t.rank, t.graph, t.io, t.slot, t.role, t.superseded, t.encoding.size)
@@ -134,26 +134,28 @@ class Judge:
         indices = sorted(self._everywhere + named) if named else self._everywhere
         return [watch for index in indices if (watch := self._watches[index]).scope.admits(*facts)]
 
-    def _evidence(self, cases: Sequence[tuple[IndexedTensor, Watch]], answers: dict[Any, Any]) -> dict[int, Evidence]:
-        found = {t.id: Evidence(t, t.figures or Figures(t.encoding.size), answers) for t, _ in cases}
+    def _evidence(
+        self, cases: Sequence[tuple[IndexedTensor, ResolvedWatchpoint]], answers: dict[Any, Any]
+    ) -> dict[int, Evidence]:
+        found = {t.id: Evidence(t, t.stats or TensorStats(t.encoding.size), answers) for t, _ in cases}
         if looking_back := {tensor.id: tensor for tensor, watch in cases if watch.rule.lookback}:
             lookback = max(watch.rule.lookback for watch in self._watches)
-            for tensor, earlier in self._relatives.earlier(list(looking_back.values()), lookback).items():
+            for tensor, earlier in self._related.earlier(list(looking_back.values()), lookback).items():
                 found[tensor].earlier = earlier
         if looking_across := {tensor.id: tensor for tensor, watch in cases if watch.rule.needs_peers}:
-            for tensor, peers in self._relatives.peers(list(looking_across.values())).items():
+            for tensor, peers in self._related.peers(list(looking_across.values())).items():
                 found[tensor].peers = peers
         return found
 
     def _ranks_progress(self) -> tuple[dict[int, int], list[int], bool]:
         """Each rank's latest iteration, the last few of all, and whether more ranks may yet appear."""
-        with self._run.catalog.reading() as connection:
+        with self._context.catalog.reading() as connection:
             every = steps.of_dump(connection, self._dump.id)
         iterations = sorted({step.iteration for step in every})
         starting = sum(iteration >= 0 for iteration in iterations) < 2 and self._dump.is_growing
         return {step.rank: step.iteration for step in every}, iterations[-_PATIENCE:], starting
 
-    def _awaits_ranks(self, evidence: Evidence, watch: Watch, judgement: Judgement) -> bool:
+    def _awaits_ranks(self, evidence: Evidence, watch: ResolvedWatchpoint, evaluated: Evaluation) -> bool:
         """Following holds a comparison across ranks until every rank has the tensor, has moved on, or seems dead."""
         if not (self._progress and watch.rule.needs_peers):
             return False
@@ -162,29 +164,31 @@ class Judge:
         lagging = any(rank not in present and at <= tensor.iteration for rank, at in latest.items())
         if not starting and not (lagging and tensor.iteration in recent):
             return False
-        judgement.undecided.add(tensor.id)
-        judgement.waiting.add((tensor.iteration, tensor.rank))
+        evaluated.undecided.add(tensor.id)
+        evaluated.waiting.add((tensor.iteration, tensor.rank))
         return True
 
-    def _collect(self, results: Sequence[tuple[IndexedTensor, Watch, ConditionResult]], judgement: Judgement) -> None:
+    def _collect(
+        self, results: Sequence[tuple[IndexedTensor, ResolvedWatchpoint, ConditionResult]], evaluated: Evaluation
+    ) -> None:
         excusable = {
             t.id: t
             for t, watch, _ in results
-            if watch.watchpoint.excuse_expected and (t.overflowed or (t.figures and t.figures.non_finite))
+            if watch.watchpoint.excuse_expected and (t.overflowed or (t.stats and t.stats.non_finite))
         }
         excuses = self._expectations.excuses(list(excusable.values())) if excusable else {}
-        judgement.set_aside.update(excuse.reason for excuse in excuses.values())
-        following = self._run.job.following
+        evaluated.set_aside.update(excuse.reason for excuse in excuses.values())
+        following = self._context.job.following
         for tensor, watch, result in results:
             excuse = excuses.get(tensor.id) if watch.watchpoint.excuse_expected else None
             if not result.met and not excuse:
-                judgement.undecided.add(tensor.id)
-                judgement.obstacles[watch.watchpoint.id, result.errors[0], _has_no_question(result)] += 1
+                evaluated.undecided.add(tensor.id)
+                evaluated.obstacles[watch.watchpoint.id, result.errors[0], _has_no_question(result)] += 1
             if following and excuse and excuse.provisional:
-                judgement.waiting.add((tensor.iteration, tensor.rank))
+                evaluated.waiting.add((tensor.iteration, tensor.rank))
             # Following comes back by itself when the other iteration or rank arrives.
             if not excuse and not (following and {"no_previous", "no_peers"}.intersection(result.errors)):
-                judgement.findings.append(finding(tensor, watch.revision_id, watch.watchpoint, result))
+                evaluated.new_hits.append(new_hit(tensor, watch.revision_id, watch.watchpoint, result))
 
 
 def _has_no_question(result: ConditionResult) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from dumpscope.model.watchpoints import Obstacle
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 from dumpscope.tensors.measurements import Measure
-from dumpscope.tensors.stats import Figures
+from dumpscope.tensors.stats import TensorStats
 
 
 class Unmeasured(Exception):
@@ -23,7 +23,7 @@ class Undecidable(Exception):
         self.note = note
 
 
-Copy = tuple[IndexedTensor, Figures]
+Copy = tuple[IndexedTensor, TensorStats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ _NO_PEERS = Peers()
 @dataclass(slots=True)
 class Evidence:
     tensor: IndexedTensor
-    figures: Figures
+    stats: TensorStats
     answers: Mapping[tuple[int, str], Any]
     earlier: Sequence[IndexedTensor | None] = ()
     """The same tensor at the graph's preceding dumped iterations, latest first; None where it is missing."""
@@ -54,10 +54,10 @@ class Evidence:
             raise Unmeasured(missing)
         return [self.answers[measure.key] for measure in measures]
 
-    def previous(self) -> tuple[IndexedTensor, Figures]:
+    def previous(self) -> tuple[IndexedTensor, TensorStats]:
         tensor = self.earlier[0] if self.earlier else None
         if tensor is None:
             raise Undecidable("no_previous")
-        if tensor.figures is None:
+        if tensor.stats is None:
             raise Undecidable("no_previous", f"The tensor at iteration {tensor.iteration} could not be read.")
-        return tensor, tensor.figures
+        return tensor, tensor.stats

@@ -34,7 +34,7 @@ class HitFilter(NamedTuple):
     condition: str | None
 
 
-class Finding(NamedTuple):
+class NewHit(NamedTuple):
     """A hit that has no id yet."""
 
     tensor: int
@@ -48,7 +48,7 @@ class Finding(NamedTuple):
     """The fields of its `Hit`."""
 
 
-def finding(tensor: IndexedTensor, revision: int, watchpoint: Watchpoint, result: ConditionResult) -> Finding:
+def new_hit(tensor: IndexedTensor, revision: int, watchpoint: Watchpoint, result: ConditionResult) -> NewHit:
     met, parameters, errors, note = result
     stamp = written_part(tensor.stamp) if tensor.has_values else tensor.stamp
     # The outcome is part of the version: it can change while the file does not, as when a previous tensor arrives.
@@ -66,28 +66,28 @@ def finding(tensor: IndexedTensor, revision: int, watchpoint: Watchpoint, result
         "note": note,
     }
     fields = tensor.id, revision, version, int(met), tensor.iteration, tensor.rank, tensor.position, document
-    return from_values(Finding, fields)
+    return from_values(NewHit, fields)
 
 
-def record(connection: Connection, dump: int, job: int, findings: list[Finding], only_new: bool) -> list[Finding]:
+def record(connection: Connection, dump: int, job: int, new_hits: list[NewHit], only_new: bool) -> list[NewHit]:
     """Stores, lists and announces a job's findings. Returns the ones that it listed."""
-    if not findings:
+    if not new_hits:
         return []
-    known = _stored(connection, findings)
-    listed = new = [each for each in findings if each[:3] not in known] if known else findings
+    known = _stored(connection, new_hits)
+    listed = new = [each for each in new_hits if each[:3] not in known] if known else new_hits
     ids = _add(connection, dump, new) if new else []
     if known and not only_new:
         unused = iter(ids)
-        listed, ids = findings, [known.get(each[:3]) or next(unused) for each in findings]
+        listed, ids = new_hits, [known.get(each[:3]) or next(unused) for each in new_hits]
     insert_columns(connection, schema.job_hits, {"hit": ids}, job=job)
     events.announce_hits(connection, dump, job, ids)
     return listed
 
 
-def _add(connection: Connection, dump: int, findings: Sequence[Finding]) -> list[int]:
+def _add(connection: Connection, dump: int, new_hits: Sequence[NewHit]) -> list[int]:
     first = last_id(connection, schema.hits) + 1
-    ids = list(range(first, first + len(findings)))
-    columns: dict[str, Sequence[Any]] = dict(zip(Finding._fields, zip(*findings, strict=True), strict=True))
+    ids = list(range(first, first + len(new_hits)))
+    columns: dict[str, Sequence[Any]] = dict(zip(NewHit._fields, zip(*new_hits, strict=True), strict=True))
     documents = [
         to_json(document | {"id": hit}, inf_nan_mode="strings").decode()
         for hit, document in zip(ids, columns["document"], strict=True)
@@ -96,14 +96,14 @@ def _add(connection: Connection, dump: int, findings: Sequence[Finding]) -> list
     return ids
 
 
-def _stored(connection: Connection, findings: Sequence[Finding]) -> dict[tuple[int, int, int], int]:
+def _stored(connection: Connection, new_hits: Sequence[NewHit]) -> dict[tuple[int, int, int], int]:
     """The ids of the hits that these tensors have, by tensor, revision and version."""
-    ids = [each.tensor for each in findings]
+    ids = [each.tensor for each in new_hits]
     query = select(_h.tensor, _h.revision, _h.version, _h.id)
     # One look spares a first check a search for each tensor.
     if connection.scalar(query.where(_h.tensor.between(min(ids), max(ids))).limit(1)) is None:
         return {}
-    query = query.where(among(_h.tensor, ids), among(_h.revision + 0, {each.revision for each in findings}))
+    query = query.where(among(_h.tensor, ids), among(_h.revision + 0, {each.revision for each in new_hits}))
     return {(tensor, revision, version): hit for tensor, revision, version, hit in json_rows(query)(connection)}
 
 

@@ -7,18 +7,18 @@ from typing import Any, cast
 
 from dumpscope.catalog import selection, steps, tensors
 from dumpscope.catalog.cursors import Paging
-from dumpscope.catalog.steps import Step
+from dumpscope.catalog.steps import StepTotals
 from dumpscope.catalog.summaries import Unread
 from dumpscope.catalog.tensors import EVERYTHING, Span, TensorFilter, step_span
 from dumpscope.checks import evaluation, hit_queries, watchpoint_queries
-from dumpscope.checks.evaluation import Judge, Judgement, Watch
+from dumpscope.checks.evaluation import Evaluation, Evaluator, ResolvedWatchpoint
 from dumpscope.checks.hit_queries import HitFilter
 from dumpscope.checks.rules import Rule
 from dumpscope.checks.targets import Scope
 from dumpscope.indexing import coverage_gaps
 from dumpscope.indexing.freshness import current_dump
 from dumpscope.jobs.batches import BATCH_TENSORS
-from dumpscope.jobs.context import Run
+from dumpscope.jobs.context import JobContext
 from dumpscope.model.base import Record
 from dumpscope.model.jobs import CheckRequest, CheckResult
 from dumpscope.model.select import Numbers, Select, listed, overlap, within
@@ -50,8 +50,8 @@ class CheckPlan(Record):
     """Likewise, the tensors of which it had nothing to ask, such as those of a first iteration."""
 
 
-def check(run: Run) -> CheckResult:
-    return _Check(run).walk()
+def check(context: JobContext) -> CheckResult:
+    return _Check(context).walk()
 
 
 def _iterations_read(select: Select | None, revisions: Iterable[Watchpoint]) -> Numbers | None:
@@ -60,7 +60,7 @@ def _iterations_read(select: Select | None, revisions: Iterable[Watchpoint]) -> 
     return None if select is None or looks_around else select.iterations
 
 
-def _watched(selected: TensorFilter, watches: Sequence[Watch]) -> TensorFilter:
+def _watched(selected: TensorFilter, watches: Sequence[ResolvedWatchpoint]) -> TensorFilter:
     """The selected tensors that some watchpoint watches, less the selection's iterations and ranks."""
     scope = Scope()
     for watch in watches:
@@ -75,18 +75,18 @@ def _watched(selected: TensorFilter, watches: Sequence[Watch]) -> TensorFilter:
     return wanted._replace(**fields)
 
 
-def _windows(every: Sequence[Step], chosen: set[tuple[int, int]]) -> Iterator[tuple[Span, bool]]:
+def _windows(every: Sequence[StepTotals], chosen: set[tuple[int, int]]) -> Iterator[tuple[Span, bool]]:
     """Runs of chosen steps of bounded size, each with whether any of its tensors is unread."""
-    run: list[Step] = []
+    window: list[StepTotals] = []
     size = 0
     for step in (*every, None):
         taken = step is not None and (step.iteration, step.rank) in chosen
-        if run and (not taken or size >= _WINDOW_TENSORS):
-            span = Span(step_span(*run[0][:2]).after, step_span(*run[-1][:2]).until)
-            yield span, any(each.summarised < each.tensors for each in run)
-            run, size = [], 0
+        if window and (not taken or size >= _WINDOW_TENSORS):
+            span = Span(step_span(*window[0][:2]).after, step_span(*window[-1][:2]).until)
+            yield span, any(each.summarised < each.tensors for each in window)
+            window, size = [], 0
         if step and taken:
-            run.append(step)
+            window.append(step)
             size += step.tensors
 
 
@@ -102,14 +102,14 @@ def _by_cause(counts: Mapping[Obstacle, int]) -> str:
 
 
 class _Check:
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._catalog = run.catalog
-        self._plan = CheckPlan.model_validate_json(cast(str, run.checkpoint))
-        select = CheckRequest.model_validate(run.job.request).select
+    def __init__(self, context: JobContext) -> None:
+        self._context = context
+        self._catalog = context.catalog
+        self._plan = CheckPlan.model_validate_json(cast(str, context.checkpoint))
+        select = CheckRequest.model_validate(context.job.request).select
         with self._catalog.reading() as connection:
             revisions = watchpoint_queries.as_they_were(connection, self._plan.revision_ids)
-        dump = current_dump(run, run.job.dump, _iterations_read(select, revisions.values()))
+        dump = current_dump(context, context.job.dump, _iterations_read(select, revisions.values()))
         watches = self._watches = evaluation.resolve(self._catalog, dump.id, revisions)
         with self._catalog.reading() as connection:
             selected = selection.selected(connection, dump.id, select)
@@ -121,16 +121,18 @@ class _Check:
             }
             self._windows = list(_windows(every, chosen if self._plan.steps is None else set(self._plan.steps)))
             if self._plan.after is None:
-                run.coverage.unreadable = self._plan.unindexed = coverage_gaps.count_unindexed(run, selected)
-                run.progress.total = sum(tensors.count(connection, self._wanted, span)[0] for span, _ in self._windows)
+                context.coverage.unreadable = self._plan.unindexed = coverage_gaps.count_unindexed(context, selected)
+                context.progress.total = sum(
+                    tensors.count(connection, self._wanted, span)[0] for span, _ in self._windows
+                )
                 self._plan.result.unmatched = [watch.watchpoint.id for watch in watches if watch.scope.nodes == set()]
                 self._plan.result.inert = [watch.watchpoint.id for watch in watches if watch.rule.inert]
-        self._judge = Judge(run, dump, watches)
-        self._screen = self._judge.screen
+        self._evaluator = Evaluator(context, dump, watches)
+        self._screen = self._evaluator.screen
 
     def walk(self) -> CheckResult:
         # A batch is stored while the next is judged: SQLite's share of either leaves the interpreter to the other.
-        with Inline() if self._run.settings.debug else ThreadPool(1) as storing:
+        with Inline() if self._context.settings.debug else ThreadPool(1) as storing:
             stored = storing.submit(lambda: None)
             try:
                 for judged in self._judged():
@@ -138,15 +140,15 @@ class _Check:
                     stored = storing.submit(self._commit, *judged)
             finally:
                 stored.result()
-        run = self._run
-        if run.job.following:
-            with run.committing() as connection:
-                steps.settle_news(connection, run.job.dump)
+        context = self._context
+        if context.job.following:
+            with context.committing() as connection:
+                steps.finish_checking(connection, context.job.dump)
         else:
             # Indexing may have found files cut or gone meanwhile, and taken their tensors out of the way ahead.
-            lost = coverage_gaps.count_unindexed(run, self._selected) - self._plan.unindexed
-            run.coverage.unreadable += max(run.progress.total - run.progress.done, lost - self._unread, 0)
-        run.progress.done = run.progress.total
+            lost = coverage_gaps.count_unindexed(context, self._selected) - self._plan.unindexed
+            context.coverage.unreadable += max(context.progress.total - context.progress.done, lost - self._unread, 0)
+        context.progress.done = context.progress.total
         result = self._plan.result
         result.conclude(list(self._hits_in_words()), self._gaps())
         return result
@@ -154,25 +156,25 @@ class _Check:
     def _hits_in_words(self) -> Iterator[str]:
         if count := self._plan.result.hits:
             with self._catalog.reading() as connection:
-                wanted = HitFilter(TensorFilter(self._run.job.dump), self._run.job.id, True, None, None)
+                wanted = HitFilter(TensorFilter(self._context.job.dump), self._context.job.id, True, None, None)
                 first = Hit.model_validate_json(hit_queries.listing(connection, wanted, Paging(1)).items[0])
             yield f"{counted(count, 'hit')}; the first is {first.name!r} on {first.tensor.node}."
 
     def _gaps(self) -> list[str]:
-        run = self._run
-        found = coverage_gaps.of_job(run, [self._selected])
+        context = self._context
+        found = coverage_gaps.of_job(context, [self._selected])
         if not self._watches:
             return [*found, "The check was given no watchpoint. Name some, or leave the list out."]
         required = [watch for watch in self._watches if not watch.watchpoint.optional]
-        if run.coverage.checked or any(watch.watchpoint.targets is not None for watch in required):
+        if context.coverage.checked or any(watch.watchpoint.targets is not None for watch in required):
             found += islice(filter(None, map(self._shortfall, required)), _MOST_NAMED_WATCHPOINTS)
-        if not found and not run.coverage.checked:
-            found.append(coverage_gaps.nothing_checked(run))
-        if not found and not required and run.coverage.checked == run.coverage.undecided:
+        if not found and not context.coverage.checked:
+            found.append(coverage_gaps.nothing_checked(context))
+        if not found and not required and context.coverage.checked == context.coverage.undecided:
             found.append("Nothing could be decided from what this dump holds. Record values, or use other conditions.")
         return found
 
-    def _shortfall(self, watch: Watch) -> str | None:
+    def _shortfall(self, watch: ResolvedWatchpoint) -> str | None:
         """Why a watchpoint's silence proves nothing."""
         watchpoint = watch.watchpoint
         title = f"The watchpoint {watchpoint.name!r}"
@@ -180,7 +182,7 @@ class _Check:
             return f"{title} has no threshold, so nothing can meet it. Give it a parameter."
         if undecided := self._plan.undecided.get(watchpoint.id):
             return f"{title} could not judge {_by_cause(undecided)}. {_WAYS_OUT.get(next(iter(undecided)), _NARROW)}"
-        if self._run.job.following:  # it has checked only the steps that changed
+        if self._context.job.following:  # it has checked only the steps that changed
             return None
         skipped = self._plan.not_applicable.get(watchpoint.id, {})
         wanted = _watched(self._selected, [watch])
@@ -199,50 +201,50 @@ class _Check:
 
     @property
     def _unread(self) -> int:
-        return self._run.coverage.unreadable - self._plan.unindexed
+        return self._context.coverage.unreadable - self._plan.unindexed
 
     def _stretches(self) -> Iterator[tuple[Span, Unread]]:
         """Consecutive spans, each with the batch of its tensors that must be read first."""
         resumed = self._plan.after or EVERYTHING.after
         for window, has_unread in self._windows:
             after = max(window.after, resumed)
-            if has_unread and self._judge.reads_values:
-                for batch in self._judge.summariser.unread(self._wanted, Span(after, window.until)):
+            if has_unread and self._evaluator.reads_values:
+                for batch in self._evaluator.summariser.unread(self._wanted, Span(after, window.until)):
                     yield Span(after, batch.keys[-1]), batch
                     after = batch.keys[-1]
             if after < window.until:
                 yield Span(after, window.until), Unread((), ())
 
-    def _judged(self) -> Iterator[tuple[Judgement, Key, int, int]]:
+    def _judged(self) -> Iterator[tuple[Evaluation, Key, int, int]]:
         """For each batch of candidates: what `_commit` takes."""
-        for spans, _ in self._judge.summariser.read_ahead(self._stretches()):
+        for spans, _ in self._evaluator.summariser.read_ahead(self._stretches()):
             for after, until in _joined(spans):
                 while after < until:
                     with self._catalog.reading() as connection:
                         found = tensors.find(connection, self._wanted, Span(after, until), BATCH_TENSORS, self._screen)
                         end = found[-1].key if len(found) == BATCH_TENSORS else until
                         counts = tensors.count(connection, self._wanted, Span(after, end))
-                    yield self._judge.judge(found), end, *counts
+                    yield self._evaluator.judge(found), end, *counts
                     after = end
 
-    def _commit(self, judgement: Judgement, end: Key, count: int, statistics_only: int) -> None:
-        run, result = self._run, self._plan.result
-        with run.committing(self._plan) as connection:
+    def _commit(self, evaluated: Evaluation, end: Key, count: int, statistics_only: int) -> None:
+        context, result = self._context, self._plan.result
+        with context.committing(self._plan) as connection:
             recorded = hit_queries.record(
-                connection, run.job.dump, run.job.id, judgement.findings, only_new=run.job.following
+                connection, context.job.dump, context.job.id, evaluated.new_hits, only_new=context.job.following
             )
-            steps.mark_waiting(connection, run.job.dump, judgement.waiting)
-            met = sum(finding.met for finding in recorded)
+            steps.mark_waiting(connection, context.job.dump, evaluated.waiting)
+            met = sum(new_hit.met for new_hit in recorded)
             result.hits += met
             result.undecided += len(recorded) - met
-            result.set_aside = dict(Counter(result.set_aside) + judgement.set_aside)
-            for (watchpoint, obstacle, harmless), number in judgement.obstacles.items():
+            result.set_aside = dict(Counter(result.set_aside) + evaluated.set_aside)
+            for (watchpoint, obstacle, harmless), number in evaluated.obstacles.items():
                 counts = (self._plan.not_applicable if harmless else self._plan.undecided).setdefault(watchpoint, {})
                 counts[obstacle] = counts.get(obstacle, 0) + number
             self._plan.after = end
-            run.progress.done += count
-            run.progress.total = max(run.progress.total, run.progress.done)
-            run.coverage.checked += count - len(judgement.unreadable)
-            run.coverage.statistics_only += statistics_only
-            run.coverage.unreadable += len(judgement.unreadable)
-            run.coverage.undecided += len(judgement.undecided - judgement.unreadable)
+            context.progress.done += count
+            context.progress.total = max(context.progress.total, context.progress.done)
+            context.coverage.checked += count - len(evaluated.unreadable)
+            context.coverage.statistics_only += statistics_only
+            context.coverage.unreadable += len(evaluated.unreadable)
+            context.coverage.undecided += len(evaluated.undecided - evaluated.unreadable)

@@ -14,19 +14,19 @@ from dumpscope.tensors.indexed_tensor import IndexedTensor
 
 _MOST_KEPT_PEERS = 250_000
 
-_Kind = tuple[int, int, str, str]
+_SlotKey = tuple[int, int, str, str]
 #: A kind, and its occurrence unless that is the last. All tensors of one seat have the same peers.
-_Seat = tuple[_Kind, int | None]
+_PeerKey = tuple[_SlotKey, int | None]
 #: A tensor's occurrences, by rank and iteration.
-_Family = dict[tuple[int, int], list[IndexedTensor]]
+_Occurrences = dict[tuple[int, int], list[IndexedTensor]]
 
 
-def _kind(tensor: IndexedTensor) -> _Kind:
+def _slot_key(tensor: IndexedTensor) -> _SlotKey:
     return tensor.node_id, tensor.graph, tensor.io, tensor.slot
 
 
-def _seat(tensor: IndexedTensor) -> _Seat:
-    return _kind(tensor), tensor.occurrence if tensor.superseded else None
+def _peer_key(tensor: IndexedTensor) -> _PeerKey:
+    return _slot_key(tensor), tensor.occurrence if tensor.superseded else None
 
 
 def _is_among(tensor: IndexedTensor, peers: Sequence[IndexedTensor]) -> bool:
@@ -42,13 +42,13 @@ def _counterpart(tensor: IndexedTensor, occurrences: Sequence[IndexedTensor]) ->
     return occurrences[min(tensor.occurrence, len(occurrences) - 1) if tensor.superseded else -1]
 
 
-class Relatives:
+class RelatedTensors:
     def __init__(self, catalog: Catalog, summariser: Summariser, dump: int) -> None:
         self._catalog = catalog
         self._summariser = summariser
         self._dump = dump
         # A check meets an iteration's ranks one after another, and each asks for the same peers.
-        self._kept: dict[_Seat, Peers] = {}
+        self._kept: dict[_PeerKey, Peers] = {}
         self._kept_iteration: int | None = None
         self._room = 0
 
@@ -61,10 +61,10 @@ class Relatives:
         for (net, rank, graph, iteration), group in groups.items():
             with self._catalog.reading() as connection:
                 before = steps.preceding(connection, self._dump, net, rank, graph, iteration, lookback)
-            families = self._families(group, before, rank)
+            by_slot = self._occurrences(group, before, rank)
             for tensor in group:
-                found[tensor.id] = [_counterpart(tensor, families[_kind(tensor)].get((rank, i), ())) for i in before]
-        read = self._with_figures([each for row in found.values() for each in row if each])
+                found[tensor.id] = [_counterpart(tensor, by_slot[_slot_key(tensor)].get((rank, i), ())) for i in before]
+        read = self._with_stats([each for row in found.values() for each in row if each])
         return {tensor: [each and read[each.id] for each in row] for tensor, row in found.items()}
 
     def peers(self, wanted: Sequence[IndexedTensor]) -> dict[int, Peers]:
@@ -76,30 +76,30 @@ class Relatives:
         for iteration, group in groups.items():
             if iteration != self._kept_iteration:
                 self._kept, self._kept_iteration, self._room = {}, iteration, _MOST_KEPT_PEERS
-            missing = {_seat(t): t for t in group if not _is_among(t, self._known(_seat(t)))}
+            missing = {_peer_key(t): t for t in group if not _is_among(t, self._known(_peer_key(t)))}
             loaded = self._load_peers(list(missing.values()), iteration) if missing else {}
-            for seat, row in loaded.items():
-                if seat in self._kept or len(row.tensors) <= self._room:
-                    self._room -= len(row.tensors) - len(self._known(seat))
-                    self._kept[seat] = row
-            found |= {t.id: (loaded if _seat(t) in loaded else self._kept)[_seat(t)] for t in group}
+            for key, row in loaded.items():
+                if key in self._kept or len(row.tensors) <= self._room:
+                    self._room -= len(row.tensors) - len(self._known(key))
+                    self._kept[key] = row
+            found |= {t.id: (loaded if _peer_key(t) in loaded else self._kept)[_peer_key(t)] for t in group}
         return found
 
-    def _known(self, seat: _Seat) -> Sequence[IndexedTensor]:
-        return self._kept[seat].tensors if seat in self._kept else ()
+    def _known(self, key: _PeerKey) -> Sequence[IndexedTensor]:
+        return self._kept[key].tensors if key in self._kept else ()
 
-    def _load_peers(self, group: Sequence[IndexedTensor], iteration: int) -> dict[_Seat, Peers]:
-        families = self._families(group, [iteration], None)
+    def _load_peers(self, group: Sequence[IndexedTensor], iteration: int) -> dict[_PeerKey, Peers]:
+        by_slot = self._occurrences(group, [iteration], None)
         rows = {
-            _seat(t): [copy for _, each in sorted(families[_kind(t)].items()) if (copy := _counterpart(t, each))]
+            _peer_key(t): [copy for _, each in sorted(by_slot[_slot_key(t)].items()) if (copy := _counterpart(t, each))]
             for t in group
         }
-        read = self._with_figures([each for row in rows.values() for each in row])
-        return {seat: Peers([read[each.id] for each in row]) for seat, row in rows.items()}
+        read = self._with_stats([each for row in rows.values() for each in row])
+        return {key: Peers([read[each.id] for each in row]) for key, row in rows.items()}
 
-    def _families(
+    def _occurrences(
         self, group: Sequence[IndexedTensor], iterations: list[int], rank: int | None
-    ) -> dict[_Kind, _Family]:
+    ) -> dict[_SlotKey, _Occurrences]:
         wanted = TensorFilter(
             self._dump,
             nodes={tensor.node_id for tensor in group},
@@ -107,11 +107,11 @@ class Relatives:
             ranks=None if rank is None else spans(rank),
             ios={tensor.io for tensor in group},
         )
-        families: dict[_Kind, _Family] = defaultdict(dict)
+        by_slot: dict[_SlotKey, _Occurrences] = defaultdict(dict)
         with self._catalog.reading() as connection:
             for tensor in tensors.of_nodes(connection, wanted):
-                families[_kind(tensor)].setdefault((tensor.rank, tensor.iteration), []).append(tensor)
-        return families
+                by_slot[_slot_key(tensor)].setdefault((tensor.rank, tensor.iteration), []).append(tensor)
+        return by_slot
 
-    def _with_figures(self, wanted: Sequence[IndexedTensor]) -> dict[int, IndexedTensor]:
+    def _with_stats(self, wanted: Sequence[IndexedTensor]) -> dict[int, IndexedTensor]:
         return {tensor.id: tensor for tensor in self._summariser.summarised(list({t.id: t for t in wanted}.values()))}

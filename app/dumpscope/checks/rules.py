@@ -73,7 +73,7 @@ class Rule:
             note = note if met or obstacles else None
             for name, tested, passes, threshold in self._thresholds:
                 try:
-                    value = statistic(tested, evidence, self._parameters) if evidence.figures.size else None
+                    value = statistic(tested, evidence, self._parameters) if evidence.stats.size else None
                     if value is None:
                         raise Undecidable((_unusable(evidence) or ["no_values"])[0])
                     hit = passes(value, threshold)
@@ -94,12 +94,12 @@ class Rule:
 
 
 def _unusable(evidence: Evidence) -> list[Obstacle]:
-    figures = evidence.figures
+    stats = evidence.stats
     found: list[Obstacle] = []
-    if figures.has_nan:
+    if stats.has_nan:
         found.append("nan")
-    if figures.has_pos_inf or figures.has_neg_inf:
+    if stats.has_pos_inf or stats.has_neg_inf:
         found.append("inf")
-    if not figures.size:
+    if not stats.size:
         found.append("empty")
     return found

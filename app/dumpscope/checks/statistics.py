@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dumpscope.checks.evidence import Evidence, Undecidable
 from dumpscope.tensors.measurements import Measure
-from dumpscope.tensors.stats import Figures
+from dumpscope.tensors.stats import TensorStats
 
 Parameters = Mapping[str, float]
 
@@ -25,16 +25,16 @@ SETTINGS = {
 }
 
 
-def _max_min(figures: Figures) -> float | None:
-    return None if figures.max is None or figures.min is None else figures.max - figures.min
+def _max_min(stats: TensorStats) -> float | None:
+    return None if stats.max is None or stats.min is None else stats.max - stats.min
 
 
-def _zero_percentage(figures: Figures) -> float | None:
-    return None if figures.zero_count is None or not figures.size else 100.0 * figures.zero_count / figures.size
+def _zero_percentage(stats: TensorStats) -> float | None:
+    return None if stats.zero_count is None or not stats.size else 100.0 * stats.zero_count / stats.size
 
 
 #: Those that a summary alone gives. They cover the finite values, and percentages are of all elements.
-OF_SUMMARY: dict[str, Callable[[Figures], float | None]] = {
+OF_SUMMARY: dict[str, Callable[[TensorStats], float | None]] = {
     **{name: attrgetter(name) for name in ("max", "min", "mean", "abs_mean", "abs_max", "sd", "l2_norm")},
     "max_min": _max_min,
     "zero_percentage": _zero_percentage,
@@ -44,19 +44,19 @@ OF_SUMMARY: dict[str, Callable[[Figures], float | None]] = {
 def _range_percentage(evidence: Evidence, parameters: Parameters) -> float | None:
     low = parameters.get("range_start_inclusive", -math.inf)
     high = parameters.get("range_end_inclusive", math.inf)
-    figures = evidence.figures
-    if figures.min is not None and figures.max is not None and figures.non_finite is False:
-        if low <= figures.min and figures.max <= high:
+    stats = evidence.stats
+    if stats.min is not None and stats.max is not None and stats.non_finite is False:
+        if low <= stats.min and stats.max <= high:
             return 100.0
-        if low > high or figures.max < low or high < figures.min:
+        if low > high or stats.max < low or high < stats.min:
             return 0.0
     (inside,) = evidence.measure(Measure("count_in_range", (evidence.tensor,), (low, high)))
-    return float(100.0 * inside / figures.size)
+    return float(100.0 * inside / stats.size)
 
 
 def _update_ratio(evidence: Evidence, parameters: Parameters) -> float | None:
     previous, before = evidence.previous()
-    if before.size != evidence.figures.size:
+    if before.size != evidence.stats.size:
         raise Undecidable("no_previous", f"The tensor had {before.size:,} elements at iteration {previous.iteration}.")
     if before.non_finite:
         raise Undecidable("no_previous", f"The tensor held NaN or Inf at iteration {previous.iteration}.")
@@ -96,4 +96,4 @@ def setting(table: Mapping[str, Setting], parameters: Parameters, name: str) -> 
 
 
 def statistic(name: str, evidence: Evidence, parameters: Parameters) -> float | None:
-    return OF_SUMMARY[name](evidence.figures) if name in OF_SUMMARY else OF_VALUES[name].compute(evidence, parameters)
+    return OF_SUMMARY[name](evidence.stats) if name in OF_SUMMARY else OF_VALUES[name].compute(evidence, parameters)

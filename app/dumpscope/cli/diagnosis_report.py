@@ -85,13 +85,13 @@ def _details(origin: Origin) -> Iterator[_Row]:
     if run_up := origin.run_up:
         sizes = f"{run_up.points[0].abs_max:.3g} to {run_up.points[-1].abs_max:.3g}"
         yield "Run-up", f"{sizes} over {len(run_up.points)} {run_up.over}, about {run_up.ratio:.2g} times each", 1
-    if course := _course(origin):
-        yield "Then", course, 2
+    if spread_sentences := _course(origin):
+        yield "Then", spread_sentences, 2
     if reached := origin.ranks_reached:
         ways = (
             f"{each.rank} {'through' if each.received else 'on its own at'} {_short(each.node)}" for each in reached
         )
-        yield "Ranks", "; ".join(ways), 2
+        yield "RankFaults", "; ".join(ways), 2
 
 
 def _operand(operand: Operand) -> str:

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 from dumpscope.comparison import error_growth
 from dumpscope.comparison.drift import Drift, History
-from dumpscope.comparison.error_growth import Measured
-from dumpscope.comparison.operands import excuse_for, is_weight
+from dumpscope.comparison.error_growth import MeasuredPair
+from dumpscope.comparison.operands import is_weight, why_irrelevant
 from dumpscope.comparison.operations import Operation, differing_arguments, is_plain, operations
 from dumpscope.formats.records import NodeRecord
 from dumpscope.model.comparison import PairStatus
@@ -29,8 +29,8 @@ class Limits(NamedTuple):
     jump: float
 
 
-class Ruling(NamedTuple):
-    pair: Measured
+class PairJudgement(NamedTuple):
+    pair: MeasuredPair
     status: PairStatus
     carried: float
     tolerance: float
@@ -43,14 +43,14 @@ class Ruling(NamedTuple):
 
 
 def judge(
-    pairs: Sequence[Measured],
+    pairs: Sequence[MeasuredPair],
     left: Mapping[str, NodeRecord],
     right: Mapping[str, NodeRecord],
     history: History,
     limits: Limits,
-) -> list[Ruling]:
-    """One ruling for each pair, causes before their effects. `left` and `right` are the wirings."""
-    return _Walk(operations(pairs, left), left, right, history, limits).rulings()
+) -> list[PairJudgement]:
+    """One ruling for each pair, causes before their effects. `left` and `right` are the structures."""
+    return _Walk(operations(pairs, left), left, right, history, limits).judgements()
 
 
 class _Walk:
@@ -71,29 +71,29 @@ class _Walk:
             for pair in each.inputs
             if pair.left.io == "parameter" or (pair.role == "optimizer_state" and pair.left.slot == "0")
         } | {pair.difference.value for pair in self._stored.values() if pair.role == "weight"}
-        self._ruled: dict[int, Ruling] = {}
+        self._judged: dict[int, PairJudgement] = {}
         self._done: dict[str, Operation] = {}
         self._values: dict[Hashable, float] = {}
         self._readers: dict[str, IndexedTensor] = {}
-        self._recent: deque[Measured] = deque(maxlen=_STAND_INS)
+        self._recent: deque[MeasuredPair] = deque(maxlen=_STAND_INS)
         self._drift = Drift(history)
 
-    def rulings(self) -> list[Ruling]:
+    def judgements(self) -> list[PairJudgement]:
         for operation in self._ordered:
             if operation.is_stored:
                 for pair in operation.outputs:
-                    self._rule_stored(pair)
+                    self._judge_stored(pair)
             else:
-                self._rule_operation(operation)
-        return list(self._ruled.values())
+                self._judge_operation(operation)
+        return list(self._judged.values())
 
-    def _rule_operation(self, operation: Operation) -> None:
+    def _judge_operation(self, operation: Operation) -> None:
         tensor = operation.head.left
         for edge in operation.record.inputs:
             self._readers.setdefault(edge.producer, tensor)
             if (stored := self._stored.get(edge.producer)) and stored.role == "input":
-                self._rule_stored(stored)
-        operands = [pair for pair in operation.inputs if self._rule_input(pair, operation)]
+                self._judge_stored(stored)
+        operands = [pair for pair in operation.inputs if self._judge_input(pair, operation)]
         upstream, floor = self._upstream(operation)
         operands += upstream
         if not operands and not operation.record.inputs and not is_plain(tensor):
@@ -102,17 +102,17 @@ class _Walk:
             floor = max([floor, *(pair.passed_on for pair in operands)])
         suspect = differing_arguments(operation.record, self._right.get(operation.head.right.node))
         jump = min(self._limits.jump, _SUSPECT_JUMP) if suspect else self._limits.jump
-        results = [self._rule_output(pair, operation, operands, floor, jump) for pair in operation.outputs]
-        if any(ruling.status == "diverged" for ruling in results):
+        results = [self._judge_output(pair, operation, operands, floor, jump) for pair in operation.outputs]
+        if any(judgement.status == "diverged" for judgement in results):
             results = self._unless_weights_explain(operation, results)
-        for ruling in results:
-            self._keep(ruling)
-            self._recent.append(ruling.pair)
-            is_noise = ruling.excess == 0 and ruling.pair.error > max(1.0, self._limits.jump * floor) / 2
-            self._drift.note_result(ruling.pair, is_noise)
+        for judgement in results:
+            self._keep(judgement)
+            self._recent.append(judgement.pair)
+            is_noise = judgement.excess == 0 and judgement.pair.error > max(1.0, self._limits.jump * floor) / 2
+            self._drift.note_result(judgement.pair, is_noise)
         self._done[operation.record.name] = operation
 
-    def _rule_input(self, pair: Measured, operation: Operation) -> bool:
+    def _judge_input(self, pair: MeasuredPair, operation: Operation) -> bool:
         """Says whether the operation's result depends on it."""
         tensor, value = pair.left, pair.difference.value
         edge = next((edge for edge in operation.record.inputs if edge.slot == tensor.slot), None)
@@ -129,23 +129,23 @@ class _Walk:
             carried = self._drift.left_in(pair, learnt)
             carried = carried if learnt and pair.role == "activation" else max(carried, self._drift.of_kind(pair))
         stored = self._stored.get(edge.producer) if edge else None
-        if stored and stored.left.id in self._ruled:
+        if stored and stored.left.id in self._judged:
             carried = max(carried, stored.error)
         kind: Kind = "parameter" if learnt and pair.role != "gradient" else "input"
-        ruling = self._ruling(pair, carried, self._limits.jump, kind, tensor)
-        excuse = excuse_for(pair, operation, ruling.status == "diverged")
-        if excuse and ruling.excess > 0:
-            status = "inherited" if ruling.status == "diverged" else ruling.status
-            self._ruled[tensor.id] = ruling._replace(status=status, excess=0.0, note=excuse)
+        judgement = self._judgement(pair, carried, self._limits.jump, kind, tensor)
+        irrelevance = why_irrelevant(pair, operation, judgement.status == "diverged")
+        if irrelevance and judgement.excess > 0:
+            status = "inherited" if judgement.status == "diverged" else judgement.status
+            self._judged[tensor.id] = judgement._replace(status=status, excess=0.0, note=irrelevance)
         else:
-            self._keep(ruling)
-        return not excuse
+            self._keep(judgement)
+        return not irrelevance
 
-    def _result_of(self, name: str, slot: str) -> Measured | None:
+    def _result_of(self, name: str, slot: str) -> MeasuredPair | None:
         outputs = self._done[name].outputs if name in self._done else []
         return next((pair for pair in outputs if pair.left.slot == slot), None)
 
-    def _upstream(self, operation: Operation) -> tuple[list[Measured], float]:
+    def _upstream(self, operation: Operation) -> tuple[list[MeasuredPair], float]:
         """The operands that were dumped under another node, and the error to assume for those that were not at all."""
         record = operation.record
         found, unseen = [], 0.0
@@ -162,57 +162,57 @@ class _Walk:
         if not record.inputs:
             for forward in filter(None, map(self._done.get, record.forward)):
                 found += forward.inputs + forward.outputs
-            blind = not operation.inputs or record.name in self._parents or operation.head.difference.gap is None
+            blind = not operation.inputs or record.name in self._parents or operation.head.difference.errors is None
             if blind or (operation.head.role == "gradient" and not found):
                 unseen = max(unseen, self._drift.of_floats)
         return found, unseen
 
-    def _rule_output(
-        self, pair: Measured, operation: Operation, operands: Sequence[Measured], floor: float, jump: float
-    ) -> Ruling:
+    def _judge_output(
+        self, pair: MeasuredPair, operation: Operation, operands: Sequence[MeasuredPair], floor: float, jump: float
+    ) -> PairJudgement:
         carried = max(error_growth.amplified(pair, operands, floor), self._values.get(pair.difference.value, 0.0))
         if not operation.inputs and not operation.record.inputs:
             carried = max(carried, self._drift.left_in(pair, pair.role == "optimizer_state"))
         coarsest = max(each.tolerances.error for each in (pair, *operands))
-        return self._ruling(pair, carried, jump, "operation", pair.left, coarsest)
+        return self._judgement(pair, carried, jump, "operation", pair.left, coarsest)
 
-    def _unless_weights_explain(self, operation: Operation, results: list[Ruling]) -> list[Ruling]:
+    def _unless_weights_explain(self, operation: Operation, results: list[PairJudgement]) -> list[PairJudgement]:
         """Where only a weight's state after the step was dumped, and it is off by enough, the weight is the cause."""
         recorded = {pair.left.slot for pair in operation.inputs}
         sources = [edge.producer for edge in operation.record.inputs if edge.slot not in recorded]
         weights = [self._stored[name] for name in sources if name in self._stored]
         worst = max((pair for pair in weights if pair.role in _LEARNT), key=lambda pair: pair.error, default=None)
-        if worst is None or worst.difference.value in {ruling.pair.difference.value for ruling in results}:
+        if worst is None or worst.difference.value in {judgement.pair.difference.value for judgement in results}:
             return results
         again = [
-            self._ruling(r.pair, max(r.carried, worst.error), self._limits.jump, r.kind, r.reader, r.tolerance)
+            self._judgement(r.pair, max(r.carried, worst.error), self._limits.jump, r.kind, r.reader, r.tolerance)
             for r in results
         ]
-        if any(ruling.status == "diverged" for ruling in again) or self._rule_stored(worst).status != "diverged":
+        if any(judgement.status == "diverged" for judgement in again) or self._judge_stored(worst).status != "diverged":
             return results
         return again
 
-    def _rule_stored(self, pair: Measured) -> Ruling:
+    def _judge_stored(self, pair: MeasuredPair) -> PairJudgement:
         tensor = pair.left
-        if tensor.id not in self._ruled:
+        if tensor.id not in self._judged:
             learnt = tensor.role in _LEARNT
             carried = 0.0
             if tensor.role not in ("input", "constant"):
                 carried = max(self._values.get(pair.difference.value, 0.0), self._drift.left_in(pair, learnt))
                 carried = carried if learnt else max(carried, self._drift.largest)
             kind: Kind = "parameter" if learnt else "input"
-            self._keep(self._ruling(pair, carried, self._limits.jump, kind, self._readers.get(tensor.node, tensor)))
-        return self._ruled[tensor.id]
+            self._keep(self._judgement(pair, carried, self._limits.jump, kind, self._readers.get(tensor.node, tensor)))
+        return self._judged[tensor.id]
 
-    def _ruling(
-        self, pair: Measured, carried: float, jump: float, kind: Kind, reader: IndexedTensor, coarsest: float = 0.0
-    ) -> Ruling:
-        gap = pair.difference.gap
-        rounding = (0.0 if gap else _FIGURE_ROUNDING) if pair.discrete else max(coarsest, pair.tolerances.error)
+    def _judgement(
+        self, pair: MeasuredPair, carried: float, jump: float, kind: Kind, reader: IndexedTensor, coarsest: float = 0.0
+    ) -> PairJudgement:
+        errors = pair.difference.errors
+        rounding = (0.0 if errors else _FIGURE_ROUNDING) if pair.discrete else max(coarsest, pair.tolerances.error)
         tolerance = rounding if self._limits.tolerance is None else self._limits.tolerance
         carried = max(carried, error_growth.underflow(pair))
         if pair.difference.metrics.non_finite_mismatches:
-            excess = 0.0 if self._drift.spoilt else math.inf
+            excess = 0.0 if self._drift.non_finite_disagree else math.inf
         elif pair.error <= jump * carried or error_growth.is_flipped_gradient(
             pair, self._drift.of_forward_pass, jump * max(carried, self._drift.of_forward_pass)
         ):
@@ -220,12 +220,12 @@ class _Walk:
         else:
             excess = pair.error - jump * carried
         status: PairStatus = "diverged" if excess > tolerance else "inherited" if pair.error > tolerance else "close"
-        if gap and not gap.most and not gap.mismatches:
+        if errors and not errors.max_abs and not errors.mismatches:
             status = "identical"
-        return Ruling(pair, status, carried, tolerance, excess, kind, reader)
+        return PairJudgement(pair, status, carried, tolerance, excess, kind, reader)
 
-    def _keep(self, ruling: Ruling) -> None:
-        pair = ruling.pair
-        self._ruled[pair.left.id] = ruling
+    def _keep(self, judgement: PairJudgement) -> None:
+        pair = judgement.pair
+        self._judged[pair.left.id] = judgement
         self._values[pair.difference.value] = pair.passed_on
         self._drift.note(pair)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from dumpscope.comparison import error_growth
-from dumpscope.comparison.error_growth import Measured
+from dumpscope.comparison.error_growth import MeasuredPair
 
 
 class History(NamedTuple):
@@ -12,28 +12,28 @@ class History(NamedTuple):
 
     errors: Mapping[tuple[bool, int], float] = {}
     """The largest, by whether it can have reached the weights, and by element count."""
-    spoilt: bool = False
+    non_finite_disagree: bool = False
     """Non-finite values already disagreed."""
 
 
-def history_of(pairs: Iterable[Measured]) -> History:
+def history_of(pairs: Iterable[MeasuredPair]) -> History:
     """Gradients become weights, and a forward result may come back as a state or a cache."""
     found: dict[tuple[bool, int], float] = {}
-    spoilt = False
+    non_finite_disagree = False
     for pair in pairs:
         if pair.role not in ("input", "constant") and (pair.left.io != "input" or pair.role == "gradient"):
-            spoilt |= bool(pair.difference.metrics.non_finite_mismatches)
+            non_finite_disagree |= bool(pair.difference.metrics.non_finite_mismatches)
             for of_weights in (True, False) if pair.role == "activation" else (True,):
                 key = of_weights, pair.difference.size
                 found[key] = max(found.get(key, 0.0), pair.error)
-    return History(found, spoilt)
+    return History(found, non_finite_disagree)
 
 
 class Drift:
     def __init__(self, history: History) -> None:
         self.of_floats = 0.0
         self.of_forward_pass = 0.0
-        self.spoilt = history.spoilt
+        self.non_finite_disagree = history.non_finite_disagree
         """Non-finite values already disagree."""
         self._of_integers = 0.0
         self._history = history
@@ -44,10 +44,10 @@ class Drift:
     def largest(self) -> float:
         return max(self.of_floats, self._of_integers)
 
-    def of_kind(self, pair: Measured) -> float:
+    def of_kind(self, pair: MeasuredPair) -> float:
         return self._of_integers if pair.discrete else self.of_floats
 
-    def left_in(self, pair: Measured, learnt: bool) -> float:
+    def left_in(self, pair: MeasuredPair, learnt: bool) -> float:
         """The error that earlier updates, or the step before, can have left in a tensor of this size."""
         size = pair.difference.size
         updated = self._of_gradients.get(size, 0.0) if learnt else 0.0
@@ -55,12 +55,12 @@ class Drift:
             updated = max(updated, error_growth.cancelled(pair, self._gradient_noise))
         return 0.0 if pair.discrete and learnt else max(self._history.errors.get((learnt, size), 0.0), updated)
 
-    def note(self, pair: Measured) -> None:
-        self.spoilt |= bool(pair.difference.metrics.non_finite_mismatches)
+    def note(self, pair: MeasuredPair) -> None:
+        self.non_finite_disagree |= bool(pair.difference.metrics.non_finite_mismatches)
         if pair.left.io == "input" and pair.role == "gradient":
             self.of_floats = max(self.of_floats, min(pair.error, 1.0))
 
-    def note_result(self, pair: Measured, is_noise: bool) -> None:
+    def note_result(self, pair: MeasuredPair, is_noise: bool) -> None:
         """A sum that cancels to noise has any relative error, and says nothing of the drift around it."""
         if pair.discrete:
             self._of_integers = max(self._of_integers, pair.passed_on)

@@ -23,7 +23,7 @@ _MOST_FLIPPED_ERROR = 0.6
 _LEAST_EXPECTED_FLIPS = 1e-3
 
 
-class Measured(NamedTuple):
+class MeasuredPair(NamedTuple):
     left: IndexedTensor
     right: IndexedTensor
     difference: Difference
@@ -50,7 +50,7 @@ class Measured(NamedTuple):
     def noise(self) -> float:
         """The absolute error of a sum of its elements. If both sides are equal, the sum's own rounding is left."""
         given = self.difference
-        return max(given.distance, given.norm * self.tolerances.error / (64 if given.gap else 8))
+        return max(given.distance, given.norm * self.tolerances.error / (64 if given.errors else 8))
 
     @property
     def tolerances(self) -> Tolerances:
@@ -59,18 +59,20 @@ class Measured(NamedTuple):
     @property
     def passed_on(self) -> float:
         """The error that a reader may show. A wrong index picks another value, however near the right one it is."""
-        gap = self.difference.gap
-        return max(self.error, math.sqrt(ratio(gap.outside, gap.size))) if self.discrete and gap else self.error
+        errors = self.difference.errors
+        return (
+            max(self.error, math.sqrt(ratio(errors.outside, errors.size))) if self.discrete and errors else self.error
+        )
 
 
-def amplified(result: Measured, operands: Sequence[Measured], carried: float) -> float:
+def amplified(result: MeasuredPair, operands: Sequence[MeasuredPair], carried: float) -> float:
     """The error that this kind of operation can make of `carried`, the largest relative error of its operands."""
     kind = result.left.op_type.lower().strip("_")
     floats = [operand for operand in operands if not operand.discrete]
     bounds = [carried, underflow(result)]
     if result.discrete and carried:  # a comparison or an index flips wherever two values nearly tie
-        gap = result.difference.gap
-        bounds += [math.sqrt(carried), result.error / math.sqrt(gap.outside) if gap and gap.outside else 0.0]
+        errors = result.difference.errors
+        bounds += [math.sqrt(carried), result.error / math.sqrt(errors.outside) if errors and errors.outside else 0.0]
     if result.role == "gradient" and _SATURATES.search(kind):  # 1 - y*y cancels where y nears 1
         bounds.append(DEFAULT_JUMP * carried)
     sums_a_batch = result.role == "gradient" and result.is_vector
@@ -78,34 +80,34 @@ def amplified(result: Measured, operands: Sequence[Measured], carried: float) ->
         given = operand.difference
         shrinks = given.size > result.difference.size
         if _ADDS.search(kind) or (shrinks and sums_a_batch) or not result.difference.norm:
-            bounds.append(cancelled(result, operand.noise if shrinks or not given.gap else given.distance))
+            bounds.append(cancelled(result, operand.noise if shrinks or not given.errors else given.distance))
         elif shrinks and _AVERAGES.search(kind):
             bounds.append(cancelled(result, operand.noise) * result.difference.size / given.size)
         if _EXPONENTIATES.search(kind):
             bounds.append(min(ratio(given.distance, math.sqrt(given.size)), 1.0))
         divisor = _DIVIDES.search(kind) and (operand.left.slot != "0" or kind in ("rdiv", "rtruediv"))
-        if given.gap and operand.left.io == "input" and (divisor or _INVERTS.search(kind)):
-            bounds.append(given.gap.most_rel)
+        if given.errors and operand.left.io == "input" and (divisor or _INVERTS.search(kind)):
+            bounds.append(given.errors.max_rel)
     return max(bounds)
 
 
-def cancelled(result: Measured, distance: float) -> float:
+def cancelled(result: MeasuredPair, distance: float) -> float:
     """A sum keeps the absolute error of its terms, however small it comes out."""
     if result.difference.norm:
         return ratio(distance, result.difference.norm)
     return math.inf if 0 < result.difference.distance <= DEFAULT_JUMP * distance else 0.0
 
 
-def underflow(pair: Measured) -> float:
+def underflow(pair: MeasuredPair) -> float:
     quantum = max(of_dtype(side.encoding.dtype).quantum for side in (pair.left, pair.right))
     return min(ratio(quantum * math.sqrt(pair.difference.size), pair.difference.norm), _MOST_UNDERFLOW)
 
 
-def is_flipped_gradient(pair: Measured, forward_error: float, allowed: float) -> bool:
+def is_flipped_gradient(pair: MeasuredPair, forward_error: float, allowed: float) -> bool:
     """Whether a few wrong elements make the error, as when drift takes values across the kink of a ReLU or a max."""
-    gap = pair.difference.gap
-    if gap is None or pair.role != "gradient" or pair.error > _MOST_FLIPPED_ERROR:
+    errors = pair.difference.errors
+    if errors is None or pair.role != "gradient" or pair.error > _MOST_FLIPPED_ERROR:
         return False
-    if gap.size * forward_error < _LEAST_EXPECTED_FLIPS:
+    if errors.size * forward_error < _LEAST_EXPECTED_FLIPS:
         return False
-    return gap.gap_sum - min(4, gap.size // 16) * gap.most <= allowed * gap.right_sum
+    return errors.abs_error_sum - min(4, errors.size // 16) * errors.max_abs <= allowed * errors.right_sum

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, Context
 
-from dumpscope.comparison.divergence import Ruling
+from dumpscope.comparison.divergence import PairJudgement
 from dumpscope.comparison.operations import differing_arguments, is_plain
 from dumpscope.comparison.pairing import Match
 from dumpscope.formats.records import NodeRecord
@@ -20,15 +20,15 @@ def passing(excess: float) -> float | None:
 
 
 def divergence(
-    ruling: Ruling,
+    judgement: PairJudgement,
     left: NodeRecord | None,
     right: NodeRecord | None,
     earlier: Sequence[NodeRecord],
     matches: Sequence[Match],
 ) -> Divergence:
     """Takes the named node as each side ran it, and as they ran it in the iteration before. Leaves out the source."""
-    pair, kind = ruling.pair, ruling.kind
-    sentences = [_finding(ruling)]
+    pair, kind = judgement.pair, judgement.kind
+    sentences = [_what_differs(judgement)]
     arguments = differing_arguments(left, right) if left and kind == "operation" else []
     sentences += [
         f"Its argument {slot} is {ours} on the left and {theirs} on the right."
@@ -37,43 +37,43 @@ def divergence(
     if len(earlier) == 2 and arguments and not differing_arguments(earlier[0], earlier[1]):
         kind = "input"
         sentences.append("The arguments agreed in the iteration before, so a different value was fed in.")
-    sentences += _blind_spots(ruling, left, matches)
-    if pair.difference.gap is None:
+    sentences += _blind_spots(judgement, left, matches)
+    if pair.difference.errors is None:
         sentences.append("This rests on statistics, which can miss a difference that came earlier.")
     if is_plain(pair.left):
         sentences.append("The dump records no execution order, so this is the first by role and name.")
     return Divergence(
         kind=kind,
-        node=ruling.reader.node,
+        node=judgement.reader.node,
         iteration=public_iteration(pair.left.iteration),
         rank=pair.left.rank,
         left=pair.left.record(),
         right=pair.right.record(),
         metrics=pair.difference.metrics,
         source=None,
-        carried_error=ruling.carried,
-        tolerance=ruling.tolerance,
-        passing_tolerance=passing(ruling.excess),
+        carried_error=judgement.carried,
+        tolerance=judgement.tolerance,
+        passing_tolerance=passing(judgement.excess),
         explanation=" ".join(sentences),
     )
 
 
-def _finding(ruling: Ruling) -> str:
-    tensor, metrics = ruling.pair.left, ruling.pair.difference.metrics
+def _what_differs(judgement: PairJudgement) -> str:
+    tensor, metrics = judgement.pair.left, judgement.pair.difference.metrics
     least = "at least " if metrics.basis == "statistics" else ""
     if metrics.non_finite_mismatches:
         extent = f"differs in {least}{metrics.non_finite_mismatches:,} NaN or infinite value(s)"
-    elif ruling.pair.error == math.inf:
+    elif judgement.pair.error == math.inf:
         extent = "is all zero on the right, and not on the left"
     else:
-        extent = f"is off by {least}{_share(ruling.pair.error)} (relative L2)"
-    if is_plain(tensor) or (tensor.op_type == "Parameter" and ruling.reader is tensor):
+        extent = f"is off by {least}{_share(judgement.pair.error)} (relative L2)"
+    if is_plain(tensor) or (tensor.op_type == "Parameter" and judgement.reader is tensor):
         return f"{tensor.node} {extent}."
-    if ruling.kind == "operation":
-        given = f"explains {_share(ruling.carried)}" if ruling.carried else "agrees, as far as it was dumped"
+    if judgement.kind == "operation":
+        given = f"explains {_share(judgement.carried)}" if judgement.carried else "agrees, as far as it was dumped"
         return f"Output {tensor.slot} {extent}, while what the operation read {given}."
     subject = tensor.node if tensor.op_type == "Parameter" else f"{tensor.io.capitalize()} {tensor.slot}"
-    if ruling.kind == "parameter":
+    if judgement.kind == "parameter":
         cause = "The difference came in with the weights or the optimizer's state"
     elif tensor.role == "gradient":
         cause = "No recorded operation produced this gradient, so look at what lies between this one and the one before"
@@ -82,18 +82,18 @@ def _finding(ruling: Ruling) -> str:
     return f"{subject} {extent} before the operation runs. {cause}; this is only its first reader."
 
 
-def _blind_spots(ruling: Ruling, record: NodeRecord | None, matches: Sequence[Match]) -> list[str]:
+def _blind_spots(judgement: PairJudgement, record: NodeRecord | None, matches: Sequence[Match]) -> list[str]:
     """What was not compared, and may be the true cause."""
-    reader = ruling.reader
-    if ruling.kind == "operation" and record:
+    reader = judgement.reader
+    if judgement.kind == "operation" and record:
         paired = [left for left, right, _ in matches if left and right]
         nodes, slots = {t.node for t in paired}, {t.slot for t in paired if t.node == reader.node and t.io == "input"}
         unseen = [edge.producer for edge in record.inputs if edge.producer not in nodes and edge.slot not in slots]
         return [f"It also reads {name}, which was not compared and may be the cause." for name in unseen[:_MOST_NAMED]]
-    earlier = [m for m in matches if m.left and m.left.io == "output" and m.left.key < ruling.pair.left.key]
+    earlier = [m for m in matches if m.left and m.left.io == "output" and m.left.key < judgement.pair.left.key]
     if (
-        ruling.pair.left.io == "input"
-        and ruling.kind == "input"
+        judgement.pair.left.io == "input"
+        and judgement.kind == "input"
         and earlier
         and (last := earlier[-1]).left
         and not last.right

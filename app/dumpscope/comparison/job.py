@@ -8,23 +8,23 @@ from typing import NamedTuple
 from dumpscope.catalog.tensors import TensorFilter
 from dumpscope.comparison import divergence, explanation, pair_queries
 from dumpscope.comparison.differences import Difference
-from dumpscope.comparison.divergence import Limits, Ruling
+from dumpscope.comparison.divergence import Limits, PairJudgement
 from dumpscope.comparison.drift import History, history_of
-from dumpscope.comparison.error_growth import Measured
+from dumpscope.comparison.error_growth import MeasuredPair
 from dumpscope.comparison.name_mapping import NameMapping
 from dumpscope.comparison.omissions import omissions
 from dumpscope.comparison.operations import with_updates_marked
-from dumpscope.comparison.pair_measurement import Measurer, Outcome
+from dumpscope.comparison.pair_measurement import Outcome, PairMeasurer
 from dumpscope.comparison.pair_queries import NewPair
 from dumpscope.comparison.pair_records import caveats, faults, row
 from dumpscope.comparison.pairing import Match, Recording, pair_up, shapes_agree
 from dumpscope.comparison.sides import ComparedSide
-from dumpscope.comparison.step_pairs import Meeting, StepKey, in_words, meetings
+from dumpscope.comparison.step_pairs import StepKey, StepPair, in_words, step_pairs
 from dumpscope.comparison.tolerances import DEFAULT_JUMP
 from dumpscope.errors import Invalid
 from dumpscope.indexing import coverage_gaps
 from dumpscope.jobs.batches import BATCH_TENSORS
-from dumpscope.jobs.context import Run, place_of
+from dumpscope.jobs.context import JobContext, place_of
 from dumpscope.model.base import Number, Record
 from dumpscope.model.comparison import Comparison, ComparisonRequest, Pair
 from dumpscope.model.select import Select, Spans, as_spans
@@ -33,7 +33,7 @@ from dumpscope.nodes.source_lines import Sources
 from dumpscope.nodes.stacks import source_frame
 
 
-class _Place(Record):
+class _Checkpoint(Record):
     """The checkpoint, as of the last whole step. Rows beyond `last_pair` are of a step that was interrupted."""
 
     after: tuple[int, int, int] | None = None
@@ -52,60 +52,67 @@ class _Step(NamedTuple):
     right: Recording
     matches: list[Match]
     outcomes: dict[int, Outcome]
-    measured: list[Measured]
+    measured: list[MeasuredPair]
 
 
-def compare(run: Run) -> Comparison:
-    return _Comparing(run).walk()
+def compare(context: JobContext) -> Comparison:
+    return _Comparing(context).walk()
 
 
 class _Comparing:
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._request = request = ComparisonRequest.model_validate(run.job.request)
-        self._place = _Place.model_validate_json(run.checkpoint or "{}")
-        self._left = ComparedSide(run, request.left.dump, request)
+    def __init__(self, context: JobContext) -> None:
+        self._context = context
+        self._request = request = ComparisonRequest.model_validate(context.job.request)
+        self._checkpoint = _Checkpoint.model_validate_json(context.checkpoint or "{}")
+        self._left = ComparedSide(context, request.left.dump, request)
         same = request.right.dump == request.left.dump
-        self._right = self._left if same else ComparedSide(run, request.right.dump, request)
-        self._meetings = meetings(request, self._left.steps, self._right.steps)
+        self._right = self._left if same else ComparedSide(context, request.right.dump, request)
+        self._step_pairs = step_pairs(request, self._left.steps, self._right.steps)
         self._mapping = NameMapping(request.mapping)
         self._limits = Limits(request.tolerance, request.jump or DEFAULT_JUMP)
-        self._measurer = Measurer(run, self._left.dump, self._right.dump, request.rtol, request.atol)
+        self._measurer = PairMeasurer(context, self._left.dump, self._right.dump, request.rtol, request.atol)
 
     def walk(self) -> Comparison:
-        run, place = self._run, self._place
-        if not any(meeting.left and meeting.right for meeting in self._meetings):
+        context, place = self._context, self._checkpoint
+        if not any(step_pair.left and step_pair.right for step_pair in self._step_pairs):
             raise Invalid(
                 f"The two sides have no selected step in common: the left dump has {in_words(self._left.steps)}, and "
                 f"the right has {in_words(self._right.steps)}. Give each side an iteration and a rank that it has."
             )
-        done = [meeting for meeting in self._meetings if place.after and meeting.key <= place.after]
-        run.progress.done, run.progress.total = sum(map(self._size, done)), sum(map(self._size, self._meetings))
-        with run.committing() as connection:
-            pair_queries.drop_after(connection, run.job.id, place.last_pair)
+        done = [step_pair for step_pair in self._step_pairs if place.after and step_pair.key <= place.after]
+        context.progress.done, context.progress.total = (
+            sum(map(self._size, done)),
+            sum(map(self._size, self._step_pairs)),
+        )
+        with context.committing() as connection:
+            pair_queries.drop_after(connection, context.job.id, place.last_pair)
             if place.after is None:
-                run.coverage.unreadable = sum(coverage_gaps.count_unindexed(run, each) for each in self._filters())
-        latest = {meeting.left[1]: meeting for meeting in done if meeting.left and meeting.right}
+                context.coverage.unreadable = sum(
+                    coverage_gaps.count_unindexed(context, each) for each in self._filters()
+                )
+        latest = {step_pair.left[1]: step_pair for step_pair in done if step_pair.left and step_pair.right}
         histories: dict[int, History] = {}
-        for meeting in self._meetings[len(done) :]:
-            rank = meeting.key[1]
+        for step_pair in self._step_pairs[len(done) :]:
+            rank = step_pair.key[1]
             if rank in latest:  # after a restart; its answers were kept, so this reads nothing
                 histories[rank] = history_of(self._measure(latest.pop(rank), advances=False).measured)
-            reached = run.progress.done + self._size(meeting)
-            step = self._measure(meeting)
+            reached = context.progress.done + self._size(step_pair)
+            step = self._measure(step_pair)
             history = histories.get(rank, History())
-            rulings = divergence.judge(step.measured, step.left.wiring, step.right.wiring, history, self._limits)
-            if meeting.left and meeting.right:
+            judgements = divergence.judge(
+                step.measured, step.left.structure, step.right.structure, history, self._limits
+            )
+            if step_pair.left and step_pair.right:
                 histories[rank] = history_of(step.measured)
-            self._note_divergence(meeting, step, rulings)
-            if meeting.left and meeting.right:
+            self._note_divergence(step_pair, step, judgements)
+            if step_pair.left and step_pair.right:
                 self._note_omissions(step)
-            run.progress.done = reached
-            self._commit(meeting, step, {ruling.pair.left.id: ruling for ruling in rulings})
+            context.progress.done = reached
+            self._commit(step_pair, step, {judgement.pair.left.id: judgement for judgement in judgements})
         return self._finished()
 
-    def _size(self, meeting: Meeting) -> int:
-        return self._left.steps[meeting.left] if meeting.left else self._right.steps[meeting.right or (0, 0)]
+    def _size(self, step_pair: StepPair) -> int:
+        return self._left.steps[step_pair.left] if step_pair.left else self._right.steps[step_pair.right or (0, 0)]
 
     def _filters(self) -> set[TensorFilter]:
         """Where a file that indexing could not use may hide a tensor to compare."""
@@ -126,61 +133,68 @@ class _Comparing:
             for side, other in sides
         }
 
-    def _measure(self, meeting: Meeting, advances: bool = True) -> _Step:
-        left, right = self._left.recording(meeting.left), self._right.recording(meeting.right)
+    def _measure(self, step_pair: StepPair, advances: bool = True) -> _Step:
+        left, right = self._left.recording(step_pair.left), self._right.recording(step_pair.right)
         matches = [
             match
             for match in pair_up(left, right, self._mapping)
             if (self._left.selects(match.left) if match.left else match.right and self._right.selects(match.right))
         ]
-        couples = [(ours, theirs) for ours, theirs, _ in matches if ours and theirs and shapes_agree(ours, theirs)]
+        pairs = [(ours, theirs) for ours, theirs, _ in matches if ours and theirs and shapes_agree(ours, theirs)]
         outcomes: dict[int, Outcome] = {}
-        for batch in self._measurer.outcomes(couples):
+        for batch in self._measurer.outcomes(pairs):
             outcomes |= batch
-            self._run.progress.done += len(batch) * advances
-            self._run.report_progress()
-        measured = [Measured(a, b, found) for a, b in couples if isinstance(found := outcomes[a.id], Difference)]
+            self._context.progress.done += len(batch) * advances
+            self._context.report_progress()
+        measured = [MeasuredPair(a, b, found) for a, b in pairs if isinstance(found := outcomes[a.id], Difference)]
         return _Step(left, right, matches, outcomes, with_updates_marked(measured))
 
-    def _note_divergence(self, meeting: Meeting, step: _Step, rulings: Sequence[Ruling]) -> None:
-        place = self._place
-        place.excess = max([place.excess, *(ruling.excess for ruling in rulings)])
-        index, ruling = next(((i, each) for i, each in enumerate(rulings) if each.status == "diverged"), (0, None))
-        if ruling is None or (place.divergence_at and place.divergence_at <= (meeting.key[0], index)):
+    def _note_divergence(self, step_pair: StepPair, step: _Step, judgements: Sequence[PairJudgement]) -> None:
+        place = self._checkpoint
+        place.excess = max([place.excess, *(judgement.excess for judgement in judgements)])
+        index, judgement = next(
+            ((i, each) for i, each in enumerate(judgements) if each.status == "diverged"), (0, None)
+        )
+        if judgement is None or (place.divergence_at and place.divergence_at <= (step_pair.key[0], index)):
             return
-        ours, theirs = step.left.wiring.get(ruling.reader.node), step.right.wiring.get(ruling.pair.right.node)
-        before = self._left.node_before(ruling.reader), self._right.node_before(ruling.pair.right)
-        found = explanation.divergence(ruling, ours, theirs, [record for record in before if record], step.matches)
-        settings = self._run.settings
+        ours, theirs = (
+            step.left.structure.get(judgement.reader.node),
+            step.right.structure.get(judgement.pair.right.node),
+        )
+        before = self._left.node_before(judgement.reader), self._right.node_before(judgement.pair.right)
+        found = explanation.divergence(judgement, ours, theirs, [record for record in before if record], step.matches)
+        settings = self._context.settings
         found.source = Sources(place_of(settings, self._left.dump), settings.source_map).of(source_frame(ours))
-        place.result.first_divergence, place.divergence_at = found, (meeting.key[0], index)
+        place.result.first_divergence, place.divergence_at = found, (step_pair.key[0], index)
 
     def _note_omissions(self, step: _Step) -> None:
         found = omissions(step.left, step.right, step.matches, {pair.left.id for pair in step.measured})
-        place = self._place
+        place = self._checkpoint
         place.omitted += len(found)
         # The left side's come first, so the two ends show how each side spells its names.
         place.omitted_names = place.omitted_names or [*dict.fromkeys(t.node for t in found[:1] + found[-1:])]
 
-    def _commit(self, meeting: Meeting, step: _Step, rulings: Mapping[int, Ruling]) -> None:
-        run, rows = self._run, list[Pair]()
+    def _commit(self, step_pair: StepPair, step: _Step, judgements: Mapping[int, PairJudgement]) -> None:
+        context, rows = self._context, list[Pair]()
         for start in range(0, max(len(step.matches), 1), BATCH_TENSORS):
             matches = step.matches[start : start + BATCH_TENSORS]
-            found = [row(match, step.outcomes, rulings, bool(meeting.left and meeting.right)) for match in matches]
+            found = [
+                row(match, step.outcomes, judgements, bool(step_pair.left and step_pair.right)) for match in matches
+            ]
             rows += found
             new = [
                 NewPair(left.id if left else None, right.id if right else None, pair)
                 for (left, right, _), pair in zip(matches, found, strict=True)
             ]
             whole = len(rows) == len(step.matches)
-            with run.committing(self._place if whole else None) as connection:
-                last_pair = pair_queries.add(connection, run.job.id, new)
+            with context.committing(self._checkpoint if whole else None) as connection:
+                last_pair = pair_queries.add(connection, context.job.id, new)
                 if whole:
-                    self._place.after, self._place.last_pair = meeting.key, last_pair
+                    self._checkpoint.after, self._checkpoint.last_pair = step_pair.key, last_pair
                     self._count(rows)
 
     def _count(self, rows: Sequence[Pair]) -> None:
-        result, coverage = self._place.result, self._run.coverage
+        result, coverage = self._checkpoint.result, self._context.coverage
         statuses = Counter(pair.status for pair in rows)
         paired_by = Counter(pair.paired_by for pair in rows if pair.paired_by)
         result.statuses = dict(Counter(result.statuses) + statuses)
@@ -194,20 +208,23 @@ class _Comparing:
         coverage.unreadable += statuses["unreadable"]
 
     def _finished(self) -> Comparison:
-        result = self._place.result
+        result = self._checkpoint.result
         lone: list[list[StepKey]] = [
-            [step for meeting in self._meetings if None in meeting and (step := meeting[side])] for side in (0, 1)
+            [step for step_pair in self._step_pairs if None in step_pair and (step := step_pair[side])]
+            for side in (0, 1)
         ]
         idle = self._mapping.idle(self._left.node_names(), self._right.node_names()) if self._mapping.rows else []
-        result.notes = caveats(result, self._run.coverage, lone[0], lone[1], idle)
+        result.notes = caveats(result, self._context.coverage, lone[0], lone[1], idle)
         if self._left.omits_constants or self._right.omits_constants:
             result.notes.append("Graph constants have no lasting names, so they are compared only as dumped inputs.")
-        if self._left.dump.id == self._right.dump.id and all(each.left == each.right for each in self._meetings):
+        if self._left.dump.id == self._right.dump.id and all(each.left == each.right for each in self._step_pairs):
             result.notes.append("Each tensor was compared with itself. Give the sides different ranks or iterations.")
-        result.passing_tolerance = explanation.passing(self._place.excess if result.first_divergence else math.inf)
-        result.conclude(list(faults(result)), [*coverage_gaps.of_job(self._run, self._filters()), *self._gaps(*lone)])
+        result.passing_tolerance = explanation.passing(self._checkpoint.excess if result.first_divergence else math.inf)
+        result.conclude(
+            list(faults(result)), [*coverage_gaps.of_job(self._context, self._filters()), *self._gaps(*lone)]
+        )
         if not result.matched:
-            self._run.partial_result = result
+            self._context.partial_result = result
             raise Invalid(
                 f"No tensor found a partner, so nothing was compared ({result.unmatched:,} selected, and listed as the "
                 "job's pairs). Check the selection, or give a mapping from left names to right ones."
@@ -218,7 +235,7 @@ class _Comparing:
         for side, steps in ("left", left_alone), ("right", right_alone):
             if steps:
                 yield f"Only the {side} side has {in_words(steps)}. Select the steps that both have."
-        place, coverage = self._place, self._run.coverage
+        place, coverage = self._checkpoint, self._context.coverage
         if place.omitted:
             yield (
                 f"{counted(place.omitted, 'tensor')} of weights or results could not be compared, such as "

@@ -33,9 +33,9 @@ class _Side:
         tensors = [tensor for tensor in recording.tensors if tensor.id in selected]
         compared = [tensor for tensor in tensors if selected[tensor.id]]
         self.uncompared = [tensor for tensor in tensors if not selected[tensor.id]]
-        self._wiring: Mapping[str, NodeRecord] = recording.wiring
+        self._structure: Mapping[str, NodeRecord] = recording.structure
         self._nodes = {tensor.node for tensor in compared}
-        self._modules = {record.parent for node in self._nodes if (record := recording.wiring.get(node))}
+        self._modules = {record.parent for node in self._nodes if (record := recording.structure.get(node))}
         # The other side was then dumped without its operations.
         self._only_modules = bool(compared) and all(map(operations.is_module, self._nodes))
         self.is_mostly_uncompared = 2 * len(self._nodes) < len({tensor.node for tensor in tensors})
@@ -49,7 +49,7 @@ class _Side:
             return not self._seen_inside(tensor)
         if tensor.io != "output" or tensor.op_type == "Parameter":
             return False
-        name, record = operations.plain_name(tensor.op_type), self._wiring.get(tensor.node)
+        name, record = operations.plain_name(tensor.op_type), self._structure.get(tensor.node)
         if (record and record.parent in self._nodes) or (self._only_modules and not operations.is_module(tensor.node)):
             return False
         is_layer = operations.takes_weights(name) and tensor.role == "activation" and tensor.node not in self._nodes

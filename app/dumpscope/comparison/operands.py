@@ -3,7 +3,7 @@
 import re
 from collections.abc import Container, Hashable
 
-from dumpscope.comparison.error_growth import Measured
+from dumpscope.comparison.error_growth import MeasuredPair
 from dumpscope.comparison.operations import Operation
 from dumpscope.comparison.pairing import is_compiled
 
@@ -14,8 +14,8 @@ _OVERWRITES = re.compile(
 _RECEIVES = re.compile(r"i?recv|broadcast|_?all_gather\w*|_?reduce_scatter\w*|all_to_all\w*")
 
 
-def is_weight(pair: Measured, weight_values: Container[Hashable]) -> bool:
-    """For an input whose producer the wiring does not name."""
+def is_weight(pair: MeasuredPair, weight_values: Container[Hashable]) -> bool:
+    """For an input whose producer the structure does not name."""
     tensor = pair.left
     if tensor.io == "parameter" or pair.role == "optimizer_state" or tensor.slot in ("weight", "bias"):
         return True
@@ -23,7 +23,7 @@ def is_weight(pair: Measured, weight_values: Container[Hashable]) -> bool:
     return pair.role != "gradient" and bool(by_place or pair.difference.value in weight_values)
 
 
-def excuse_for(pair: Measured, operation: Operation, diverged: bool) -> str | None:
+def why_irrelevant(pair: MeasuredPair, operation: Operation, diverged: bool) -> str | None:
     """Why an input's own error means nothing."""
     tensor = pair.left
     first = tensor.slot.partition(".")[0] == "0" and tensor.role != "gradient"

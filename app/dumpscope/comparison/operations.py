@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dumpscope.catalog.name_patterns import natural_order
-from dumpscope.comparison.error_growth import Measured
+from dumpscope.comparison.error_growth import MeasuredPair
 from dumpscope.comparison.pairing import is_compiled
 from dumpscope.formats.records import NodeRecord
 from dumpscope.model.tensors import Role
@@ -17,10 +17,10 @@ _PLAIN_ORDER: tuple[Role, ...] = ("constant", "input", "weight", "activation", "
 class Operation:
     """One run of a node."""
 
-    head: Measured
+    head: MeasuredPair
     record: NodeRecord
-    inputs: list[Measured] = field(default_factory=list)
-    outputs: list[Measured] = field(default_factory=list)
+    inputs: list[MeasuredPair] = field(default_factory=list)
+    outputs: list[MeasuredPair] = field(default_factory=list)
 
     @property
     def is_stored(self) -> bool:
@@ -34,7 +34,7 @@ def is_plain(tensor: IndexedTensor) -> bool:
     return not tensor.op_type
 
 
-def with_updates_marked(pairs: Sequence[Measured]) -> list[Measured]:
+def with_updates_marked(pairs: Sequence[MeasuredPair]) -> list[MeasuredPair]:
     """What runs after the last gradient, on tensors of the gradients' sizes, is the optimizer."""
     gradients = [index for index, pair in enumerate(pairs) if pair.role == "gradient" and not is_plain(pair.left)]
     sizes = {pairs[index].difference.size for index in gradients}
@@ -50,13 +50,13 @@ def with_updates_marked(pairs: Sequence[Measured]) -> list[Measured]:
     ]
 
 
-def operations(pairs: Iterable[Measured], wiring: Mapping[str, NodeRecord]) -> list[Operation]:
+def operations(pairs: Iterable[MeasuredPair], structure: Mapping[str, NodeRecord]) -> list[Operation]:
     found: dict[Hashable, Operation] = {}
     for pair in pairs:
         tensor = pair.left
         key = tensor.node_id, tensor.graph, tensor.occurrence
         if key not in found:
-            found[key] = Operation(pair, wiring.get(tensor.node) or NodeRecord(tensor.node, tensor.op_type))
+            found[key] = Operation(pair, structure.get(tensor.node) or NodeRecord(tensor.node, tensor.op_type))
         (found[key].outputs if tensor.io == "output" else found[key].inputs).append(pair)
     if all(is_plain(operation.head.left) for operation in found.values()):
         return sorted(found.values(), key=_likely_place)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import cast
 
 from dumpscope.comparison.differences import Difference
-from dumpscope.comparison.divergence import Ruling
+from dumpscope.comparison.divergence import PairJudgement
 from dumpscope.comparison.pairing import Match
 from dumpscope.comparison.step_pairs import StepKey, in_words
 from dumpscope.errors import Unreadable
@@ -19,13 +19,13 @@ _MOST_NAMED = 3
 def row(
     match: Match,
     outcomes: Mapping[int, Difference | Unreadable | None],
-    rulings: Mapping[int, Ruling],
+    judgements: Mapping[int, PairJudgement],
     both_have_step: bool,
 ) -> Pair:
-    """Without its id and its tensors' records. `outcomes` and `rulings` are by the left tensor's id."""
+    """Without its id and its tensors' records. `outcomes` and `judgements` are by the left tensor's id."""
     tensor = cast(IndexedTensor, match.left or match.right)
-    ruling = rulings.get(tensor.id) if match.left else None
-    status, note = (ruling.status, ruling.note) if ruling else _unjudged(match, outcomes, both_have_step)
+    judgement = judgements.get(tensor.id) if match.left else None
+    status, note = (judgement.status, judgement.note) if judgement else _unjudged(match, outcomes, both_have_step)
     return Pair(
         id=0,
         status=status,
@@ -37,9 +37,9 @@ def row(
         left=None,
         right=None,
         paired_by=match.by,
-        metrics=ruling.pair.difference.metrics if ruling else None,
-        carried_error=ruling.carried if ruling else None,
-        tolerance=ruling.tolerance if ruling else None,
+        metrics=judgement.pair.difference.metrics if judgement else None,
+        carried_error=judgement.carried if judgement else None,
+        tolerance=judgement.tolerance if judgement else None,
         note=note,
     )
 

@@ -29,7 +29,7 @@ class Recording(NamedTuple):
 
     tensors: Sequence[IndexedTensor]
     """In execution order."""
-    wiring: Mapping[str, NodeRecord]
+    structure: Mapping[str, NodeRecord]
 
 
 class Match(NamedTuple):
@@ -106,8 +106,8 @@ def _stem(name: str) -> str:
 
 def _same_numbering(left: Recording, right: Recording) -> bool:
     """The same names in the same order, each with the same shapes; or the same graphs, whatever was dumped of them."""
-    if left.wiring and right.wiring and any(record.inputs for record in left.wiring.values()):
-        graphs = ({name: record.inputs for name, record in side.wiring.items()} for side in (left, right))
+    if left.structure and right.structure and any(record.inputs for record in left.structure.values()):
+        graphs = ({name: record.inputs for name, record in side.structure.items()} for side in (left, right))
         if next(graphs) == next(graphs):
             return True
     ours, theirs = ([(t.node, t.encoding.shape) for t in side.tensors] for side in (left, right))

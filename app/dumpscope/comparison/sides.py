@@ -8,7 +8,7 @@ from dumpscope.comparison.pairing import Recording
 from dumpscope.comparison.step_pairs import StepKey
 from dumpscope.formats.records import CONSTANT_ITERATION, NodeRecord
 from dumpscope.indexing.freshness import current_dump
-from dumpscope.jobs.context import Run
+from dumpscope.jobs.context import JobContext
 from dumpscope.model.comparison import ComparisonRequest
 from dumpscope.model.select import listed
 from dumpscope.model.tensors import INIT_ITERATION
@@ -16,11 +16,11 @@ from dumpscope.tensors.indexed_tensor import IndexedTensor
 
 
 class ComparedSide:
-    def __init__(self, run: Run, dump: int, request: ComparisonRequest) -> None:
-        self.dump = current_dump(run, dump)
-        self._catalog = run.catalog
+    def __init__(self, context: JobContext, dump: int, request: ComparisonRequest) -> None:
+        self.dump = current_dump(context, dump)
+        self._catalog = context.catalog
         self._roles = request.roles
-        self._wiring = lru_cache(maxsize=2)(self._load_wiring)
+        self._structure = lru_cache(maxsize=2)(self._load_structure)
         with self._catalog.reading() as connection:
             self.steps = {(step.iteration, step.rank): step.tensors for step in steps.of_dump(connection, dump)}
             """With how many tensors each has."""
@@ -46,15 +46,15 @@ class ComparedSide:
         with self._catalog.reading() as connection:
             found = tensors.find(connection, TensorFilter(self.dump.id), step_span(*step))
             ids = {structures.of_folder(connection, folder) for folder in {tensor.folder for tensor in found}}
-        return Recording(found, self._wiring(tuple(sorted(filter(None, ids)))))
+        return Recording(found, self._structure(tuple(sorted(filter(None, ids)))))
 
     def node_before(self, tensor: IndexedTensor) -> NodeRecord | None:
         """A tensor's node as it ran in the dumped iteration before."""
         earlier = [
             step for step in self.steps if INIT_ITERATION <= step[0] < tensor.iteration and step[1] == tensor.rank
         ]
-        return self.recording(max(earlier, default=None)).wiring.get(tensor.node)
+        return self.recording(max(earlier, default=None)).structure.get(tensor.node)
 
-    def _load_wiring(self, ids: tuple[int, ...]) -> dict[str, NodeRecord]:
+    def _load_structure(self, ids: tuple[int, ...]) -> dict[str, NodeRecord]:
         with self._catalog.reading() as connection:
             return {record.name: record for each in ids for record in structures.load(connection, self.dump.id, each)}

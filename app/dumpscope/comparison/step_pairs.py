@@ -13,7 +13,7 @@ from dumpscope.model.wording import numbered
 StepKey = tuple[int, int]
 
 
-class Meeting(NamedTuple):
+class StepPair(NamedTuple):
     """At least one side is there."""
 
     left: StepKey | None
@@ -26,7 +26,7 @@ class Meeting(NamedTuple):
         return LARGEST if iteration == CONSTANT_ITERATION else iteration, rank, int(self.left is None)
 
 
-def meetings(request: ComparisonRequest, left: Collection[StepKey], right: Collection[StepKey]) -> list[Meeting]:
+def step_pairs(request: ComparisonRequest, left: Collection[StepKey], right: Collection[StepKey]) -> list[StepPair]:
     """In execution order, with the selected steps that only one side has."""
     ours, theirs, select = request.left, request.right, request.select or Select()
     iterations, ranks = as_spans(select.iterations), as_spans(select.ranks)
@@ -42,13 +42,13 @@ def meetings(request: ComparisonRequest, left: Collection[StepKey], right: Colle
         return _pinned(step, theirs.iteration, theirs.rank)
 
     steps = [step for step in left if chosen(step) and not (against_one and step == opposite(step))]
-    found = [Meeting(step, opposite(step) if opposite(step) in right else None) for step in steps]
-    met = {meeting.right for meeting in found}
+    found = [StepPair(step, opposite(step) if opposite(step) in right else None) for step in steps]
+    met = {step_pair.right for step_pair in found}
     for step in right:
         as_left = _pinned(step, iteration, rank)
         if step not in met and opposite(as_left) == step and chosen(as_left):
-            found.append(Meeting(None, step))
-    return sorted(found, key=lambda meeting: meeting.key)
+            found.append(StepPair(None, step))
+    return sorted(found, key=lambda step_pair: step_pair.key)
 
 
 def _pinned(step: StepKey, iteration: int | None, rank: int | None) -> StepKey:

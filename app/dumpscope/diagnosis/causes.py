@@ -4,7 +4,7 @@ from dumpscope.diagnosis.faults import Fault
 from dumpscope.formats import operations
 from dumpscope.graph.step_graph import NAN, OVERFLOW, Call, Phase, flaws
 from dumpscope.tensors.dtypes import is_float, largest_finite
-from dumpscope.tensors.stats import Figures
+from dumpscope.tensors.stats import TensorStats
 
 # A sum of products can pass the range when its factors, multiplied, come this close to it.
 _NEAR_LIMIT = 1e-3
@@ -12,7 +12,7 @@ _NEAR_LIMIT = 1e-3
 
 def likely_cause(fault: Fault) -> str | None:
     call = fault.call
-    expected = {parent.reason for parent in fault.strand.parents}
+    expected = {parent.reason for parent in fault.trace.parents}
     if fault.kind != "operation":
         return "a buffer that was read before all of it was written" if "buffer" in expected else None
     if fault.received:
@@ -24,16 +24,16 @@ def likely_cause(fault: Fault) -> str | None:
     if expected:
         return "an operation on values that were set aside"
     slope = _of_slope(fault) if call.phase == Phase.BACKWARD else None
-    own = None if call.phase == Phase.BACKWARD and not fault.step.flow.has_edges else _of_domain(call)
+    own = None if call.phase == Phase.BACKWARD and not fault.step.graph.has_edges else _of_domain(call)
     return slope or own or _of_range(fault)
 
 
-def _operands(call: Call) -> list[Figures]:
-    return [each.tensor.figures for each in call.inputs if each.tensor and each.tensor.figures and not each.stale]
+def _operands(call: Call) -> list[TensorStats]:
+    return [each.tensor.stats for each in call.inputs if each.tensor and each.tensor.stats and not each.stale]
 
 
-def _has_zero(figures: Figures) -> bool:
-    return bool(figures.zero_count) or figures.min == 0 or figures.max == 0
+def _has_zero(stats: TensorStats) -> bool:
+    return bool(stats.zero_count) or stats.min == 0 or stats.max == 0
 
 
 def _of_mask(call: Call) -> str:
@@ -71,8 +71,8 @@ def _of_domain(call: Call) -> str | None:
 def _of_slope(fault: Fault) -> str | None:
     call = fault.call
     names = call.record.forward if call.record else ()
-    for forward in filter(None, map(fault.step.flow.latest, names)):
-        results = [tensor.figures for tensor in forward.outputs if tensor.figures]
+    for forward in filter(None, map(fault.step.graph.latest, names)):
+        results = [tensor.stats for tensor in forward.outputs if tensor.stats]
         if forward.name in operations.ROOTS | {"norm", "std", "pow"} and any(map(_has_zero, results)):
             return "the slope of a root at zero, which is infinite"
         if forward.name in operations.LOGARITHMS | operations.DIVISIONS and any(

@@ -22,10 +22,10 @@ _MOST_NAMED = 3
 
 def holds(tensor: IndexedTensor) -> str:
     """Such as "5 NaN and 4 -Inf"; empty for a sound tensor."""
-    found, figures = flaws(tensor), tensor.figures
-    if found == {OVERFLOW} or not figures:
+    found, stats = flaws(tensor), tensor.stats
+    if found == {OVERFLOW} or not stats:
         return "a device overflow" if found else ""
-    counts = {NAN: figures.nan_count, POS_INF: figures.pos_inf_count, NEG_INF: figures.neg_inf_count}
+    counts = {NAN: stats.nan_count, POS_INF: stats.pos_inf_count, NEG_INF: stats.neg_inf_count}
     return _listed(f"{count:,} {name}" if count else name for name, count in counts.items() if name in found)
 
 
@@ -41,7 +41,7 @@ def _listed(items: Iterable[str]) -> str:
 
 def inferences(fault: Fault) -> Iterator[str]:
     """What this step's own files leave open."""
-    call, flow = fault.call, fault.step.flow
+    call, graph = fault.call, fault.step.graph
     if fault.began_at:
         yield f"The value began outside the selected nodes, at {fault.began_at.node}."
     elif fault.received:
@@ -50,7 +50,7 @@ def inferences(fault: Fault) -> Iterator[str]:
         yield "Plain files record no order or inputs: inputs count as earliest, then activations, gradients, weights."
     elif call.is_stored:
         yield "No dumped operation reads or writes this value."
-    elif fault.kind == "input" and (call.phase != Phase.FORWARD or (call.index and not flow.has_edges)):
+    elif fault.kind == "input" and (call.phase != Phase.FORWARD or (call.index and not graph.has_edges)):
         yield "No recorded operation made this value. It is data, or one that the dump leaves out made it."
     elif fault.kind == "parameter" and fault.tensor.io == "output":
         yield "Weights are saved after the step; that this one was bad before it is inferred from its reader's result."
@@ -58,7 +58,7 @@ def inferences(fault: Fault) -> Iterator[str]:
         yield "A weight may have been bad already: the dump has neither this operation's inputs nor the step before."
     elif fault.kind == "operation" and not call.sees_inputs:
         yield "The dump lacks some of this operation's inputs; that they were sound is inferred from earlier results."
-    elif fault.kind == "operation" and not flow.has_inputs:
+    elif fault.kind == "operation" and not graph.has_inputs:
         yield "The dump holds outputs only, so the inputs shown are their producers' outputs."
     if fault.kind == "operation" and call.is_module:
         yield "The dump does not show the operation inside this module. Dump at level L1 or mix to see it."
@@ -74,9 +74,9 @@ def _may_read_bad_weight(fault: Fault) -> bool:
 
 def _may_be_scaled_gradient(fault: Fault) -> bool:
     """MindSpore 2.0 leaves the scope, which tells the phase, out of its file names."""
-    call, flow = fault.call, fault.step.flow
-    unscoped = not flow.has_edges and fault.tensor.timestamp is not None and call.phase == Phase.FORWARD
-    tested = any(each.name in operations.FINITE_TESTS for each in flow.calls[call.index :])
+    call, graph = fault.call, fault.step.graph
+    unscoped = not graph.has_edges and fault.tensor.timestamp is not None and call.phase == Phase.FORWARD
+    tested = any(each.name in operations.FINITE_TESTS for each in graph.calls[call.index :])
     return fault.kind == "operation" and unscoped and tested and not reaches_weights(fault.step)
 
 
@@ -90,10 +90,10 @@ def explanation(origin: Origin) -> str:
         )
     if origin.positions and origin.tensor.shape:
         sentences.append(f"The first bad value is at {origin.positions[0].index}.")
-    return " ".join([*sentences, *course(origin), *origin.inferred])
+    return " ".join([*sentences, *spread_sentences(origin), *origin.inferred])
 
 
-def course(origin: Origin) -> Iterator[str]:
+def spread_sentences(origin: Origin) -> Iterator[str]:
     if run_up := origin.run_up:
         first, last = run_up.points[0], run_up.points[-1]
         start = first.node if run_up.over == "operations" else f"iteration {first.iteration}"

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dumpscope.catalog import problems, selection, steps, tensors
 from dumpscope.diagnosis import explanation
 from dumpscope.diagnosis.faults import Fault
-from dumpscope.diagnosis.origin_report import Describer
-from dumpscope.diagnosis.rank_order import Ranks
-from dumpscope.diagnosis.set_aside import Groups
-from dumpscope.diagnosis.step_analysis import Examiner, iteration_span
+from dumpscope.diagnosis.origin_report import OriginReporter
+from dumpscope.diagnosis.rank_order import RankFaults
+from dumpscope.diagnosis.set_aside import SetAsideGroups
+from dumpscope.diagnosis.step_analysis import StepAnalyser, iteration_span
 from dumpscope.formats.records import CONSTANT_ITERATION
 from dumpscope.indexing import coverage_gaps
 from dumpscope.indexing.freshness import current_dump
-from dumpscope.jobs.context import Run
+from dumpscope.jobs.context import JobContext
 from dumpscope.model.diagnosis import DiagnoseRequest, Diagnosis
 from dumpscope.model.jobs import Coverage, Progress
 from dumpscope.model.select import within
@@ -23,42 +23,42 @@ from dumpscope.tensors.indexed_tensor import IndexedTensor
 _UNDECIDED = "have statistics that cannot tell"
 
 
-def diagnose(run: Run) -> Diagnosis:
-    return _Walk(run).diagnosis()
+def diagnose(context: JobContext) -> Diagnosis:
+    return _Walk(context).diagnosis()
 
 
 class _Walk:
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._dump = current_dump(run, run.job.dump)
-        request = DiagnoseRequest.model_validate(run.job.request)
-        with run.catalog.reading() as connection:
+    def __init__(self, context: JobContext) -> None:
+        self._context = context
+        self._dump = current_dump(context, context.job.dump)
+        request = DiagnoseRequest.model_validate(context.job.request)
+        with context.catalog.reading() as connection:
             self._wanted = selection.selected(connection, self._dump.id, request.select)
-            run.coverage = Coverage(unreadable=coverage_gaps.count_unindexed(run, self._wanted))
-        self._examiner = Examiner(run, self._dump, request.set_aside, self._wanted.ranks)
+            context.coverage = Coverage(unreadable=coverage_gaps.count_unindexed(context, self._wanted))
+        self._analyser = StepAnalyser(context, self._dump, request.set_aside, self._wanted.ranks)
         self._sizes: Counter[int] = Counter()
-        for step in self._examiner.steps:
+        for step in self._analyser.steps:
             if within(step.iteration, self._wanted.iterations):
                 self._sizes[step.iteration] += step.tensors
-        run.progress = Progress(total=self._sizes.total())
-        self._groups = Groups()
+        context.progress = Progress(total=self._sizes.total())
+        self._groups = SetAsideGroups()
         self._unseen_recovery: list[int] = []
         self._doubts: Counter[str] = Counter()
         self._example: dict[str, str] = {}
 
     def diagnosis(self) -> Diagnosis:
         # Constants and unnumbered files have no place in time. An operation that reads one is met on the way.
-        ranks = Ranks()
+        ranks = RankFaults()
         for iteration in sorted(self._sizes, key=lambda each: (each == CONSTANT_ITERATION, each)):
             self._examine(iteration, ranks)
             if ranks.earliest:
                 break
-        self._run.progress.total = self._run.progress.done
+        self._context.progress.total = self._context.progress.done
         fault = ranks.earliest
         doubts = list(self._doubts_in_words(fault))
         notes = doubts + list(self._other_notes())
-        describer = Describer(self._run, self._dump, self._examiner, self._wanted)
-        origin = describer.origin(fault, ranks.others(fault)) if fault else None
+        reporter = OriginReporter(self._context, self._dump, self._analyser, self._wanted)
+        origin = reporter.origin(fault, ranks.others(fault)) if fault else None
         if origin and notes:
             origin.inferred += notes
             origin.explanation = " ".join([origin.explanation, *notes])
@@ -67,43 +67,43 @@ class _Walk:
             result.conclude([explanation.event(origin)], doubts)
         else:
             result.conclude([], self._gaps())
-        with self._run.committing():
+        with self._context.committing():
             return result
 
     def _gaps(self) -> list[str]:
-        found = coverage_gaps.of_job(self._run, [self._wanted])
-        if undecided := self._run.coverage.undecided:
+        found = coverage_gaps.of_job(self._context, [self._wanted])
+        if undecided := self._context.coverage.undecided:
             example = self._example[_UNDECIDED]
             found.append(
                 f"The recorded statistics of {counted(undecided, 'tensor')}, such as {example}, cannot tell whether "
                 "they hold NaN or Inf. Record their values, or select other nodes."
             )
-        return found or ([] if self._run.coverage.checked else [coverage_gaps.nothing_checked(self._run)])
+        return found or ([] if self._context.coverage.checked else [coverage_gaps.nothing_checked(self._context)])
 
-    def _examine(self, iteration: int, ranks: Ranks) -> None:
-        run, span = self._run, iteration_span(iteration)
-        screening = self._examiner.screen(self._wanted, span)
+    def _examine(self, iteration: int, ranks: RankFaults) -> None:
+        context, span = self._context, iteration_span(iteration)
+        screening = self._analyser.screen(self._wanted, span)
         for rank in sorted(screening.flawed_ranks):
-            step = self._examiner.step(iteration, rank)
-            skip = self._examiner.skip(iteration) if step.roots and step.may_have_overflowed else None
+            step = self._analyser.step(iteration, rank)
+            skip = self._analyser.skip(iteration) if step.roots and step.may_have_overflowed else None
             skipped = bool(skip and skip.skipped)
             self._groups.add(step, skipped, self._wanted.nodes)
-            if skip and skipped and not skip.episode.followed:
+            if skip and skipped and not skip.streak.followed:
                 self._unseen_recovery.append(iteration)
             if not skipped and (fault := step.first_fault(self._wanted.nodes)):
                 ranks.add(fault)
-        with run.catalog.reading() as connection:
+        with context.catalog.reading() as connection:
             count, statistics_only = tensors.count(connection, self._wanted, span)
             left = steps.of_dump(connection, self._dump.id, ((iteration, iteration),), self._wanted.ranks)
         # Indexing on behalf of another client may have found files cut or gone, and taken their tensors away.
-        run.coverage.unreadable += max(self._sizes[iteration] - sum(step.tensors for step in left), 0)
-        unreadable = sum(tensor.figures is None for tensor in screening.doubtful)
-        run.coverage.checked += count - unreadable
-        run.coverage.statistics_only += statistics_only
-        run.coverage.unreadable += unreadable
-        run.coverage.undecided += len(screening.doubtful) - unreadable
-        run.progress.done += self._sizes[iteration]
-        run.report_progress()
+        context.coverage.unreadable += max(self._sizes[iteration] - sum(step.tensors for step in left), 0)
+        unreadable = sum(tensor.stats is None for tensor in screening.doubtful)
+        context.coverage.checked += count - unreadable
+        context.coverage.statistics_only += statistics_only
+        context.coverage.unreadable += unreadable
+        context.coverage.undecided += len(screening.doubtful) - unreadable
+        context.progress.done += self._sizes[iteration]
+        context.report_progress()
         self._count_doubts(screening.doubtful, ranks.earliest)
 
     def _count_doubts(self, doubtful: list[IndexedTensor], fault: Fault | None) -> None:
@@ -111,9 +111,9 @@ class _Walk:
         last = fault.call.tensors[-1] if fault and not fault.call.is_stored else None
         for tensor in doubtful:
             if not (last and tensor.rank == last.rank and tensor.position > last.position):
-                what = _UNDECIDED if tensor.figures else "could not be read"
+                what = _UNDECIDED if tensor.stats else "could not be read"
                 self._doubts[what] += 1
-                self._example.setdefault(what, tensor.node if tensor.figures else tensor.file)
+                self._example.setdefault(what, tensor.node if tensor.stats else tensor.file)
 
     def _doubts_in_words(self, fault: Fault | None) -> Iterator[str]:
         """What could not be seen, up to the fault."""
@@ -126,14 +126,14 @@ class _Walk:
             spans = tuple(
                 (low, min(high, until)) for low, high in spans or [(CONSTANT_ITERATION, until)] if low <= until
             )
-        with self._run.catalog.reading() as connection:
+        with self._context.catalog.reading() as connection:
             count, example = problems.summed_up(connection, self._dump.id, spans, self._wanted.ranks)
         if count:
             yield f"{count:,} file(s) could not be indexed, so {outcome}. {example}."
-        yield from coverage_gaps.of_steps(self._run, self._wanted._replace(iterations=spans))
+        yield from coverage_gaps.of_steps(self._context, self._wanted._replace(iterations=spans))
 
     def _other_notes(self) -> Iterator[str]:
         if self._unseen_recovery:
             yield f"The dump ends while the loss scaler is still skipping (from iteration {self._unseen_recovery[0]})."
-        if not self._run.coverage.checked:
+        if not self._context.coverage.checked:
             yield "No tensor was checked. Widen the selection, or see the dump's problems."

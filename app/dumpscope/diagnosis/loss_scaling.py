@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dumpscope.diagnosis.faults import Step, is_applying
-from dumpscope.diagnosis.traces import Strand
+from dumpscope.diagnosis.faults import StepFaults, is_applying
+from dumpscope.diagnosis.traces import NonFiniteTrace
 from dumpscope.formats import operations
 from dumpscope.graph.step_graph import Call, Phase, flaws
 
@@ -38,14 +38,14 @@ class Overflow(NamedTuple):
         return Overflow(next(filter(None, scales), None), any(halves), any(singular))
 
 
-class Episode(NamedTuple):
+class OverflowStreak(NamedTuple):
     """Consecutive overflows, and what the dump shows around them."""
 
     overflows: Sequence[Overflow]
     after_health: bool
     followed: bool
     """The dump has a later iteration."""
-    spoilt: bool
+    ends_in_bad_weights: bool
     """That iteration begins with bad weights."""
 
     @property
@@ -60,11 +60,11 @@ class Episode(NamedTuple):
         count = len(self.overflows)
         scales = [each.scale for each in self.overflows if each.scale]
         # With no scale in sight, only weights that stay sound show that something skipped the update.
-        survived = count > 1 or (self.followed and not self.spoilt)
+        survived = count > 1 or (self.followed and not self.ends_in_bad_weights)
         if not scales and not (survived and any(each.half_precision for each in self.overflows)):
             return 0
         if self.followed:
-            return count - self.spoilt
+            return count - self.ends_in_bad_weights
         if singular := [index for index, each in enumerate(self.overflows) if each.singular]:
             return singular[0]
         stuck = len(scales) >= _MOST_SKIPS_AT_ONE_SCALE and len(set(scales[-_MOST_SKIPS_AT_ONE_SCALE:])) == 1
@@ -74,35 +74,35 @@ class Episode(NamedTuple):
         return 0 if stuck or exhausted or (count >= most and not searching) else count
 
 
-def overflow_of(step: Step) -> Overflow | None:
+def overflow_of(step: StepFaults) -> Overflow | None:
     """For a step that holds unexpected values."""
     scale = _scale(step)
     if reaches_weights(step) or _applied(step) or not all(_in_backward(root, scale) for root in _beginnings(step)):
         return None
-    half_precision = any(tensor.encoding.dtype == "float16" for call in step.flow.calls for tensor in call.tensors)
+    half_precision = any(tensor.encoding.dtype == "float16" for call in step.graph.calls for tensor in call.tensors)
     return Overflow(scale, half_precision, any(_at_pole(step, root.call) for root in step.roots))
 
 
-def reaches_weights(step: Step) -> bool:
+def reaches_weights(step: StepFaults) -> bool:
     return any(
         step.is_unexpected(tensor)
-        for call in step.flow.calls
+        for call in step.graph.calls
         for tensor in call.tensors
         if tensor.role == "weight" or (tensor.io == "output" and is_applying(call))
     )
 
 
-def _beginnings(step: Step) -> list[Strand]:
+def _beginnings(step: StepFaults) -> list[NonFiniteTrace]:
     """With neither edges nor inputs every bad result is a root, though up to a scaler's test the first explains it."""
-    if step.flow.has_edges or step.flow.has_inputs:
+    if step.graph.has_edges or step.graph.has_inputs:
         return step.roots
-    tested = max((call.index for call in step.flow.calls if call.name in operations.FINITE_TESTS), default=-1)
+    tested = max((call.index for call in step.graph.calls if call.name in operations.FINITE_TESTS), default=-1)
     return [*step.roots[:1], *(root for root in step.roots[1:] if root.call.index > tested)]
 
 
-def _in_backward(root: Strand, scale: float | None) -> bool:
+def _in_backward(root: NonFiniteTrace, scale: float | None) -> bool:
     call = root.call
-    factors = [each.tensor.figures.max for each in call.inputs if each.tensor and each.tensor.figures]
+    factors = [each.tensor.stats.max for each in call.inputs if each.tensor and each.tensor.stats]
     scales_loss = call.name == "mul" and root.tensor.encoding.size == 1 and not root.arrived and scale in factors
     # After the backward pass, only the gradients' own handling counts: it may be followed by an evaluation.
     handles_gradients = root.arrived or "norm" in call.name or call.name in operations.CASTS
@@ -111,9 +111,9 @@ def _in_backward(root: Strand, scale: float | None) -> bool:
     return call.phase == Phase.BACKWARD or root.received or (scale is not None and scales_loss)
 
 
-def _applied(step: Step) -> bool:
+def _applied(step: StepFaults) -> bool:
     """Whether the bad values vanished before any scaler could notice them, so that the step went ahead."""
-    calls = step.flow.calls
+    calls = step.graph.calls
     tests = [call for call in calls[step.roots[0].call.index :] if call.name in operations.FINITE_TESTS]
     if any(not call.inputs or any(flaws(each.tensor) for each in call.inputs) for call in tests):
         return False
@@ -124,15 +124,15 @@ def _applied(step: Step) -> bool:
     return bool(of_weights) and not later and not any(call.flaws for call in of_weights)
 
 
-def _scale(step: Step) -> float | None:
+def _scale(step: StepFaults) -> float | None:
     """A backward pass starts from 1, or from the scale."""
-    backward = [call for call in step.flow.calls if call.phase == Phase.BACKWARD and not call.is_stored]
-    named = [call for call in step.flow.calls if call.is_stored and _SCALE_NAME.search(call.node)]
+    backward = [call for call in step.graph.calls if call.phase == Phase.BACKWARD and not call.is_stored]
+    named = [call for call in step.graph.calls if call.is_stored and _SCALE_NAME.search(call.node)]
     seeds = [call for call in backward if not any(e.producer and e.producer.role == "gradient" for e in call.inputs)]
-    for call in (*named, *backward[:_SEED_CALLS], *(seeds if step.flow.has_edges else ())):
+    for call in (*named, *backward[:_SEED_CALLS], *(seeds if step.graph.has_edges else ())):
         for tensor in (*call.tensors, *(each.tensor for each in call.inputs)):
-            figures = tensor.figures if tensor and "float" in tensor.encoding.dtype else None
-            value = (figures.max or 0.0) if figures and figures.size == 1 else 0.0
+            stats = tensor.stats if tensor and "float" in tensor.encoding.dtype else None
+            value = (stats.max or 0.0) if stats and stats.size == 1 else 0.0
             # The derivative of a square has a 2 of its own.
             power_of_two = math.frexp(value)[0] == 0.5 and (value > 2 or call in backward[:2])
             if value > 1 and (call.is_stored or power_of_two or (value >= _LEAST_ODD_SCALE and value.is_integer())):
@@ -140,9 +140,9 @@ def _scale(step: Step) -> float | None:
     return None
 
 
-def _at_pole(step: Step, call: Call) -> bool:
+def _at_pole(step: StepFaults, call: Call) -> bool:
     if call.name.removesuffix("grad") not in operations.SINGULAR:
         return False
-    forward = [found for name in (call.record.forward if call.record else ()) if (found := step.flow.latest(name))]
+    forward = [found for name in (call.record.forward if call.record else ()) if (found := step.graph.latest(name))]
     operands = [each.tensor for one in forward or [call] for each in one.inputs[-1:]]
-    return any(t and t.figures and (t.figures.zero_count or t.figures.min == 0) for t in operands)
+    return any(t and t.stats and (t.stats.zero_count or t.stats.min == 0) for t in operands)

@@ -12,11 +12,11 @@ from dumpscope.diagnosis import explanation, propagation
 from dumpscope.diagnosis.causes import likely_cause
 from dumpscope.diagnosis.faults import Fault, is_applying
 from dumpscope.diagnosis.loss_scaling import reaches_weights
-from dumpscope.diagnosis.step_analysis import Examiner
+from dumpscope.diagnosis.step_analysis import StepAnalyser
 from dumpscope.errors import Unreadable
 from dumpscope.formats.mindspore.trace_markers import trace_of
 from dumpscope.graph.step_graph import NAN, Call, flaws
-from dumpscope.jobs.context import Run, place_of
+from dumpscope.jobs.context import JobContext, place_of
 from dumpscope.model.diagnosis import Operand, Origin, RankReached, RunUp
 from dumpscope.model.select import within
 from dumpscope.model.views import Element
@@ -24,7 +24,7 @@ from dumpscope.nodes.source_lines import Sources
 from dumpscope.nodes.stacks import source_frame
 from dumpscope.storage.files import Files
 from dumpscope.tensors.dtypes import as_float64
-from dumpscope.tensors.encoding import Storage
+from dumpscope.tensors.encoding import TensorLocation
 from dumpscope.tensors.indexed_tensor import IndexedTensor, public_iteration
 from dumpscope.tensors.reader import Reader
 from dumpscope.tensors.slices import select
@@ -35,9 +35,9 @@ _EARLIER_ITERATIONS = 32
 _MOST_NEIGHBOURS = 4
 
 
-def _positions(files: Files, storage: Storage, nan_only: bool) -> list[Element]:
+def _positions(files: Files, location: TensorLocation, nan_only: bool) -> list[Element]:
     try:
-        with Reader(files, storage) as reader:
+        with Reader(files, location) as reader:
             return _first_bad(reader, nan_only)
     except Unreadable:  # it changed since it was summarised, and the rest of the answer stands
         return []
@@ -57,19 +57,19 @@ def _first_bad(reader: Reader, nan_only: bool) -> list[Element]:
     return found
 
 
-class Describer:
-    def __init__(self, run: Run, dump: Registration, examiner: Examiner, wanted: TensorFilter) -> None:
-        self._run = run
+class OriginReporter:
+    def __init__(self, context: JobContext, dump: Registration, analyser: StepAnalyser, wanted: TensorFilter) -> None:
+        self._context = context
         self._dump = dump
-        self._examiner = examiner
+        self._analyser = analyser
         self._wanted = wanted
 
     def origin(self, fault: Fault, ranks_reached: list[RankReached]) -> Origin:
         call, tensor, first = fault.call, fault.tensor, fault.call.tensors[0]
-        sources = Sources(place_of(self._run.settings, self._dump), self._run.settings.source_map)
-        with self._run.catalog.reading() as connection:
-            wiring = structures.of_folder(connection, first.folder)
-            forward = sources.forward(connection, self._dump.id, first.net, wiring, call.record)
+        sources = Sources(place_of(self._context.settings, self._dump), self._context.settings.source_map)
+        with self._context.catalog.reading() as connection:
+            structure = structures.of_folder(connection, first.folder)
+            forward = sources.forward(connection, self._dump.id, first.net, structure, call.record)
         sourced = _nearest_with_source(call)
         inferred = [*explanation.inferences(fault), *self._gaps(fault)]
         if sourced is not call:
@@ -77,8 +77,8 @@ class Describer:
                 f"This operation has no source line; the one given is that of its neighbour {sourced.node}."
             )
         # Beside a mask's -Inf, it is the NaN that is news.
-        nan_only = fault.kind == "operation" and bool(fault.strand.parents) and NAN in flaws(tensor)
-        located = tensor.has_values and tensor.figures and tensor.figures.non_finite
+        nan_only = fault.kind == "operation" and bool(fault.trace.parents) and NAN in flaws(tensor)
+        located = tensor.has_values and tensor.stats and tensor.stats.non_finite
         origin = Origin(
             kind=fault.kind,
             node=call.node,
@@ -93,7 +93,7 @@ class Describer:
             holds=explanation.holds_among(tensor),
             cause=likely_cause(fault),
             inputs=_operands(call),
-            positions=self._run.call(self._dump, _positions, tensor.storage, nan_only) if located else [],
+            positions=self._context.call(self._dump, _positions, tensor.location, nan_only) if located else [],
             run_up=self._run_up(fault),
             path=propagation.path_of(fault, _weights_reached(fault)),
             ranks_reached=ranks_reached,
@@ -115,28 +115,28 @@ class Describer:
                 else f"Iteration {missing} was"
             )
             yield f"{span} not dumped or not selected, so this is the first that was seen."
-        skip = self._examiner.skip(iteration) if fault.step.may_have_overflowed else None
-        if skip and skip.episode.spoilt:
+        skip = self._analyser.skip(iteration) if fault.step.may_have_overflowed else None
+        if skip and skip.streak.ends_in_bad_weights:
             yield "The next dumped iteration begins with bad weights, so no loss scaler skipped this step."
-        elif skip and len(skip.episode.overflows) > 1:
-            yield f"The gradients go bad in {len(skip.episode.overflows)} dumped iterations in a row, so it persists."
-        elif skip and skip.episode.may_be_first_skip:
+        elif skip and len(skip.streak.overflows) > 1:
+            yield f"The gradients go bad in {len(skip.streak.overflows)} dumped iterations in a row, so it persists."
+        elif skip and skip.streak.may_be_first_skip:
             yield "The dump shows neither a loss scale nor the next iteration; a scaler may have skipped this step."
 
     def _earlier(self, iteration: int) -> list[int]:
-        every = self._examiner.iterations
+        every = self._analyser.iterations
         return [each for each in every[: bisect_left(every, iteration)] if within(each, self._wanted.iterations)]
 
     def _run_up(self, fault: Fault) -> RunUp | None:
         largest = propagation.largest_input(fault.call)
-        if fault.kind != "operation" or fault.strand.parents or largest is None:
+        if fault.kind != "operation" or fault.trace.parents or largest is None:
             return None
         tensor = largest[1]
         iterations = tuple((each, each) for each in self._earlier(tensor.iteration)[-_EARLIER_ITERATIONS:])
         same = TensorFilter(
             self._dump.id, [tensor.node_id], iterations, ((tensor.rank,) * 2,), ios=[tensor.io], slots=[tensor.slot]
         )
-        with self._run.catalog.reading() as connection:
+        with self._context.catalog.reading() as connection:
             earlier = tensors.of_nodes(connection, same._replace(last_only=True)) if iterations else []
         return propagation.run_up_within(fault.call) or propagation.run_up([*earlier, tensor], "iterations")
 
@@ -161,11 +161,11 @@ def _nearest_with_source(call: Call) -> Call:
 def _weights_reached(fault: Fault) -> bool | None:
     if reaches_weights(fault.step):
         return True
-    later = fault.step.flow.calls[fault.call.index + 1 :]
+    later = fault.step.graph.calls[fault.call.index + 1 :]
     shown: list[IndexedTensor] = [
         tensor
         for call in later
         if is_applying(call) or (call.is_stored and call.role == "weight")
         for tensor in call.outputs
     ]
-    return False if shown and all(tensor.figures and tensor.figures.non_finite is False for tensor in shown) else None
+    return False if shown and all(tensor.stats and tensor.stats.non_finite is False for tensor in shown) else None

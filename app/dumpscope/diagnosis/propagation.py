@@ -22,12 +22,12 @@ _DIP = 0.8
 
 def path_of(fault: Fault, reaches_weights: bool | None) -> Path:
     step, origin = fault.step, fault.call
-    later = step.flow.calls[origin.index + 1 :]
+    later = step.graph.calls[origin.index + 1 :]
     infected = [call for call in later if any(map(step.is_unexpected, call.outputs))]
     feeders = [*dict.fromkeys(each.producer for each in origin.inputs if each.producer)][:_MOST_FEEDERS]
     states: dict[Call, Literal["before", "origin", "infected", "absorbed"]] = dict.fromkeys(feeders, "before")
     states[origin] = "origin"
-    spreading, joined = {origin}, bool(origin.consumers) and (step.flow.has_edges or step.flow.has_inputs)
+    spreading, joined = {origin}, bool(origin.consumers) and (step.graph.has_edges or step.graph.has_inputs)
     for call in later:
         if len(states) == _MOST_PATH_NODES:
             break
@@ -60,7 +60,7 @@ def path_of(fault: Fault, reaches_weights: bool | None) -> Path:
     return Path(
         nodes=[shown(call) for call in states],
         edges=[PathEdge(producer=producer, consumer=consumer) for producer, consumer in sorted(edges)],
-        inferred=not step.flow.has_edges,
+        inferred=not step.graph.has_edges,
         infected=1 + len({call.node for call in infected} - {origin.node}),
         reaches_weights=reaches_weights,
     )
@@ -103,4 +103,4 @@ def run_up(tensors: Sequence[IndexedTensor], over: Literal["operations", "iterat
 
 
 def _size(tensor: IndexedTensor) -> float:
-    return (tensor.figures.abs_max or 0) if tensor.figures and not flaws(tensor) else 0
+    return (tensor.stats.abs_max or 0) if tensor.stats and not flaws(tensor) else 0

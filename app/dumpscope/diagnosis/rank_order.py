@@ -5,7 +5,7 @@ from dumpscope.graph.step_graph import Phase
 from dumpscope.model.diagnosis import RankReached
 
 
-class Ranks:
+class RankFaults:
     """Keeps the earliest rank's step, and only a line about each other, since there can be thousands."""
 
     def __init__(self) -> None:
@@ -15,7 +15,7 @@ class Ranks:
     def add(self, fault: Fault) -> None:
         tensor, call = fault.tensor, fault.call
         reached = RankReached(rank=tensor.rank, node=call.node, tensor=tensor.id, received=fault.received)
-        self._reached.append((reached, call.phase if fault.strand.arrived else None))
+        self._reached.append((reached, call.phase if fault.trace.arrived else None))
         self.earliest = min(self.earliest or fault, fault, key=_progress)
 
     def others(self, origin: Fault) -> list[RankReached]:
@@ -30,6 +30,6 @@ class Ranks:
 def _progress(fault: Fault) -> tuple[bool, int, int, bool, int, int]:
     """Hosts' clocks differ, so each rank counts how far its own step had come."""
     call = fault.call
-    collectives = sum(each.is_collective for each in fault.step.flow.calls[: call.index])
-    unexplained = fault.strand.arrived and call.phase != Phase.FORWARD
+    collectives = sum(each.is_collective for each in fault.step.graph.calls[: call.index])
+    unexplained = fault.trace.arrived and call.phase != Phase.FORWARD
     return fault.received, call.phase, collectives, unexplained, call.index, fault.tensor.rank

@@ -3,7 +3,7 @@
 from collections.abc import Container
 
 from dumpscope.diagnosis.explanation import REASONS
-from dumpscope.diagnosis.faults import Step
+from dumpscope.diagnosis.faults import StepFaults
 from dumpscope.model.diagnosis import Reason, SetAside
 from dumpscope.model.tensors import INIT_ITERATION
 from dumpscope.nodes.stacks import frame_of
@@ -11,27 +11,27 @@ from dumpscope.nodes.stacks import frame_of
 _MOST_NODES = 20
 
 
-class Groups:
+class SetAsideGroups:
     """One for each reason and source line, so that the masks of a hundred layers are one group."""
 
     def __init__(self) -> None:
         self._groups: dict[tuple[Reason, object], SetAside] = {}
 
-    def add(self, step: Step, skipped: bool, nodes: Container[int] | None) -> None:
+    def add(self, step: StepFaults, skipped: bool, nodes: Container[int] | None) -> None:
         """`skipped` says that a loss scaler dealt with all that the step does not itself excuse."""
-        for strand in step.strands.all:
-            reason = strand.reason or ("loss_scaling" if skipped else None)
-            tensors = [tensor for tensor in strand.tensors if nodes is None or tensor.node_id in nodes]
+        for trace in step.traces.all:
+            reason = trace.reason or ("loss_scaling" if skipped else None)
+            tensors = [tensor for tensor in trace.tensors if nodes is None or tensor.node_id in nodes]
             if reason is None or not tensors:
                 continue
-            source, first = frame_of(strand.call.record), tensors[0]
-            place = (source.file, source.line) if source else strand.call.name
-            key = reason, place if strand.reason else None
+            source, first = frame_of(trace.call.record), tensors[0]
+            place = (source.file, source.line) if source else trace.call.name
+            key = reason, place if trace.reason else None
             if key not in self._groups:
                 self._groups[key] = SetAside(
                     reason=reason,
                     explanation=REASONS[reason],
-                    node=strand.call.node,
+                    node=trace.call.node,
                     source=source,
                     nodes=[],
                     iterations=[],
@@ -42,7 +42,7 @@ class Groups:
             group = self._groups[key]
             group.tensors += len(tensors)
             group.nodes = [*dict.fromkeys([*group.nodes, *(tensor.node for tensor in tensors)])][:_MOST_NODES]
-            iteration = strand.call.tensors[0].iteration
+            iteration = trace.call.tensors[0].iteration
             if iteration >= INIT_ITERATION and group.iterations[-1:] != [iteration]:
                 group.iterations.append(iteration)
             if first.rank not in group.ranks:

@@ -8,7 +8,7 @@ from threading import Condition, Event, Lock, Thread
 from dumpscope.catalog import dumps, jobs, problems, steps
 from dumpscope.catalog.database import Catalog
 from dumpscope.catalog.dumps import Registration
-from dumpscope.catalog.steps import Step
+from dumpscope.catalog.steps import StepTotals
 from dumpscope.checks import watchpoint_queries
 from dumpscope.checks.job import CheckPlan
 from dumpscope.checks.rules import Rule
@@ -144,7 +144,7 @@ class Follower:
             # Answers that wait for ranks yet to appear are due when the dump has settled, though it brings no news.
             dump = dumps.get(connection, dump.id)
             settled = None if dump.is_growing else dump.version
-            if settled in (None, self._settled.get(dump.id)) and not steps.have_news(connection, dump.id):
+            if settled in (None, self._settled.get(dump.id)) and not steps.any_unchecked(connection, dump.id):
                 return None, True
             self._settled[dump.id] = settled
         with self._catalog.writing() as connection:
@@ -153,22 +153,22 @@ class Follower:
             }
             rules = [Rule(each.condition, each.parameters) for each in enabled.values()]
             due = _due(steps.of_dump(connection, dump.id), rules)
-            steps.take_news(connection, dump.id, due)
+            steps.start_checking(connection, dump.id, due)
             if not (enabled and due):
-                steps.settle_news(connection, dump.id)
+                steps.finish_checking(connection, dump.id)
                 return None, True
             request = CheckRequest(select=_hull(due))
             plan = CheckPlan(revision_ids=list(enabled), steps=due)
             return self._runner.submit(connection, "check", dump.id, request, following=True, checkpoint=plan).id, True
 
 
-def _due(every: Sequence[Step], rules: Sequence[Rule]) -> list[tuple[int, int]]:
+def _due(every: Sequence[StepTotals], rules: Sequence[Rule]) -> list[tuple[int, int]]:
     """The steps with news, those whose answers rest on such a step, and those that were waiting."""
     places = {iteration: place for place, iteration in enumerate(sorted({step.iteration for step in every}))}
-    news = {(places[step.iteration], step.rank) for step in every if step.news}
+    unchecked = {(places[step.iteration], step.rank) for step in every if step.unchecked}
     lookback = max((rule.lookback for rule in rules), default=0)
-    touched = {(place + later, rank) for place, rank in news for later in range(lookback + 1)}
-    shared = {place for place, _ in news} if any(rule.needs_peers for rule in rules) else set()
+    touched = {(place + later, rank) for place, rank in unchecked for later in range(lookback + 1)}
+    shared = {place for place, _ in unchecked} if any(rule.needs_peers for rule in rules) else set()
     return [
         (step.iteration, step.rank)
         for step in every

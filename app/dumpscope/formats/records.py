@@ -8,7 +8,7 @@ from dumpscope.errors import Incomplete, Unreadable
 from dumpscope.model.tensors import Io, Role
 from dumpscope.storage.files import Entry, Files
 from dumpscope.tensors.encoding import Encoding
-from dumpscope.tensors.stats import Figures
+from dumpscope.tensors.stats import TensorStats
 
 #: Stands for a constant's iteration, which the API gives as null. It sorts before `init`.
 CONSTANT_ITERATION = -2
@@ -24,8 +24,8 @@ class Folder(NamedTuple):
     rank: int | None
     net: str = ""
     graph: int = 0
-    wiring: tuple[str, ...] = ()
-    """The files that `Format.wiring` reads for this folder. Some may not exist."""
+    structure: tuple[str, ...] = ()
+    """The files that `Format.structure` reads for this folder. Some may not exist."""
     side_files: tuple[str, ...] = ()
     """Files, or folders of files, elsewhere that `Format.read` also rests on. Some may not exist."""
     side_names: tuple[str, ...] = ()
@@ -38,7 +38,7 @@ class TensorRecord(NamedTuple):
     part: str
     """Tells the tensors of one source apart, and stays the same when the source is written again."""
     label: str
-    """The node as the file names it. The wiring gives its full name; without one, this is the name."""
+    """The node as the file names it. The structure gives its full name; without one, this is the name."""
     op_type: str
     role: Role
     io: Io
@@ -46,7 +46,7 @@ class TensorRecord(NamedTuple):
     iteration: int
     rank: int
     position: int | None
-    """Grows with execution within an iteration and rank. None takes the node's `order` from the wiring."""
+    """Grows with execution within an iteration and rank. None takes the node's `order` from the structure."""
     timestamp: int | None
     encoding: Encoding
     offset: int | None
@@ -55,7 +55,7 @@ class TensorRecord(NamedTuple):
     """Of the file that holds the values; for statistics only, any number that changes when they do."""
     file: str | None = None
     """The file that holds the values, relative to the folder, when that is not the source."""
-    figures: Figures | None = None
+    stats: TensorStats | None = None
     """The recorded statistics of a tensor without values."""
     overflowed: bool = False
     """The device reported an overflow in this tensor's operation."""
@@ -78,7 +78,7 @@ class Problem(NamedTuple):
 
 
 @dataclass
-class Findings:
+class FolderContents:
     tensors: list[TensorRecord] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
 
@@ -127,7 +127,7 @@ class NodeRecord(NamedTuple):
 
 
 @dataclass
-class Wiring:
+class Structure:
     """Nodes, edges and source lines, as one rank ran them."""
 
     nodes: list[NodeRecord] = field(default_factory=list)
@@ -162,14 +162,14 @@ class Format(Protocol):
     def is_side_file(self, name: str) -> bool:
         """Whether a file of a folder bears on its other files, so that a change to it has them all read again."""
 
-    def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> Findings:
+    def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> FolderContents:
         """The tensors that some of a folder's files declare. Reads headers, never values.
 
         `entries` may hold side files and strangers. `opaque_dtype` is the registration's type for untyped items.
         """
 
-    def wiring(self, files: Files, paths: tuple[str, ...]) -> Wiring:
-        """What the files of a `Folder.wiring` say."""
+    def structure(self, files: Files, paths: tuple[str, ...]) -> Structure:
+        """What the files of a `Folder.structure` say."""
 
 
 class Structured(Format, Protocol):

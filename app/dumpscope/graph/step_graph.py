@@ -23,17 +23,17 @@ def flaws(tensor: IndexedTensor | None) -> Flaws:
     """What is known to be wrong with a tensor."""
     if tensor is None:
         return _SOUND
-    figures = tensor.figures
-    if figures and (figures.has_nan or figures.has_pos_inf or figures.has_neg_inf):
-        return frozenset(name for name, held in zip((NAN, POS_INF, NEG_INF), figures[1:4], strict=True) if held)
+    stats = tensor.stats
+    if stats and (stats.has_nan or stats.has_pos_inf or stats.has_neg_inf):
+        return frozenset(name for name, held in zip((NAN, POS_INF, NEG_INF), stats[1:4], strict=True) if held)
     return frozenset([OVERFLOW]) if tensor.overflowed and tensor.io == "output" else _SOUND
 
 
 def holds_mask(tensor: IndexedTensor) -> bool:
     """A table of 0 and -Inf, which no training makes of a weight."""
-    figures = tensor.figures
+    stats = tensor.stats
     is_table = len(tensor.encoding.shape) > 1 and flaws(tensor) == {NEG_INF}
-    return is_table and figures is not None and figures.max == 0 and not figures.min
+    return is_table and stats is not None and stats.max == 0 and not stats.min
 
 
 class Phase(IntEnum):
@@ -84,7 +84,7 @@ class Call:
         return dict(self.record.arguments) if self.record else {}
 
 
-class Flow:
+class StepGraph:
     def __init__(
         self, tensors: Sequence[IndexedTensor], records: Records, constants: Iterable[IndexedTensor] = ()
     ) -> None:
@@ -151,7 +151,7 @@ class Flow:
     def _inferred(self, call: Call, tensor: IndexedTensor) -> Input:
         """Equal statistics mean the same value. Views and casts go unrecorded, so a bad one may match more loosely."""
         found = flaws(tensor)
-        seen = self._seen.get(_signature(tensor)) if tensor.figures and tensor.io == "input" else None
+        seen = self._seen.get(_signature(tensor)) if tensor.stats and tensor.io == "input" else None
         if found and not seen and tensor.io == "input":
             seen = self._latest_holding(found, tensor.encoding.size) or self._latest_holding(found, None)
         stale = tensor.timestamp is not None and tensor.slot == "0" and _writes_in_place(call)
@@ -179,8 +179,8 @@ def _writes_in_place(call: Call) -> bool:
 
 def _signature(tensor: IndexedTensor) -> object:
     """Leaves out the shape and the sums, which a transposed copy does not share."""
-    figures = tensor.figures
-    return (*figures[:8], figures.min, figures.max) if figures else tensor.id
+    stats = tensor.stats
+    return (*stats[:8], stats.min, stats.max) if stats else tensor.id
 
 
 def _calls(tensors: Iterable[IndexedTensor], records: Records) -> list[Call]:

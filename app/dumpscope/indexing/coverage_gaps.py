@@ -7,7 +7,7 @@ from itertools import islice
 from dumpscope.catalog import dumps, jobs, problems, selection, steps
 from dumpscope.catalog.tensors import TensorFilter
 from dumpscope.errors import Unreadable
-from dumpscope.jobs.context import Run
+from dumpscope.jobs.context import JobContext
 from dumpscope.model.select import LARGEST, Select, Spans, as_spans, listed, within
 from dumpscope.model.tensors import INIT_ITERATION
 from dumpscope.model.wording import counted, numbered
@@ -18,45 +18,53 @@ _Step = tuple[int, int]
 _MOST_NAMED = 3
 
 
-def of_job(run: Run, wanted: Collection[TensorFilter]) -> list[str]:
+def of_job(context: JobContext, wanted: Collection[TensorFilter]) -> list[str]:
     """A sentence for each gap in a job that has ended its reading. `wanted` is its selection, for each side."""
-    files = [sentence for each in wanted for sentence in _of_files(run, each)]
-    select = Select.model_validate(run.job.request.get("select") or {})
-    found = [*files, *(sentence for each in wanted for sentence in of_steps(run, each)), *_of_selection(run, select)]
-    if run.coverage.unreadable and not files:
+    files = [sentence for each in wanted for sentence in _of_files(context, each)]
+    select = Select.model_validate(context.job.request.get("select") or {})
+    found = [
+        *files,
+        *(sentence for each in wanted for sentence in of_steps(context, each)),
+        *_of_selection(context, select),
+    ]
+    if context.coverage.unreadable and not files:
         found.append(
-            f"{counted(run.coverage.unreadable, 'tensor')} changed or vanished meanwhile. Start the job again."
+            f"{counted(context.coverage.unreadable, 'tensor')} changed or vanished meanwhile. Start the job again."
         )
     return found
 
 
-def count_unindexed(run: Run, wanted: TensorFilter) -> int:
+def count_unindexed(context: JobContext, wanted: TensorFilter) -> int:
     """How many files of the selected iterations and ranks indexing could not use. Any of them may hold a fault."""
-    with run.catalog.reading() as connection:
-        count, example = problems.summed_up(connection, wanted.dump, wanted.iterations, wanted.ranks, run.job.following)
-    if count and run.on_error == "fail" and not run.job.following:
+    with context.catalog.reading() as connection:
+        count, example = problems.summed_up(
+            connection, wanted.dump, wanted.iterations, wanted.ranks, context.job.following
+        )
+    if count and context.on_error == "fail" and not context.job.following:
         raise Unreadable(f"{count} file(s) cannot be used, and on_error is fail. {example}.")
     return count
 
 
-def nothing_checked(run: Run) -> str:
-    advice = "Widen the selection" if run.job.request.get("select") else "Check the path, and the run's dump settings"
+def nothing_checked(context: JobContext) -> str:
+    advice = (
+        "Widen the selection" if context.job.request.get("select") else "Check the path, and the run's dump settings"
+    )
     return f"No tensor was checked. {advice}."
 
 
-def _of_files(run: Run, wanted: TensorFilter) -> Iterator[str]:
-    with run.catalog.reading() as connection:
+def _of_files(context: JobContext, wanted: TensorFilter) -> Iterator[str]:
+    with context.catalog.reading() as connection:
         count, example = problems.summed_up(
             connection, wanted.dump, wanted.iterations, wanted.ranks, stages=problems.STAGES
         )
-        of_which = "" if wanted.dump == run.job.dump else " of the reference"
+        of_which = "" if wanted.dump == context.job.dump else " of the reference"
     if count:
         yield f"{counted(count, 'file')}{of_which} could not be used{', such as' if count > 1 else ':'} {example}."
 
 
-def of_steps(run: Run, wanted: TensorFilter) -> list[str]:
+def of_steps(context: JobContext, wanted: TensorFilter) -> list[str]:
     """A dump that is still growing may yet write the steps that it lacks, so there they make the job provisional."""
-    with run.catalog.reading() as connection:
+    with context.catalog.reading() as connection:
         dump = dumps.get(connection, wanted.dump)
         every = steps.sizes(connection, dump.id)
     sizes = {step: size for step, size in every.items() if step[0] >= 0 and step[1] != steps.ANY_RANK}
@@ -73,18 +81,18 @@ def of_steps(run: Run, wanted: TensorFilter) -> list[str]:
         *_by_rank(list(filter(asked, _missing(sizes))), "{ranks} did not dump {iterations}, though another rank did."),
     ]
     if found and dump.is_growing:
-        with run.committing() as connection:
-            jobs.advance(connection, run.job.id, False, provisional=True)
+        with context.committing() as connection:
+            jobs.advance(connection, context.job.id, False, provisional=True)
         return []
     return found
 
 
-def _of_selection(run: Run, select: Select) -> Iterator[str]:
+def _of_selection(context: JobContext, select: Select) -> Iterator[str]:
     """The parts of a selection that name nothing, which are most often mistyped."""
-    if not select.narrows or run.job.following:
+    if not select.narrows or context.job.following:
         return
-    dump = run.job.dump
-    with run.catalog.reading() as connection:
+    dump = context.job.dump
+    with context.catalog.reading() as connection:
         dumped = steps.sizes(connection, dump)
         unknown = selection.unknown_names(connection, dump, listed(select.node) or [])
     yield from _not_dumped("iteration", as_spans(select.iterations), {iteration for iteration, _ in dumped})

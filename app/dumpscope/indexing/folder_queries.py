@@ -22,8 +22,8 @@ _USUAL: dict[str, Any] = {"state": WITH_VALUES, "overflowed": 0, "part": "", "fi
 class KnownFolder(NamedTuple):
     id: int
     digest: str | None
-    context: str | None
-    wiring: int | None = None
+    basis: str | None
+    structure: int | None = None
 
 
 class KnownTensor(NamedTuple):
@@ -33,12 +33,12 @@ class KnownTensor(NamedTuple):
     gone: bool
 
 
-#: A record with what the wiring settled about it (node id, role and position), its folder's id and its graph.
+#: A record with what the structure settled about it (node id, role and position), its folder's id and its graph.
 Placed = tuple[TensorRecord, int, Role, int, int, int]
 
 
 def known(connection: Connection, dump: int, paths: Iterable[str] | None = None) -> dict[str, KnownFolder]:
-    query = select(_f.path, _f.id, _f.digest, _f.context, _f.wiring).where(_f.dump == dump)
+    query = select(_f.path, _f.id, _f.digest, _f.basis, _f.structure).where(_f.dump == dump)
     query = query if paths is None else query.where(among(_f.path, paths))
     return {path: KnownFolder(*rest) for path, *rest in json_rows(query)(connection)}
 
@@ -79,7 +79,7 @@ def add_tensors(connection: Connection, dump: int, placed: Sequence[Placed]) -> 
     first = last_id(connection, schema.tensors) + 1
     columns = _columns(connection, placed)
     insert_columns(connection, schema.tensors, columns, _USUAL, dump=dump, occurrence=0, superseded=0)
-    summaries.add(connection, {first + index: p[0].figures for index, p in enumerate(placed) if p[0].figures})
+    summaries.add(connection, {first + index: p[0].stats for index, p in enumerate(placed) if p[0].stats})
 
 
 def replace_tensors(connection: Connection, pairs: Sequence[tuple[KnownTensor, Placed]]) -> tuple[int, bool]:
@@ -98,12 +98,12 @@ def replace_tensors(connection: Connection, pairs: Sequence[tuple[KnownTensor, P
         if new != before:
             changes.append(new | {"tensor": old.id})
         if any(new[name] != before[name] for name in ("state", "stamp", "encoding", "start")):
-            changed[old.id] = placed[0].figures
+            changed[old.id] = placed[0].stats
     if changes:
         change = update(schema.tensors).where(_t.id == bindparam("tensor"))
         connection.execute(change.values(occurrence=0, superseded=0), changes)
     summaries.drop(connection, list(changed))
-    summaries.add(connection, {tensor: figures for tensor, figures in changed.items() if figures})
+    summaries.add(connection, {tensor: stats for tensor, stats in changed.items() if stats})
     return len(changed), bool(changes)
 
 
@@ -145,7 +145,7 @@ def mark_gone(connection: Connection, ids: Iterable[int]) -> int:
 
 def empty(connection: Connection, dump: int, folder: int, limit: int) -> int:
     """Marks up to `limit` tensors of a folder that is no longer part of the dump."""
-    describe(connection, [{"folder": folder, "digest": None, "context": None}])
+    describe(connection, [{"folder": folder, "digest": None, "basis": None}])
     problems.clear_folders(connection, [folder])
     live = select(_t.id).where(_t.folder == folder, _t.state != GONE).limit(limit)
     gone = mark_gone(connection, connection.scalars(live).all())

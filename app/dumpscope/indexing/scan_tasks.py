@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dumpscope.errors import Gone, Incomplete, Invalid, Unreadable
 from dumpscope.formats import detection
-from dumpscope.formats.records import Findings, Folder, Layout, Problem, Wiring
+from dumpscope.formats.records import Folder, FolderContents, Layout, Problem, Structure
 from dumpscope.model.digests import digest
 from dumpscope.storage.files import Entry, Files, join
 from dumpscope.storage.parallel_io import overlapped
@@ -26,7 +26,7 @@ class Survey(NamedTuple):
     side_names: list[str]
     """The entries that bear on the others. They are read again at any change."""
     side_digest: str
-    wiring_digest: str
+    structure_digest: str
 
 
 # Catalogs hold digests of these spellings, so they must not follow a rename: every header would be read again.
@@ -84,8 +84,8 @@ def survey(
     An unchanged one gives only its number of files.
     """
     layout, files.expected_files = detection.FORMATS[name], expected_files
-    wirings = {
-        paths: digest(ascii([(p, _stamps(files, p)) for p in paths])) for paths in {f.wiring for f, _ in folders}
+    structures = {
+        paths: digest(ascii([(p, _stamps(files, p)) for p in paths])) for paths in {f.structure for f, _ in folders}
     }
 
     def look(pair: tuple[Folder, str | None]) -> Survey | int:
@@ -100,21 +100,23 @@ def survey(
         beside = sorted(entry for entry in entries if layout.is_side_file(entry.name))
         side, refusals = _side_digest(files, folder, beside), sorted((each.file, each.reason) for each in problems)
         # Renaming a file changes its stamp, so the stamps stand for the names too.
-        whole = digest(ascii((len(entries), sum(e.stamp for e in entries), refusals, side, wirings[folder.wiring])))
+        whole = digest(
+            ascii((len(entries), sum(e.stamp for e in entries), refusals, side, structures[folder.structure]))
+        )
         if whole == known:
             return len(entries)
-        return Survey(entries, problems, whole, [entry.name for entry in beside], side, wirings[folder.wiring])
+        return Survey(entries, problems, whole, [entry.name for entry in beside], side, structures[folder.structure])
 
     return overlapped(look, folders)
 
 
 def read_headers(
     files: Files, name: str, parts: Sequence[tuple[Folder, list[Entry]]], opaque_dtype: str | None
-) -> list[Findings]:
+) -> list[FolderContents]:
     read = detection.FORMATS[name].read
     files.expected_files = sum(len(entries) for _, entries in parts)
-    return overlapped(lambda part: read(files, *part, opaque_dtype) if part[1] else Findings(), parts)
+    return overlapped(lambda part: read(files, *part, opaque_dtype) if part[1] else FolderContents(), parts)
 
 
-def read_wiring(files: Files, name: str, paths: tuple[str, ...]) -> Wiring:
-    return detection.FORMATS[name].wiring(files, paths)
+def read_structure(files: Files, name: str, paths: tuple[str, ...]) -> Structure:
+    return detection.FORMATS[name].structure(files, paths)

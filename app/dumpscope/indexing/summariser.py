@@ -12,13 +12,13 @@ from dumpscope.catalog.tensors import Span, TensorFilter
 from dumpscope.errors import Changed, Gone, Unreadable
 from dumpscope.formats.records import Problem
 from dumpscope.jobs.batches import BATCH_TENSORS, Assembler, by_size
-from dumpscope.jobs.context import Reading
+from dumpscope.jobs.context import TaskContext
 from dumpscope.storage.files import Files
 from dumpscope.tensors import measurements
-from dumpscope.tensors.encoding import Storage, bytes_of
+from dumpscope.tensors.encoding import TensorLocation, bytes_of
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 from dumpscope.tensors.measurements import Measure
-from dumpscope.tensors.stats import Figures
+from dumpscope.tensors.stats import TensorStats
 from dumpscope.tensors.summaries import Partial, combine, pieces, summarise, summarise_piece
 
 Tag = TypeVar("Tag")
@@ -28,33 +28,33 @@ _LINGER_SECONDS = 0.1
 
 
 def _batches(unread: Unread) -> Iterator[Unread]:
-    sizes = [bytes_of(storage.encoding) for storage in unread.storages]
+    sizes = [bytes_of(location.encoding) for location in unread.locations]
     for places in by_size(range(len(sizes)), sizes.__getitem__):
         some = slice(places[0], places[-1] + 1)
-        yield Unread(unread.keys[some], unread.storages[some])
+        yield Unread(unread.keys[some], unread.locations[some])
 
 
-def _piece(files: Files, storage: Storage, index: int) -> Partial | Unreadable:
+def _piece(files: Files, location: TensorLocation, index: int) -> Partial | Unreadable:
     try:
-        return summarise_piece(files, storage, index)
+        return summarise_piece(files, location, index)
     except Unreadable as error:
         return error
 
 
-def _measure(files: Files, questions: Sequence[tuple[str, list[Storage], tuple[float, ...]]]) -> list[Any]:
+def _measure(files: Files, questions: Sequence[tuple[str, list[TensorLocation], tuple[float, ...]]]) -> list[Any]:
     answers = []
-    for kind, storages, arguments in questions:
+    for kind, locations, arguments in questions:
         try:
-            answers.append(getattr(measurements, kind)(files, *storages, *arguments))
+            answers.append(getattr(measurements, kind)(files, *locations, *arguments))
         except Unreadable as error:
             answers.append(error)
     return answers
 
 
 class Summariser:
-    def __init__(self, reading: Reading, dump: Registration) -> None:
-        self._reading = reading
-        self._catalog = reading.catalog
+    def __init__(self, context: TaskContext, dump: Registration) -> None:
+        self._context = context
+        self._catalog = context.catalog
         self._dump = dump
 
     def unread(self, wanted: TensorFilter, span: Span) -> Iterator[Unread]:
@@ -72,24 +72,24 @@ class Summariser:
 
         def tasks() -> Iterator[tuple[Any, Any, Any]]:
             for tag, batch in batches:
-                storages = batch.storages
-                count = pieces(storages[0].encoding) if len(storages) == 1 else 1
+                locations = batch.locations
+                count = pieces(locations[0].encoding) if len(locations) == 1 else 1
                 if count == 1:
-                    yield (tag, batch, 1), summarise if storages else None, (storages,)
+                    yield (tag, batch, 1), summarise if locations else None, (locations,)
                 else:
-                    yield from (((tag, batch, count), _piece, (storages[0], index)) for index in range(count))
+                    yield from (((tag, batch, count), _piece, (locations[0], index)) for index in range(count))
 
         assembler = Assembler(combine)
-        for gathered in self._reading.rounds(self._dump, tasks(), _LINGER_SECONDS):
+        for gathered in self._context.rounds(self._dump, tasks(), _LINGER_SECONDS):
             tags, ids, stamps, outcomes = [], [], [], list[Any]()
             for (tag, batch, count), result in gathered:
                 if count > 1 and not (result := assembler.add(result, count)):
                     continue
                 tags.append(tag)
                 ids += [key[3] for key in batch.keys]
-                stamps += [storage.stamp for storage in batch.storages]
+                stamps += [location.stamp for location in batch.locations]
                 outcomes += result or ()
-            read = [isinstance(outcome, Figures) for outcome in outcomes]
+            read = [isinstance(outcome, TensorStats) for outcome in outcomes]
             if any(read):
                 with self._catalog.writing() as connection:
                     summaries.keep(connection, *([*compress(column, read)] for column in (ids, stamps, outcomes)))
@@ -98,7 +98,7 @@ class Summariser:
 
     def summarised(self, wanted: Sequence[IndexedTensor]) -> list[IndexedTensor]:
         """The same tensors, with figures. One that is left without was unreadable, and is now a problem."""
-        missing = [tensor for tensor in wanted if tensor.figures is None]
+        missing = [tensor for tensor in wanted if tensor.stats is None]
         if not missing:
             return list(wanted)
         fresh, failures = self._read(missing)
@@ -112,10 +112,10 @@ class Summariser:
             known = summaries.answers(connection, {tensor for tensor, _ in by_key})
         missing = (measure for key, measure in by_key.items() if key not in known)
         tasks = (
-            (batch, _measure, ([(m.kind, [tensor.storage for tensor in m.tensors], m.arguments) for m in batch],))
+            (batch, _measure, ([(m.kind, [tensor.location for tensor in m.tensors], m.arguments) for m in batch],))
             for batch in by_size(missing, lambda measure: sum(tensor.encoding.nbytes for tensor in measure.tensors))
         )
-        for batch, found in self._reading.map(self._dump, tasks):
+        for batch, found in self._context.map(self._dump, tasks):
             pairs = list(zip(batch, found, strict=True))
             with self._catalog.writing() as connection:
                 summaries.keep_answers(connection, {m.key: a for m, a in pairs if not isinstance(a, Unreadable)})
@@ -126,7 +126,7 @@ class Summariser:
         return known
 
     def _read(self, wanted: Sequence[IndexedTensor]) -> tuple[dict[int, IndexedTensor], dict[int, Unreadable]]:
-        unread = {tensor.key: tensor.storage for tensor in wanted}
+        unread = {tensor.key: tensor.location for tensor in wanted}
         batches = ((None, batch) for batch in _batches(Unread([*unread], [*unread.values()])))
         failures = {tensor: error for _, failed in self.read_ahead(batches) for tensor, error in failed.items()}
         return {tensor.id: tensor for tensor in wanted} | self._reload(wanted), failures
@@ -143,8 +143,8 @@ class Summariser:
                 # In a followed dump, the next poll explains a file that changed or went.
                 problem = Problem(tensor.file, error.detail, incomplete=isinstance(error, Changed | Gone))
                 where = (tensor.folder, tensor.iteration, tensor.rank)
-                problems.add(connection, self._dump.id, "values", [problem], self._reading.problem_policy, where)
-        if self._reading.on_error == "fail":
+                problems.add(connection, self._dump.id, "values", [problem], self._context.problem_policy, where)
+        if self._context.on_error == "fail":
             raise Unreadable(f"{failures[0][0].file} cannot be read, and on_error is fail: {failures[0][1].detail}.")
 
 

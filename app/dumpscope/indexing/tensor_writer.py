@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from dumpscope.catalog import name_patterns, nodes, problems, steps
 from dumpscope.catalog.dumps import Registration
-from dumpscope.formats.records import Findings, Folder, Problem, TensorRecord
+from dumpscope.formats.records import Folder, FolderContents, Problem, TensorRecord
 from dumpscope.indexing import folder_queries
 from dumpscope.indexing.folder_queries import KnownFolder, KnownTensor, Placed
 from dumpscope.indexing.node_names import Naming
@@ -19,7 +19,7 @@ from dumpscope.storage.files import Entry
 
 
 @dataclass
-class Work:
+class ChangedFolder:
     """One changed folder on its way through the batches."""
 
     folder: Folder
@@ -27,7 +27,7 @@ class Work:
     """As it was before."""
     survey: Survey
     naming: Naming
-    context: str
+    basis: str
     unconfirmed: dict[tuple[str, str], KnownTensor]
     """Known tensors, by source and part, whose source is read again or has gone."""
     problems: list[Problem]
@@ -40,10 +40,10 @@ class Work:
 
 
 #: Some of a folder's entries, and whether they are its last.
-Part = tuple[Work, list[Entry], bool]
+Part = tuple[ChangedFolder, list[Entry], bool]
 
 
-class Recorder:
+class TensorWriter:
     def __init__(self, dump: Registration, policy: problems.Policy, result: IndexResult) -> None:
         self._dump = dump
         self._policy = policy
@@ -52,15 +52,15 @@ class Recorder:
         self._selected = self._select.covers()
         self._node_ids: dict[str, dict[str, int]] = {}
 
-    def record(self, connection: Connection, parts: Sequence[Part], found: Sequence[Findings]) -> bool:
+    def record(self, connection: Connection, parts: Sequence[Part], found: Sequence[FolderContents]) -> bool:
         """Says whether the dump's contents changed."""
         finished = [work for work, _, last in parts if last]
         new: list[Placed] = []
         replaced: list[tuple[KnownTensor, Placed]] = []
-        for (work, _, _), findings in zip(parts, found, strict=True):
-            work.problems += findings.problems
-            work.steps |= set(map(attrgetter("iteration", "rank"), findings.tensors))
-            placed = self._place(connection, work, findings.tensors)
+        for (work, _, _), contents in zip(parts, found, strict=True):
+            work.problems += contents.problems
+            work.steps |= set(map(attrgetter("iteration", "rank"), contents.tensors))
+            placed = self._place(connection, work, contents.tensors)
             if work.unconfirmed:
                 pairs = [(work.unconfirmed.pop((each[0].source, each[0].part), None), each) for each in placed]
                 replaced += [(old, each) for old, each in pairs if old]
@@ -72,11 +72,11 @@ class Recorder:
         self._result.changed += changed
         unfinished = {work.id for work, _, _ in parts} - {work.id for work in finished}
         folder_queries.describe(
-            connection, [{"folder": folder, "digest": None, "context": None} for folder in unfinished]
+            connection, [{"folder": folder, "digest": None, "basis": None} for folder in unfinished]
         )
         return bool((finished and self._finish(connection, finished)) or new or differs)
 
-    def _place(self, connection: Connection, work: Work, records: list[TensorRecord]) -> list[Placed]:
+    def _place(self, connection: Connection, work: ChangedFolder, records: list[TensorRecord]) -> list[Placed]:
         """The selected records with their nodes, in execution order."""
         labels, net, graph = work.naming.labels, work.folder.net, work.folder.graph
         if self._dump.select:
@@ -106,12 +106,14 @@ class Recorder:
         ]
         return sorted(placed, key=itemgetter(3))
 
-    def _finish(self, connection: Connection, finished: list[Work]) -> bool:
-        """Says whether tensors vanished, or a folder is new or has other problems or another wiring."""
+    def _finish(self, connection: Connection, finished: list[ChangedFolder]) -> bool:
+        """Says whether tensors vanished, or a folder is new or has other problems or another structure."""
         dump, ids = self._dump.id, [work.id for work in finished]
         vanished = [tensor.id for work in finished for tensor in work.unconfirmed.values() if not tensor.gone]
         self._result.removed += folder_queries.mark_gone(connection, vanished) if vanished else 0
-        changed = bool(vanished) or any(w.known.context is None or w.known.wiring != w.naming.wiring for w in finished)
+        changed = bool(vanished) or any(
+            w.known.basis is None or w.known.structure != w.naming.structure for w in finished
+        )
         problems.clear_folders(connection, ids, ["values"])
         troubled = problems.sources(connection, ids)
         for work in finished:
@@ -121,7 +123,12 @@ class Recorder:
         folder_queries.describe(
             connection,
             [
-                {"folder": work.id, "digest": work.survey.digest, "context": work.context, "wiring": work.naming.wiring}
+                {
+                    "folder": work.id,
+                    "digest": work.survey.digest,
+                    "basis": work.basis,
+                    "structure": work.naming.structure,
+                }
                 | {"iteration": work.folder.iteration, "rank": work.folder.rank}
                 for work in finished
             ],
@@ -130,7 +137,7 @@ class Recorder:
         named = [(step, work.id) for work in finished for step in (*work.steps, *(p.step for p in work.problems))]
         steps.add_empty(connection, ((dump, *step, folder) for step, folder in named if step))
         if self._dump.follow:
-            steps.mark_news(connection, dump, set().union(*(work.steps for work in finished)))
+            steps.mark_unchecked(connection, dump, set().union(*(work.steps for work in finished)))
         folder_queries.number_occurrences(connection, dump, ids)
         return changed
 

@@ -69,7 +69,7 @@ def _has_content(path: str) -> bool:
     return False
 
 
-class Reading:
+class TaskContext:
     """Hands tasks to the workers. A task is a module-level function whose first argument is the dump's `Files`."""
 
     def __init__(self, catalog: Catalog, settings: Settings, workers: Workers, on_error: OnError | None = None) -> None:
@@ -140,7 +140,7 @@ class Reading:
         raise Stopped
 
 
-class Run(Reading):
+class JobContext(TaskContext):
     """One job. After a restart it runs again, and `checkpoint` holds what it last committed."""
 
     def __init__(

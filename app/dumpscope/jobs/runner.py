@@ -11,7 +11,7 @@ from dumpscope.catalog import jobs
 from dumpscope.catalog.database import Catalog
 from dumpscope.catalog.jobs import Unfinished
 from dumpscope.errors import Busy, DumpscopeError, Unavailable
-from dumpscope.jobs.context import Reading, Run, Stopped
+from dumpscope.jobs.context import JobContext, Stopped, TaskContext
 from dumpscope.model.base import Record
 from dumpscope.model.jobs import UNFINISHED, Job, JobKind, JobState
 from dumpscope.settings import Settings
@@ -26,13 +26,17 @@ class Runner:
     """Each running job has a thread that plans and commits; the reading is the shared workers'."""
 
     def __init__(
-        self, catalog: Catalog, settings: Settings, workers: Workers, kinds: Mapping[str, Callable[[Run], Record]]
+        self,
+        catalog: Catalog,
+        settings: Settings,
+        workers: Workers,
+        kinds: Mapping[str, Callable[[JobContext], Record]],
     ) -> None:
         self._catalog = catalog
         self._settings = settings
         self._workers = workers
         self._kinds = kinds
-        self._running: dict[int, tuple[Run, Thread]] = {}
+        self._running: dict[int, tuple[JobContext, Thread]] = {}
         self._lock = Lock()
         self._wake = Event()
         self._stopping = Event()
@@ -56,15 +60,15 @@ class Runner:
         self._wake.set()
         with self._lock:
             running = list(self._running.values())
-        for run, _ in running:
-            run.stop.set()
+        for context, _ in running:
+            context.stop.set()
         for thread in (*(thread for _, thread in running), self._dispatcher):
             if thread.is_alive():
                 thread.join(_STOP_SECONDS / (len(running) + 1))
 
-    def reading(self) -> Reading:
+    def task_context(self) -> TaskContext:
         """The workers, for a request that finds a changed file."""
-        return Reading(self._catalog, self._settings, self._workers, "report")
+        return TaskContext(self._catalog, self._settings, self._workers, "report")
 
     def submit(self, connection: Connection, kind: JobKind, dump: int, request: Record, **details: Any) -> Job:
         """Queues a job in the caller's write. Takes the `details` of `jobs.add`."""
@@ -129,47 +133,50 @@ class Runner:
             due = [] if self._stopping.is_set() else self._due(jobs.unfinished(connection))
             for job in due:
                 found, checkpoint = jobs.get(connection, job.id), jobs.checkpoint(connection, job.id)
-                run = Run(self._catalog, self._settings, self._workers, found, checkpoint)
-                self._running[job.id] = run, Thread(target=self._work, args=(run,), name=f"job-{job.id}", daemon=True)
+                context = JobContext(self._catalog, self._settings, self._workers, found, checkpoint)
+                self._running[job.id] = (
+                    context,
+                    Thread(target=self._work, args=(context,), name=f"job-{job.id}", daemon=True),
+                )
                 if not self._settings.debug:
                     self._running[job.id][1].start()
         if self._settings.debug and due:
             self._work(self._running[due[0].id][0])
 
-    def _work(self, run: Run) -> None:
-        job = run.job
+    def _work(self, context: JobContext) -> None:
+        job = context.job
         try:
             with self._catalog.writing() as connection:
                 if not jobs.advance(connection, job.id, True, state="running"):
                     raise Stopped
-            result = self._kinds[job.kind](run)
+            result = self._kinds[job.kind](context)
             self._end(
                 job.id,
                 "succeeded",
                 result=result,
-                coverage=run.coverage,
-                done=run.progress.done,
-                total=run.progress.total,
+                coverage=context.coverage,
+                done=context.progress.done,
+                total=context.progress.total,
             )
         except Stopped:
             pass
         except Exception as error:
-            if not run.stop.is_set():
-                self._fail(run, error)
+            if not context.stop.is_set():
+                self._fail(context, error)
         finally:
             with self._lock:
                 del self._running[job.id]
             self._wake.set()
 
-    def _fail(self, run: Run, error: Exception) -> None:
+    def _fail(self, context: JobContext, error: Exception) -> None:
         if isinstance(error, DumpscopeError):
             message = error.detail
-            _log.warning("Job %d failed: %s", run.job.id, message)
+            _log.warning("Job %d failed: %s", context.job.id, message)
         else:
             message = f"An internal error ({type(error).__name__}) stopped this job. The server's log has the details."
-            _log.exception("Job %d failed.", run.job.id)
-        shown = {"result": run.partial_result, "coverage": run.coverage} if run.partial_result else {}
-        self._end(run.job.id, "failed", error=message, **shown)
+            _log.exception("Job %d failed.", context.job.id)
+        shown = {"result": context.partial_result, "coverage": context.coverage} if context.partial_result else {}
+        self._end(context.job.id, "failed", error=message, **shown)
 
     def _end(self, job: int, state: JobState, **columns: Any) -> None:
         try:

@@ -95,7 +95,7 @@ class Node(Record):
     rank: int | None
     graph: int | None
     iteration: int | None
-    """The one whose wiring this is. Like `rank` and `graph`, null where the dump has no wiring for the node."""
+    """The one whose structure this is. Like `rank` and `graph`, null where the dump has no structure for the node."""
     ranks: list[int]
     """All that have the node."""
     graphs: list[int]

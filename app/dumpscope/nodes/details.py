@@ -11,7 +11,7 @@ from dumpscope.catalog.tensors import TensorFilter, step_span
 from dumpscope.errors import NotFound
 from dumpscope.formats.mindspore.trace_markers import trace_of
 from dumpscope.formats.records import NodeRecord
-from dumpscope.graph.step_graph import Flow
+from dumpscope.graph.step_graph import StepGraph
 from dumpscope.jobs.context import place_of
 from dumpscope.model.base import Page
 from dumpscope.model.nodes import Link, Node, NodeEntry
@@ -66,8 +66,8 @@ def describe(
     site = next((each for each in sites if rank in (None, each.rank) and graph in (None, each.graph)), None)
     if site is None and (rank, graph, iteration) != (None, None, None):
         raise NotFound(f"{node.name} is not at that rank, graph and iteration. Leave them out to see where it is.")
-    wiring = site.wiring if site else None
-    records = node_queries.named(connection, node.dump, wiring, [node.name]) if wiring else []
+    structure = site.structure if site else None
+    records = node_queries.named(connection, node.dump, structure, [node.name]) if structure else []
     record = next((each for each in records if site and each.graph == site.graph), None)
     record = record or node_queries.first_records(connection, node.dump, [node.id]).get(node.name)
     own = tensors.find(connection, TensorFilter(node.dump, [node.id]), limit=1)
@@ -96,7 +96,7 @@ def describe(
         parent=record.parent if record else None,
         source=sources.of(source_frame(record)),
         stack=frames(record.stack) if record else [],
-        forward=sources.forward(connection, node.dump, node.net, wiring, record),
+        forward=sources.forward(connection, node.dump, node.net, structure, record),
         trace=trace_of(node.name, record.subgraph if record else ""),
         arguments=dict(record.arguments) if record else {},
         producers=links(producers),
@@ -108,9 +108,9 @@ def describe(
 def _recorded_ends(
     connection: Connection, node: NodeName, site: Site | None, record: NodeRecord | None
 ) -> tuple[list[_End], list[_End]]:
-    if not (site and site.wiring and record):
+    if not (site and site.structure and record):
         return [], []
-    readers = node_queries.mentioning(connection, node.dump, site.wiring, site.graph, node.name)
+    readers = node_queries.mentioning(connection, node.dump, site.structure, site.graph, node.name)
     return (
         [(edge.producer, edge.producer_slot, edge.slot) for edge in record.inputs],
         [(r.name, edge.producer_slot, edge.slot) for r in readers for edge in r.inputs if edge.producer == node.name],
@@ -118,10 +118,10 @@ def _recorded_ends(
 
 
 def _inferred_ends(connection: Connection, node: NodeName, site: Site) -> tuple[list[_End], list[_End]]:
-    flow = Flow(tensors.find(connection, TensorFilter(node.dump), step_span(site.iteration, site.rank)), {})
+    graph = StepGraph(tensors.find(connection, TensorFilter(node.dump), step_span(site.iteration, site.rank)), {})
     edges = [
         (each.producer.node, call.node, each.source.slot, each.slot)
-        for call in flow.calls
+        for call in graph.calls
         for each in call.inputs
         if each.producer and each.source and each.slot
     ]

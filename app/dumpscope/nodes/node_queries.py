@@ -1,4 +1,4 @@
-"""Where nodes ran, and the parts of a wiring that concern some of them."""
+"""Where nodes ran, and the parts of a structure that concern some of them."""
 
 import json
 from collections.abc import Collection, Iterable
@@ -19,43 +19,43 @@ class Site(NamedTuple):
     rank: int
     iteration: int
     graph: int
-    wiring: int | None
+    structure: int | None
 
 
 def sites(connection: Connection, dump: int, node: int, iteration: int | None) -> list[Site]:
-    """From the node's tensors; for one that has none, from the wirings that place it."""
+    """From the node's tensors; for one that has none, from the structures that place it."""
     at = [] if iteration is None else [_t.iteration == iteration]
-    query = select(_t.rank, func.min(_t.iteration), _t.graph, _f.wiring).join(schema.folders, _f.id == _t.folder)
+    query = select(_t.rank, func.min(_t.iteration), _t.graph, _f.structure).join(schema.folders, _f.id == _t.folder)
     found = connection.execute(query.where(_t.node == node, *at).group_by(_t.rank, _t.graph)).all()
     if not found:
         steps = schema.steps.c
-        query = select(steps.rank, func.min(steps.iteration), _p.graph, _p.wiring).select_from(schema.placements)
-        query = query.join(schema.folders, (_f.dump == dump) & (_f.wiring == _p.wiring))
+        query = select(steps.rank, func.min(steps.iteration), _p.graph, _p.structure).select_from(schema.placements)
+        query = query.join(schema.folders, (_f.dump == dump) & (_f.structure == _p.structure))
         query = query.join(schema.steps, steps.folder == _f.id).where(_p.node == node)
         query = query.where(*([] if iteration is None else [steps.iteration == iteration]))
         found = connection.execute(query.group_by(steps.rank, _p.graph)).all()
     return sorted((Site(*row) for row in found), key=lambda site: site[:3])
 
 
-def named(connection: Connection, dump: int, wiring: int, names: Iterable[str]) -> list[NodeRecord]:
-    return structures.load(connection, dump, wiring, among(_n.name, names))
+def named(connection: Connection, dump: int, structure: int, names: Iterable[str]) -> list[NodeRecord]:
+    return structures.load(connection, dump, structure, among(_n.name, names))
 
 
-def mentioning(connection: Connection, dump: int, wiring: int, graph: int, name: str) -> list[NodeRecord]:
+def mentioning(connection: Connection, dump: int, structure: int, graph: int, name: str) -> list[NodeRecord]:
     """The nodes of a graph whose details name this one: its consumers, and perhaps others."""
-    return structures.load(connection, dump, wiring, _p.graph == graph, func.instr(_p.detail, json.dumps(name)) > 0)
+    return structures.load(connection, dump, structure, _p.graph == graph, func.instr(_p.detail, json.dumps(name)) > 0)
 
 
 def first_records(connection: Connection, dump: int, nodes: Collection[int]) -> dict[str, NodeRecord]:
-    """Each node as the first wiring that has it gives it, by name."""
-    first = select(_p.wiring, func.min(_p.id)).where(among(_p.node, nodes)).group_by(_p.node)
-    by_wiring: dict[int, list[int]] = {}
-    for wiring, placement in connection.execute(first).all():
-        by_wiring.setdefault(wiring, []).append(placement)
+    """Each node as the first structure that has it gives it, by name."""
+    first = select(_p.structure, func.min(_p.id)).where(among(_p.node, nodes)).group_by(_p.node)
+    by_structure: dict[int, list[int]] = {}
+    for structure, placement in connection.execute(first).all():
+        by_structure.setdefault(structure, []).append(placement)
     return {
         record.name: record
-        for wiring, placements in by_wiring.items()
-        for record in structures.load(connection, dump, wiring, among(_p.id, placements))
+        for structure, placements in by_structure.items()
+        for record in structures.load(connection, dump, structure, among(_p.id, placements))
     }
 
 

@@ -31,11 +31,11 @@ class Sources:
         return Source(**frame._asdict(), lines=self._lines(frame)) if frame else None
 
     def forward(
-        self, connection: Connection, dump: int, net: str, wiring: int | None, record: NodeRecord | None
+        self, connection: Connection, dump: int, net: str, structure: int | None, record: NodeRecord | None
     ) -> list[Forward]:
-        if record is None or wiring is None:
+        if record is None or structure is None:
             return []
-        stacks = {each.name: each.stack for each in node_queries.named(connection, dump, wiring, record.forward)}
+        stacks = {each.name: each.stack for each in node_queries.named(connection, dump, structure, record.forward)}
         ids = node_queries.ids(connection, dump, net, record.forward)
         return [
             Forward(

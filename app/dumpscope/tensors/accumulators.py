@@ -14,7 +14,7 @@ import numpy as np
 from dumpscope.model.arrays import Array
 from dumpscope.model.tuples import from_columns
 from dumpscope.tensors.dtypes import DTYPES, EXTENDED, aligned_empty, as_float64
-from dumpscope.tensors.stats import Figures
+from dumpscope.tensors.stats import TensorStats
 
 #: Elements in a block: the kernel passes over each twice, so one must fit the first-level cache.
 BLOCK = 8192
@@ -101,7 +101,7 @@ def merge(groups: Sequence[Array]) -> Array:
     return merged.T
 
 
-def finish(tallies: Array) -> list[Figures]:
+def finish(tallies: Array) -> list[TensorStats]:
     """The figures of each tally. Without a finite value they are None; a true result beyond float64 is Inf."""
     finite, nan, pos_inf, neg_inf, zero, negative = tallies.T[:_MIN].astype(np.int64)
     least, most, exponent, total, magnitudes, pivot, deviations, squares = tallies.T[_MIN:]
@@ -120,7 +120,7 @@ def finish(tallies: Array) -> list[Figures]:
     measured[:, finite == 0] = None
     size, positive = finite + nan + pos_inf + neg_inf, finite - zero - negative
     counted = size, nan > 0, pos_inf > 0, neg_inf > 0, nan, pos_inf, neg_inf, zero, negative, positive
-    return from_columns(Figures, *(column.tolist() for column in (*counted, *measured)))
+    return from_columns(TensorStats, *(column.tolist() for column in (*counted, *measured)))
 
 
 def as_float(values: Array) -> Array:

@@ -45,7 +45,7 @@ class Encoding(NamedTuple):
         return self.axes is None or self.axes == fortran_axes(self.shape)
 
 
-class Storage(NamedTuple):
+class TensorLocation(NamedTuple):
     file: str
     """Relative to the dump."""
     offset: int

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from dumpscope.errors import NoValues
 from dumpscope.model.tensors import INIT_ITERATION, Io, Role, Summary, Tensor
-from dumpscope.tensors.encoding import Encoding, Storage
-from dumpscope.tensors.stats import Figures
+from dumpscope.tensors.encoding import Encoding, TensorLocation
+from dumpscope.tensors.stats import TensorStats
 
 #: Iteration, rank, position and id: sorting by it gives execution order.
 Key = tuple[int, int, int, int]
@@ -37,7 +37,7 @@ class IndexedTensor(NamedTuple):
     offset: int | None
     stamp: int
     encoding: Encoding
-    figures: Figures | None
+    stats: TensorStats | None
     """None until something has read the tensor."""
 
     @property
@@ -49,10 +49,10 @@ class IndexedTensor(NamedTuple):
         return self.offset is not None
 
     @property
-    def storage(self) -> Storage:
+    def location(self) -> TensorLocation:
         if self.offset is None:
             raise NoValues(f"The dump holds only statistics for {self.node}.")
-        return Storage(self.file, self.offset, self.stamp, self.encoding)
+        return TensorLocation(self.file, self.offset, self.stamp, self.encoding)
 
     def document(self) -> dict[str, Any]:
         """The fields of its `Tensor`. A check writes millions, for which building that record would be too slow."""
@@ -80,7 +80,7 @@ class IndexedTensor(NamedTuple):
         }
 
     def record(self, with_summary: bool = False) -> Tensor:
-        summary = summary_of(self.figures) if with_summary and self.figures else None
+        summary = summary_of(self.stats) if with_summary and self.stats else None
         return Tensor.model_validate(self.document() | {"summary": summary})
 
 
@@ -88,5 +88,5 @@ def public_iteration(iteration: int) -> int | None:
     return None if iteration < INIT_ITERATION else iteration
 
 
-def summary_of(figures: Figures) -> Summary:
-    return Summary(count=figures.size, **figures._asdict())
+def summary_of(stats: TensorStats) -> Summary:
+    return Summary(count=stats.size, **stats._asdict())

@@ -13,7 +13,7 @@ from dumpscope.errors import Invalid
 from dumpscope.model.arrays import Array
 from dumpscope.storage.files import Files
 from dumpscope.tensors.dtypes import as_float64
-from dumpscope.tensors.encoding import Storage
+from dumpscope.tensors.encoding import TensorLocation
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 from dumpscope.tensors.reader import Reader
 
@@ -38,18 +38,18 @@ class Measure(NamedTuple):
         return self.tensors[0].id, f"{self.kind} {files} {self.arguments}"
 
 
-def count_in_range(files: Files, storage: Storage, low: float, high: float) -> int:
+def count_in_range(files: Files, location: TensorLocation, low: float, high: float) -> int:
     """Both bounds are included and may be infinite. NaN is in no range."""
-    return sum(int(np.count_nonzero((values >= low) & (values <= high))) for values in _in_any_order(files, storage))
+    return sum(int(np.count_nonzero((values >= low) & (values <= high))) for values in _in_any_order(files, location))
 
 
-def count_flushed_in_float16(files: Files, storage: Storage) -> int:
+def count_flushed_in_float16(files: Files, location: TensorLocation) -> int:
     """Non-zero values that a cast to float16 would make zero."""
-    magnitudes = map(np.abs, _in_any_order(files, storage))
+    magnitudes = map(np.abs, _in_any_order(files, location))
     return sum(int(np.count_nonzero((values > 0) & (values <= _LARGEST_FLUSHED))) for values in magnitudes)
 
 
-def difference(files: Files, current: Storage, previous: Storage) -> tuple[float, float]:
+def difference(files: Files, current: TensorLocation, previous: TensorLocation) -> tuple[float, float]:
     """The mean and the largest |x - p|; both 0 for empty tensors, and never NaN.
 
     Equal infinities and two NaNs differ by 0, and any other pair with a non-finite value by Inf.
@@ -67,7 +67,7 @@ def difference(files: Files, current: Storage, previous: Storage) -> tuple[float
     return min(total / count if total < math.inf else shrunk_total / count / _SHRINK, largest), largest
 
 
-def count_apart(files: Files, current: Storage, previous: Storage, rtol: float, atol: float) -> int:
+def count_apart(files: Files, current: TensorLocation, previous: TensorLocation, rtol: float, atol: float) -> int:
     """Elements for which |x - p| <= atol + rtol * |p| does not hold.
 
     Equal values, equal infinities and two NaNs are never apart; any other pair with a non-finite value is.
@@ -96,8 +96,8 @@ def paired_chunks(left: Reader, right: Reader) -> Iterator[tuple[Array, Array]]:
             chunk, other = chunk[length:], other[length:]
 
 
-def _in_any_order(files: Files, storage: Storage) -> Iterator[Array]:
-    with Reader(files, storage) as reader:
+def _in_any_order(files: Files, location: TensorLocation) -> Iterator[Array]:
+    with Reader(files, location) as reader:
         for chunk in reader.unordered():
             for start in range(0, len(chunk), _CHUNK):
                 yield as_float64(chunk[start : start + _CHUNK])

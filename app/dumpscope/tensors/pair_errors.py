@@ -24,7 +24,7 @@ _LEAST_SQUARES, _MOST_SQUARES = 1e-250, 1e300
 _EXACT_INTEGERS = 2.0**53
 
 
-class Gap(NamedTuple):
+class PairErrors(NamedTuple):
     """Errors, sums and norms cover the elements that are finite on both sides. Places are flat, and -1 for none."""
 
     size: int = 0
@@ -33,11 +33,11 @@ class Gap(NamedTuple):
     """Of the non-finite elements: those that are not the same infinity, or both NaN."""
     outside: int = 0
     """Finite elements beyond `atol` and `rtol`."""
-    most: float = 0.0
-    most_at: int = -1
-    most_rel: float = 0.0
-    most_rel_at: int = -1
-    gap_sum: float = 0.0
+    max_abs: float = 0.0
+    max_abs_at: int = -1
+    max_rel: float = 0.0
+    max_rel_at: int = -1
+    abs_error_sum: float = 0.0
     right_sum: float = 0.0
     """Of magnitudes."""
     distance: float = 0.0
@@ -56,14 +56,14 @@ def pieces(left: Encoding, right: Encoding) -> int:
     return sum(1 for _ in _boxes(left)) if left.shape == right.shape else 1
 
 
-def measure_piece(left: Reader, right: Reader, index: int, rtol: float, atol: float) -> Gap:
-    gap = Gap(same_bits=left.dtype == right.dtype)
+def measure_piece(left: Reader, right: Reader, index: int, rtol: float, atol: float) -> PairErrors:
+    errors = PairErrors(same_bits=left.dtype == right.dtype)
     for pair in _chunks_of_piece(left, right, index):
-        gap = _joined(gap, _measure(*pair, rtol, atol, gap))
-    return gap
+        errors = _joined(errors, _measure(*pair, rtol, atol, errors))
+    return errors
 
 
-def combine(parts: Iterable[Gap]) -> Gap:
+def combine(parts: Iterable[PairErrors]) -> PairErrors:
     """A pair's pieces, in order."""
     return reduce(_joined, parts)
 
@@ -71,7 +71,7 @@ def combine(parts: Iterable[Gap]) -> Gap:
 def warm_up() -> None:
     """Compiles the kernel into Numba's cache."""
     for dtype in ("float32", "float64"):
-        _measure(np.ones(1, DTYPES[dtype]), np.ones(1, DTYPES[dtype]), 0.0, 0.0, Gap())
+        _measure(np.ones(1, DTYPES[dtype]), np.ones(1, DTYPES[dtype]), 0.0, 0.0, PairErrors())
 
 
 def _boxes(encoding: Encoding) -> Iterator[Box]:
@@ -90,23 +90,23 @@ def _chunks_of_piece(left: Reader, right: Reader, index: int) -> Iterator[tuple[
     return zip(left.chunks(box, _GATHERED_CHUNK), right.chunks(box, _GATHERED_CHUNK), strict=True)
 
 
-def _joined(first: Gap, then: Gap) -> Gap:
+def _joined(first: PairErrors, then: PairErrors) -> PairErrors:
     if not first.size:
         return then
     left_norm, right_norm = math.hypot(first.left_norm, then.left_norm), math.hypot(first.right_norm, then.right_norm)
     cosine = 0.0
     if left_norm and right_norm:
         cosine = sum(g.cosine * (g.left_norm / left_norm) * (g.right_norm / right_norm) for g in (first, then))
-    return Gap(
+    return PairErrors(
         first.size + then.size,
         first.non_finite + then.non_finite,
         first.mismatches + then.mismatches,
         first.outside + then.outside,
-        max(first.most, then.most),
-        first.size + then.most_at if then.most > first.most else first.most_at,
-        max(first.most_rel, then.most_rel),
-        first.size + then.most_rel_at if then.most_rel > first.most_rel else first.most_rel_at,
-        first.gap_sum + then.gap_sum,
+        max(first.max_abs, then.max_abs),
+        first.size + then.max_abs_at if then.max_abs > first.max_abs else first.max_abs_at,
+        max(first.max_rel, then.max_rel),
+        first.size + then.max_rel_at if then.max_rel > first.max_rel else first.max_rel_at,
+        first.abs_error_sum + then.abs_error_sum,
         first.right_sum + then.right_sum,
         math.hypot(first.distance, then.distance),
         left_norm,
@@ -116,7 +116,7 @@ def _joined(first: Gap, then: Gap) -> Gap:
     )
 
 
-def _measure(left: Array, right: Array, rtol: float, atol: float, before: Gap) -> Gap:
+def _measure(left: Array, right: Array, rtol: float, atol: float, before: PairErrors) -> PairErrors:
     same_bits = before.same_bits and np.array_equal(left.view(np.uint8), right.view(np.uint8))
     if "c" in (left.dtype.kind, right.dtype.kind):
         return _measure_with_care(left, right, rtol, atol, same_bits)
@@ -124,8 +124,8 @@ def _measure(left: Array, right: Array, rtol: float, atol: float, before: Gap) -
     if a.dtype != b.dtype:
         a, b = as_float64(a), as_float64(b)
     row = np.empty(13)
-    _kernel()(a, b, rtol, atol, before.most, before.most_rel, row)
-    non_finite, mismatches, outside, most, most_at, most_rel, most_rel_at, *sums = row.tolist()
+    _kernel()(a, b, rtol, atol, before.max_abs, before.max_rel, row)
+    non_finite, mismatches, outside, max_abs, max_abs_at, max_rel, max_rel_at, *sums = row.tolist()
     gaps, magnitudes, *squares, products = sums
     distance, left_norm, right_norm = map(math.sqrt, squares)
     if a.itemsize == 8:
@@ -135,8 +135,8 @@ def _measure(left: Array, right: Array, rtol: float, atol: float, before: Gap) -
             return _measure_with_care(left, right, rtol, atol, same_bits)
     cosine = products / left_norm / right_norm if left_norm and right_norm else 0.0
     counts = len(left), int(non_finite), int(mismatches), int(outside)
-    largest = most, int(most_at), most_rel, int(most_rel_at)
-    return Gap(*counts, *largest, gaps, magnitudes, distance, left_norm, right_norm, cosine, same_bits)
+    largest = max_abs, int(max_abs_at), max_rel, int(max_rel_at)
+    return PairErrors(*counts, *largest, gaps, magnitudes, distance, left_norm, right_norm, cosine, same_bits)
 
 
 def _both_whole(left: Array, right: Array) -> bool:
@@ -144,7 +144,7 @@ def _both_whole(left: Array, right: Array) -> bool:
 
 
 @np.errstate(all="ignore")
-def _measure_with_care(left: Array, right: Array, rtol: float, atol: float, same_bits: bool) -> Gap:
+def _measure_with_care(left: Array, right: Array, rtol: float, atol: float, same_bits: bool) -> PairErrors:
     """For what the kernel cannot hold: complex values, integers beyond 2**53, and squares beyond float64."""
     a, b = (side.astype(np.complex128) if side.dtype.kind == "c" else as_float64(side) for side in (left, right))
     finite = np.isfinite(a) & np.isfinite(b)
@@ -158,7 +158,9 @@ def _measure_with_care(left: Array, right: Array, rtol: float, atol: float, same
     outside = np.count_nonzero(gaps > atol + rtol * sizes)
     counts = len(left), len(left) - int(np.count_nonzero(finite)), int(mismatches), int(outside)
     sums = float(gaps.sum()), float(sizes.sum())
-    return Gap(*counts, *_largest(gaps), *_largest(ratios), *sums, distance, left_norm, right_norm, cosine, same_bits)
+    return PairErrors(
+        *counts, *_largest(gaps), *_largest(ratios), *sums, distance, left_norm, right_norm, cosine, same_bits
+    )
 
 
 def _largest(errors: Array) -> tuple[float, int]:

@@ -14,7 +14,7 @@ from dumpscope.storage.files import Files, refusal
 from dumpscope.storage.stamps import stamp_of
 from dumpscope.tensors.deflate import Inflater
 from dumpscope.tensors.dtypes import DTYPES, aligned_empty
-from dumpscope.tensors.encoding import Axis, Storage, c_axes
+from dumpscope.tensors.encoding import Axis, TensorLocation, c_axes
 
 Result = TypeVar("Result")
 
@@ -49,8 +49,8 @@ def split(box: Box, most: int) -> Iterator[Box]:
             yield (*(range(i, i + 1) for i in outer), box[axis][start : start + rows], *box[axis + 1 :])
 
 
-def ensure_unchanged(status: os.stat_result, storage: Storage) -> None:
-    if stamp_of(status) != storage.stamp:
+def ensure_unchanged(status: os.stat_result, location: TensorLocation) -> None:
+    if stamp_of(status) != location.stamp:
         raise Changed("it changed while it was being read; try again once its writer has finished")
 
 
@@ -71,15 +71,15 @@ def decode_in_place(raw: Array, dtype: np.dtype[Any], big_endian: bool) -> None:
 class Reader:
     """One open tensor. Arrays come out in native byte order and host layout, in the tensor's own dtype."""
 
-    def __init__(self, files: Files, storage: Storage) -> None:
-        self.encoding = storage.encoding
+    def __init__(self, files: Files, location: TensorLocation) -> None:
+        self.encoding = location.encoding
         self.dtype = DTYPES[self.encoding.dtype]
-        self._storage = storage
+        self._storage = location
         self._axes = self.encoding.axes or c_axes(self.encoding.shape)
-        self._descriptor, status = files.open(storage.file)
-        self._inflater = None if self.encoding.inflate_skip is None else Inflater(self._descriptor, storage.offset)
+        self._descriptor, status = files.open(location.file)
+        self._inflater = None if self.encoding.inflate_skip is None else Inflater(self._descriptor, location.offset)
         try:
-            ensure_unchanged(status, storage)
+            ensure_unchanged(status, location)
         except Changed:
             self.close()
             raise

@@ -7,7 +7,7 @@ COUNTS = ("nan_count", "pos_inf_count", "neg_inf_count", "zero_count", "negative
 FLOATS = ("min", "max", "mean", "abs_mean", "sd", "l2_norm")
 
 
-class Figures(NamedTuple):
+class TensorStats(NamedTuple):
     """The fields of `model.tensors.Summary`. None means unknown, and no field is ever NaN.
 
     `min` to `l2_norm` cover the finite values only, so a recorded figure that a NaN or Inf spoilt is unknown.

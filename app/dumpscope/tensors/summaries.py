@@ -27,9 +27,9 @@ from dumpscope.tensors.accumulators import (
     tally_stored,
 )
 from dumpscope.tensors.dtypes import DTYPES
-from dumpscope.tensors.encoding import Encoding, Storage, bytes_of
+from dumpscope.tensors.encoding import Encoding, TensorLocation, bytes_of
 from dumpscope.tensors.reader import Box, Reader, decode_in_place, ensure_filled, ensure_unchanged, split, whole
-from dumpscope.tensors.stats import Figures
+from dumpscope.tensors.stats import TensorStats
 
 #: The tally of one piece of a tensor.
 Partial = tuple[float, ...]
@@ -42,19 +42,19 @@ _OVERLAPPED_DENSE_BYTES = 8 << 20
 _OVERLAPPED_GATHERED_BYTES = 256 << 10
 
 
-def summarise(files: Files, storages: Sequence[Storage]) -> list[Figures | Unreadable]:
+def summarise(files: Files, locations: Sequence[TensorLocation]) -> list[TensorStats | Unreadable]:
     """Each tensor's figures, or why it could not be read. Complex values count by magnitude, bool as 0 and 1."""
     alike: defaultdict[tuple[str, bool] | bool, list[int]] = defaultdict(list)
-    for index, storage in enumerate(storages):
-        alike[_way(storage.encoding)].append(index)
-    results: dict[int, Figures | Unreadable] = {}
+    for index, location in enumerate(locations):
+        alike[_way(location.encoding)].append(index)
+    results: dict[int, TensorStats | Unreadable] = {}
     for way, indices in alike.items():
         for start in range(0, len(indices), _WINDOW):
             window = indices[start : start + _WINDOW]
-            chosen = [storages[index] for index in window]
+            chosen = [locations[index] for index in window]
             found = _streamed(files, chosen, overlap=way) if isinstance(way, bool) else _joined(files, chosen)
             results.update(zip(window, found, strict=True))
-    return [results[index] for index in range(len(storages))]
+    return [results[index] for index in range(len(locations))]
 
 
 def pieces(encoding: Encoding) -> int:
@@ -64,12 +64,12 @@ def pieces(encoding: Encoding) -> int:
     return -(-encoding.nbytes // _PIECE_BYTES) if encoding.dense else sum(1 for _ in _boxes(encoding))
 
 
-def summarise_piece(files: Files, storage: Storage, index: int) -> Partial:
-    with Reader(files, storage) as reader:
+def summarise_piece(files: Files, location: TensorLocation, index: int) -> Partial:
+    with Reader(files, location) as reader:
         return tuple(merge([_tally_piece(reader, index)])[0].tolist())
 
 
-def combine(partials: Sequence[Partial]) -> Figures:
+def combine(partials: Sequence[Partial]) -> TensorStats:
     """The figures of a tensor from all its pieces, in whichever order they finished."""
     return finish(merge([np.array(sorted(partials))]))[0]
 
@@ -89,16 +89,16 @@ def _way(encoding: Encoding) -> tuple[str, bool] | bool:
     return encoding.nbytes <= (_OVERLAPPED_DENSE_BYTES if encoding.dense else _OVERLAPPED_GATHERED_BYTES)
 
 
-def _joined(files: Files, storages: Sequence[Storage]) -> list[Figures | Unreadable]:
+def _joined(files: Files, locations: Sequence[TensorLocation]) -> list[TensorStats | Unreadable]:
     """Small tensors of one type, in one call of the kernel."""
-    paths, offsets, stamps, encodings = zip(*storages, strict=True)
+    paths, offsets, stamps, encodings = zip(*locations, strict=True)
     dtype = DTYPES[encodings[0].dtype]
     bounds = np.cumsum([0, *map(bytes_of, encodings)])
     raw = np.zeros(bounds[-1], np.uint8)
     left = files.fill(raw, bounds, paths, offsets, stamps)
-    errors = overlapped(lambda i: _read_small(files, storages[i], raw[bounds[i] : bounds[i + 1]]), left)
+    errors = overlapped(lambda i: _read_small(files, locations[i], raw[bounds[i] : bounds[i + 1]]), left)
     decode_in_place(raw, dtype, encodings[0].big_endian)
-    found: list[Figures | Unreadable] = [
+    found: list[TensorStats | Unreadable] = [
         *finish(tally_segments(raw.view(dtype), bounds.astype(np.uint64) // dtype.itemsize))
     ]
     for index, error in zip(left, errors, strict=True):
@@ -106,12 +106,12 @@ def _joined(files: Files, storages: Sequence[Storage]) -> list[Figures | Unreada
     return found
 
 
-def _read_small(files: Files, storage: Storage, into: Array) -> Unreadable | None:
+def _read_small(files: Files, location: TensorLocation, into: Array) -> Unreadable | None:
     try:
-        descriptor, status = files.open(storage.file)
+        descriptor, status = files.open(location.file)
         try:
-            ensure_unchanged(status, storage)
-            ensure_filled(os.preadv(descriptor, [into.data], storage.offset), len(into))
+            ensure_unchanged(status, location)
+            ensure_filled(os.preadv(descriptor, [into.data], location.offset), len(into))
         finally:
             os.close(descriptor)
     except OSError as error:
@@ -121,19 +121,19 @@ def _read_small(files: Files, storage: Storage, into: Array) -> Unreadable | Non
     return None
 
 
-def _streamed(files: Files, storages: Sequence[Storage], overlap: bool) -> list[Figures | Unreadable]:
+def _streamed(files: Files, locations: Sequence[TensorLocation], overlap: bool) -> list[TensorStats | Unreadable]:
     tally = partial(_tally, files)
-    outcomes = overlapped(tally, storages) if overlap else list(map(tally, storages))
+    outcomes = overlapped(tally, locations) if overlap else list(map(tally, locations))
     readable = [outcome for outcome in outcomes if not isinstance(outcome, Unreadable)]
-    figures = iter(finish(merge(readable)) if readable else ())
-    return [outcome if isinstance(outcome, Unreadable) else next(figures) for outcome in outcomes]
+    stats = iter(finish(merge(readable)) if readable else ())
+    return [outcome if isinstance(outcome, Unreadable) else next(stats) for outcome in outcomes]
 
 
-def _tally(files: Files, storage: Storage) -> Array | Unreadable:
+def _tally(files: Files, location: TensorLocation) -> Array | Unreadable:
     try:
-        if (count := pieces(storage.encoding)) > 1:
-            return np.array(sorted(summarise_piece(files, storage, index) for index in range(count)))
-        with Reader(files, storage) as reader:
+        if (count := pieces(location.encoding)) > 1:
+            return np.array(sorted(summarise_piece(files, location, index) for index in range(count)))
+        with Reader(files, location) as reader:
             tallies = _tally_piece(reader, 0)
     except Unreadable as error:
         return error.with_traceback(None)  # its frames would keep the buffers alive

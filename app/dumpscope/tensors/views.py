@@ -15,16 +15,16 @@ from dumpscope.tensors.accumulators import CHUNK, finish, merge, tally_chunks
 from dumpscope.tensors.dtypes import as_float64
 from dumpscope.tensors.reader import Reader
 from dumpscope.tensors.slices import Selection
-from dumpscope.tensors.stats import Figures
+from dumpscope.tensors.stats import TensorStats
 
 _MOST_NON_FINITE = 10
 _LARGEST = float(np.finfo(np.float64).max)
 
 
-def stats(reader: Reader, selection: Selection) -> Stats:
-    figures = _figures(reader, selection)
-    fields = figures._asdict()
-    spoilt = (figures.nan_count or 0) + (figures.pos_inf_count or 0) + (figures.neg_inf_count or 0)
+def slice_stats(reader: Reader, selection: Selection) -> Stats:
+    stats = _figures(reader, selection)
+    fields = stats._asdict()
+    spoilt = (stats.nan_count or 0) + (stats.pos_inf_count or 0) + (stats.neg_inf_count or 0)
     return Stats(
         count=fields.pop("size"),
         dtype=reader.encoding.dtype,
@@ -46,8 +46,8 @@ def histogram(reader: Reader, selection: Selection, bins: int, low: float | None
     if low is not None and high is not None and low > high:
         raise Invalid(f"the histogram's low end {low} is above its high end {high}; swap them")
     if low is None or high is None:
-        figures = _figures(reader, selection)
-        least, most = (0.0, 1.0) if figures.min is None or figures.max is None else (figures.min, figures.max)
+        stats = _figures(reader, selection)
+        least, most = (0.0, 1.0) if stats.min is None or stats.max is None else (stats.min, stats.max)
         low = low if low is not None else least if high is None else min(least, high)
         high = high if high is not None else max(most, low)
 
@@ -105,7 +105,7 @@ def preview(reader: Reader, selection: Selection, rows: int, columns: int) -> Pr
     )
 
 
-def _figures(reader: Reader, selection: Selection) -> Figures:
+def _figures(reader: Reader, selection: Selection) -> TensorStats:
     return finish(merge([tally_chunks(reader.unordered(selection.box))]))[0]
 
 

@@ -35,10 +35,10 @@ def read(path, content):
         return MindSpore().read(files, with_side_names(MindSpore(), FOLDER, entries), entries, None)
 
 
-def wiring(path, content):
+def structure(path, content):
     replace(path, content)
     with files_at(path.parent) as files:
-        return MindSpore().wiring(files, (path.name,))
+        return MindSpore().structure(files, (path.name,))
 
 
 @pytest.mark.parametrize("op_type", ["Conv2D", "MatMul"])
@@ -69,7 +69,7 @@ def test_statistics(tmp_path):
     for mutated in mutations(f"{OLDER}{ROW}2,-1,0.25,6,1,2,1,1,0,1\n".encode(), 500):
         findings = read(tmp_path / "statistic.csv", mutated)
         assert findings.tensors or len(findings.problems) == 1 or mutated.count(b"\n") == 1
-        assert all(figure == figure for record in findings.tensors for figure in record.figures)
+        assert all(figure == figure for record in findings.tensors for figure in record.stats)
 
 
 def test_mapping(samples, tmp_path):
@@ -85,12 +85,12 @@ def test_mapping(samples, tmp_path):
 def test_graph(samples, tmp_path, suffix):
     content = (samples / f"ms20-flow-fault/rank_0/graphs/ms_output_trace_code_graph_12.{suffix}").read_bytes()
     path = tmp_path / f"graph.{suffix}"
-    whole = wiring(path, content)
+    whole = structure(path, content)
     assert whole.nodes
     for length in [*range(200), *range(200, len(content), 37)]:
-        cut = wiring(path, content[:length])
+        cut = structure(path, content[:length])
         assert (cut.nodes, len(cut.problems)) in (([], 1), (whole.nodes, 0))
     for mutated in mutations(content, 500):
-        found = wiring(path, mutated)
+        found = structure(path, mutated)
         assert len(found.problems) <= 1
         assert all(node.name.encode() or node.op_type == "Parameter" for node in found.nodes)

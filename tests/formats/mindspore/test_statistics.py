@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dumpscope.tensors.stats import Figures
+from dumpscope.tensors.stats import TensorStats
 from tests.formats.indexing import index
 
 START = "Op Type,Op Name,Task ID,Stream ID,Timestamp,IO,Slot,Data Size,Data Type,Shape,"
@@ -34,28 +34,28 @@ def test_older_columns(read):
     some, none = read(f"{OLDER}{ROW}2,-1,0.25,6,1,2,1,1,0,1\n{ROW}null,null,null,6,0,0,6,0,0,0\n").tensors
     counts = {"nan_count": 1, "pos_inf_count": 0, "neg_inf_count": 1, "zero_count": 1}
     signs = {"negative_count": 1, "positive_count": 2}
-    assert some.figures == Figures(6, True, False, True, **counts, **signs, min=-1, max=2, mean=0.25)
-    assert none.figures == Figures(6, True, False, False, 6, 0, 0, 0, 0, 0)
+    assert some.stats == TensorStats(6, True, False, True, **counts, **signs, min=-1, max=2, mean=0.25)
+    assert none.stats == TensorStats(6, True, False, False, 6, 0, 0, 0, 0, 0)
     assert (some.offset, some.encoding.shape, some.position) == (None, (2, 3), 1700000000000400)
     assert some.part != none.part
     assert some.stamp != none.stamp
 
 
 @pytest.mark.parametrize(
-    ("cells", "figures"),
+    ("cells", "stats"),
     [
-        ("2.5,-1,3", Figures(6, False, False, False, min=-1, max=2.5, l2_norm=3)),
-        ("nan,-nan,nan", Figures(6, True)),
-        ("2,-inf,inf", Figures(6, False, False, True, max=2)),
-        ("inf,1,nan", Figures(6, None, True, False, **NONE_BELOW, min=1)),
-        ("2,1,nan", Figures(6, True, False, False, **NONE_BELOW, min=1, max=2)),
-        ("3e38,1,inf", Figures(6, False, False, False, **NONE_BELOW, positive_count=6, min=1, max=3e38)),
-        ("2,1,null", Figures(6, None, False, False, **NONE_BELOW, min=1, max=2)),
-        ("null,null,null", Figures(6)),
+        ("2.5,-1,3", TensorStats(6, False, False, False, min=-1, max=2.5, l2_norm=3)),
+        ("nan,-nan,nan", TensorStats(6, True)),
+        ("2,-inf,inf", TensorStats(6, False, False, True, max=2)),
+        ("inf,1,nan", TensorStats(6, None, True, False, **NONE_BELOW, min=1)),
+        ("2,1,nan", TensorStats(6, True, False, False, **NONE_BELOW, min=1, max=2)),
+        ("3e38,1,inf", TensorStats(6, False, False, False, **NONE_BELOW, positive_count=6, min=1, max=3e38)),
+        ("2,1,null", TensorStats(6, None, False, False, **NONE_BELOW, min=1, max=2)),
+        ("null,null,null", TensorStats(6)),
     ],
 )
-def test_newer_columns_give_only_what_they_prove(read, cells, figures):
-    assert [tensor.figures for tensor in read(f"{NEWER}{ROW}{cells},\n").tensors] == [figures]
+def test_newer_columns_give_only_what_they_prove(read, cells, stats):
+    assert [tensor.stats for tensor in read(f"{NEWER}{ROW}{cells},\n").tensors] == [stats]
 
 
 @pytest.mark.parametrize(
@@ -74,15 +74,15 @@ def test_newer_columns_give_only_what_they_prove(read, cells, figures):
     ],
 )
 def test_counts_that_the_extremes_prove(read, cells, counts):
-    [figures] = [tensor.figures for tensor in read(f"{NEWER}{ROW}{cells},\n").tensors]
-    assert (figures.zero_count, figures.negative_count, figures.positive_count) == counts
+    [stats] = [tensor.stats for tensor in read(f"{NEWER}{ROW}{cells},\n").tensors]
+    assert (stats.zero_count, stats.negative_count, stats.positive_count) == counts
 
 
 def test_acl_columns(read):
     header = NEWER.replace("IO", "Input/Output").replace("Shape", "Format,Shape")
     [tensor] = read(f'{header}Add,add,1,2,3,Input,1,8,DT_INT32,NC1HWC0,"[2]",4,3,N/A\n').tensors
     assert (tensor.io, tensor.slot, tensor.encoding[:3]) == ("input", "1", ("int32", (2,), "NC1HWC0"))
-    assert tensor.figures.non_finite is False
+    assert tensor.stats.non_finite is False
 
 
 @pytest.mark.parametrize(

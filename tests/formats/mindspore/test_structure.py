@@ -11,7 +11,7 @@ from tests.formats.mindspore.wire import field
 
 def wiring_of(path):
     with files_at(path.parent) as files:
-        return MindSpore().wiring(files, (path.name,))
+        return MindSpore().structure(files, (path.name,))
 
 
 def remove(top, *patterns):
@@ -128,10 +128,10 @@ def test_a_broken_graph_file_is_one_problem(copy_of):
     ],
 )
 def test_front_end_ir_gives_each_node_its_function_graph(samples, file, label):
-    wiring = wiring_of(samples / "ms-save-graphs-ir" / file)
-    by_type = {node.op_type: node for node in wiring.nodes}
-    assert not wiring.problems
-    assert max(Counter(node.name for node in wiring.nodes).values()) == 1
+    structure = wiring_of(samples / "ms-save-graphs-ir" / file)
+    by_type = {node.op_type: node for node in structure.nodes}
+    assert not structure.problems
+    assert max(Counter(node.name for node in structure.nodes).values()) == 1
     assert (by_type["TanhGrad"].subgraph, by_type["TanhGrad"].forward) == (label, (by_type["Tanh"].name,))
     assert by_type["TanhGrad"].forward_stacks[0][0].line == 35
 

@@ -8,8 +8,8 @@ from dumpscope.formats.mindspore.file_names import is_number
 from dumpscope.formats.mindspore.folder_walk import FEW, Walk, own_name, visible
 from dumpscope.formats.mindspore.graph_files import graph_paths
 from dumpscope.formats.mindspore.step_files import StepFiles
-from dumpscope.formats.mindspore.structure import read_wiring
-from dumpscope.formats.records import Folder, Layout, Wiring
+from dumpscope.formats.mindspore.structure import read_structure
+from dumpscope.formats.records import Folder, Layout, Structure
 from dumpscope.storage.files import Files, join
 
 _TIME = re.compile(r"(20[0-9]{12})")
@@ -45,15 +45,15 @@ class Ascend(StepFiles):
         for step, path in walk.numbered("", _SMALL_NUMBER):
             walk.layout.folders += _timed(walk, path, step)
         for device, path in walk.numbered("", _DEVICE):
-            wiring = graph_paths(walk, path)
+            structure = graph_paths(walk, path)
             for name in walk.subfolders(path):
                 if match := _NET_GRAPH.fullmatch(name):
                     folders = _iterations(walk, join(path, name), None, device, match[1])
-                    walk.layout.folders += (folder._replace(wiring=wiring) for folder in folders)
+                    walk.layout.folders += (folder._replace(structure=structure) for folder in folders)
         return walk.layout
 
-    def wiring(self, files: Files, paths: tuple[str, ...]) -> Wiring:
-        return read_wiring(files, paths)
+    def structure(self, files: Files, paths: tuple[str, ...]) -> Structure:
+        return read_structure(files, paths)
 
 
 def _is_device(walk: Walk, path: str) -> bool:

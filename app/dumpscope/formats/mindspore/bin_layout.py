@@ -8,8 +8,8 @@ from dumpscope.formats.mindspore.file_names import IO, PARAMETER, dtype_named, l
 from dumpscope.formats.mindspore.folder_walk import FEW, Walk, own_name, visible
 from dumpscope.formats.mindspore.graph_files import graph_paths
 from dumpscope.formats.mindspore.roles import role_by_name
-from dumpscope.formats.mindspore.structure import read_wiring
-from dumpscope.formats.records import Findings, Folder, Layout, Problem, TensorRecord, Wiring
+from dumpscope.formats.mindspore.structure import read_structure
+from dumpscope.formats.records import Folder, FolderContents, Layout, Problem, Structure, TensorRecord
 from dumpscope.formats.shapes import checked_shape
 from dumpscope.storage.files import Entry, Files, join
 from dumpscope.tensors.dtypes import DTYPES
@@ -38,9 +38,9 @@ class MindSporeBin:
             nets = {name: name for name in visible(walk.subfolders(""))}
         for net_path, net in nets.items():
             for device, device_path in [(0, net_path), *walk.numbered(net_path, _DEVICE)]:
-                wiring = graph_paths(walk, device_path)
+                structure = graph_paths(walk, device_path)
                 for iteration, path in walk.numbered(device_path, _ITERATION):
-                    walk.layout.folders.append(Folder(path, iteration, device, net, wiring=wiring))
+                    walk.layout.folders.append(Folder(path, iteration, device, net, structure=structure))
         walk.layout.problems = list(dict.fromkeys(walk.layout.problems))
         return walk.layout
 
@@ -50,21 +50,21 @@ class MindSporeBin:
     def is_side_file(self, name: str) -> bool:
         return False
 
-    def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> Findings:
-        findings = Findings()
+    def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> FolderContents:
+        contents = FolderContents()
         for entry in entries:
             if self.reads(entry.name):
                 try:
-                    findings.tensors.append(_record(folder, entry))
+                    contents.tensors.append(_record(folder, entry))
                 except Unreadable as error:
-                    findings.problems.append(Problem.from_error(join(folder.path, entry.name), error, entry.name))
-        return findings
+                    contents.problems.append(Problem.from_error(join(folder.path, entry.name), error, entry.name))
+        return contents
 
-    def wiring(self, files: Files, paths: tuple[str, ...]) -> Wiring:
+    def structure(self, files: Files, paths: tuple[str, ...]) -> Structure:
         """The files do not say which graph wrote them, so all nodes count as graph 0's."""
-        wiring = read_wiring(files, paths)
-        nodes = {node.name: node._replace(graph=0, labels=()) for node in reversed(wiring.nodes)}
-        return Wiring(list(reversed(nodes.values())), wiring.problems)
+        structure = read_structure(files, paths)
+        nodes = {node.name: node._replace(graph=0, labels=()) for node in reversed(structure.nodes)}
+        return Structure(list(reversed(nodes.values())), structure.problems)
 
 
 def _is_net(walk: Walk, path: str) -> bool:

@@ -9,8 +9,8 @@ from dumpscope.formats.mindspore.folder_walk import FEW, Walk, visible
 from dumpscope.formats.mindspore.graph_files import GRAPH_FOLDERS, graph_paths
 from dumpscope.formats.mindspore.overflow_records import DEBUG_FILES
 from dumpscope.formats.mindspore.step_files import StepFiles
-from dumpscope.formats.mindspore.structure import read_wiring
-from dumpscope.formats.records import CONSTANT_ITERATION, Folder, Layout, Problem, Wiring
+from dumpscope.formats.mindspore.structure import read_structure
+from dumpscope.formats.records import CONSTANT_ITERATION, Folder, Layout, Problem, Structure
 from dumpscope.model.tensors import INIT_ITERATION
 from dumpscope.storage.files import Files, join
 
@@ -43,8 +43,8 @@ class MindSpore(StepFiles):
             ]
         return walk.layout
 
-    def wiring(self, files: Files, paths: tuple[str, ...]) -> Wiring:
-        return read_wiring(files, paths)
+    def structure(self, files: Files, paths: tuple[str, ...]) -> Structure:
+        return read_structure(files, paths)
 
 
 def _is_rank(walk: Walk, path: str) -> bool:
@@ -66,16 +66,16 @@ def _is_rank(walk: Walk, path: str) -> bool:
 
 
 def _steps(walk: Walk, rank: int, rank_path: str) -> Iterator[Folder]:
-    wiring = graph_paths(walk, rank_path)
+    structure = graph_paths(walk, rank_path)
     for net in visible(walk.subfolders(rank_path)):
         if net in _SIDE_FOLDERS:
             continue
         for graph, graph_path in walk.numbered(join(rank_path, net)):
             for step, path in walk.numbered(graph_path):
-                yield Folder(path, INIT_ITERATION if step == _UNSIGNED_INIT else step, rank, net, graph, wiring)
+                yield Folder(path, INIT_ITERATION if step == _UNSIGNED_INIT else step, rank, net, graph, structure)
             for name in visible(walk.subfolders(graph_path)):
                 if name in _NAMED_STEPS:
-                    yield Folder(join(graph_path, name), _NAMED_STEPS[name], rank, net, graph, wiring)
+                    yield Folder(join(graph_path, name), _NAMED_STEPS[name], rank, net, graph, structure)
                 elif not is_number(name):
                     reason = (
                         "its name is not a step's number, so it was not read; rename it, or move it out of the dump"

@@ -12,7 +12,7 @@ from dumpscope.formats.shapes import checked_shape
 from dumpscope.formats.signs import proven_signs
 from dumpscope.storage.files import Files
 from dumpscope.tensors.encoding import Encoding
-from dumpscope.tensors.stats import Figures
+from dumpscope.tensors.stats import TensorStats
 
 STATISTICS = "statistic.csv"
 
@@ -36,7 +36,7 @@ Cells = dict[str, str]
 class Row(NamedTuple):
     name: FileName
     encoding: Encoding
-    figures: Figures
+    stats: TensorStats
     checksum: int
 
 
@@ -99,11 +99,11 @@ def _row(header: list[str], values: list[str]) -> Row:
     encoding = Encoding(dtype_named(cells["data type"]), lengths, layout_named(cells.get("format") or "ND"))
     task, stream = _count(cells, "task id") or 0, _count(cells, "stream id") or 0
     name = FileName(cells["op type"], cells["op name"], task, stream, timestamp, io, str(slot))
-    figures = _with_proven_signs(_figures(cells, encoding), cells, encoding.dtype)
-    return Row(name, encoding, figures, zlib.crc32(_SPELLING.format(*encoding, *figures).encode()))
+    stats = _with_proven_signs(_figures(cells, encoding), cells, encoding.dtype)
+    return Row(name, encoding, stats, zlib.crc32(_SPELLING.format(*encoding, *stats).encode()))
 
 
-def _figures(cells: Cells, encoding: Encoding) -> Figures:
+def _figures(cells: Cells, encoding: Encoding) -> TensorStats:
     size = _count(cells, "count") or encoding.size
     counts = [_count(cells, f"{kind} count") for kind in ("nan", "positive inf", "negative inf")]
     signs = [_count(cells, f"{kind} count") for kind in ("zero", "negative zero", "positive zero")]
@@ -120,7 +120,7 @@ def _figures(cells: Cells, encoding: Encoding) -> Figures:
     low, high, mean, norm = (
         figure if any_finite and figure is not None and math.isfinite(figure) else None for figure in recorded
     )
-    return Figures(
+    return TensorStats(
         size,
         has_nan,
         has_pos_inf,
@@ -138,23 +138,23 @@ def _figures(cells: Cells, encoding: Encoding) -> Figures:
     )
 
 
-def _with_proven_signs(figures: Figures, cells: Cells, dtype: str) -> Figures:
+def _with_proven_signs(stats: TensorStats, cells: Cells, dtype: str) -> TensorStats:
     if dtype.startswith("complex"):
-        return figures
-    nan_count = 0 if figures.has_nan is False else figures.nan_count
-    count = figures.size - nan_count if figures.has_inf is False and nan_count is not None else None
+        return stats
+    nan_count = 0 if stats.has_nan is False else stats.nan_count
+    count = stats.size - nan_count if stats.has_inf is False and nan_count is not None else None
     rounded = any(_ROUNDED_ZERO.fullmatch(cells.get(column, "")) for column in ("min value", "max value"))
     proven = proven_signs(
         count,
-        None if figures.has_neg_inf else figures.min,
-        None if figures.has_pos_inf else figures.max,
+        None if stats.has_neg_inf else stats.min,
+        None if stats.has_pos_inf else stats.max,
         zero_is_exact=dtype.startswith(_EXACT_TYPES) or not rounded,
     )
-    recorded = figures.zero_count, figures.negative_count, figures.positive_count
+    recorded = stats.zero_count, stats.negative_count, stats.positive_count
     zeros, negatives, positives = (
         derived if given is None else given for given, derived in zip(recorded, proven, strict=True)
     )
-    return figures._replace(zero_count=zeros, negative_count=negatives, positive_count=positives)
+    return stats._replace(zero_count=zeros, negative_count=negatives, positive_count=positives)
 
 
 def _proven(

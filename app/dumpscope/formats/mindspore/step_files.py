@@ -21,7 +21,7 @@ from dumpscope.formats.mindspore.overflow_records import DEBUG_FILES, RECORD_PRE
 from dumpscope.formats.mindspore.roles import role_by_name
 from dumpscope.formats.mindspore.statistic_csv import STATISTICS, Row, read_statistics
 from dumpscope.formats.npy import heads_of, read_header
-from dumpscope.formats.records import CONSTANT_ITERATION, Findings, Folder, Problem, TensorRecord
+from dumpscope.formats.records import CONSTANT_ITERATION, Folder, FolderContents, Problem, TensorRecord
 from dumpscope.model.tensors import HOST_LAYOUT
 from dumpscope.model.tuples import from_values
 from dumpscope.storage.files import Entry, Files, join
@@ -44,16 +44,16 @@ class StepFiles:
     def is_side_file(self, name: str) -> bool:
         return name in (MAPPING, STATISTICS) or name.startswith(RECORD_PREFIX)
 
-    def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> Findings:
-        findings = Findings()
+    def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> FolderContents:
+        contents = FolderContents()
         step = _Step(files, folder, opaque_dtype, heads_of(files, folder.path, entries))
         for found in overlapped(step.read, entries):
             for item in found:
                 if isinstance(item, Problem):
-                    findings.problems.append(item)
+                    contents.problems.append(item)
                 else:
-                    findings.tensors.append(item)
-        return findings
+                    contents.tensors.append(item)
+        return contents
 
 
 class _Contents:
@@ -170,11 +170,11 @@ class _Step:
     def _read_statistics(self) -> Sequence[TensorRecord | Problem]:
         found: list[TensorRecord | Problem] = []
         seen: Counter[str] = Counter()
-        for name, encoding, figures, checksum in self._contents.rows_without_file():
+        for name, encoding, stats, checksum in self._contents.rows_without_file():
             part = f"{name.label}.{name.timestamp}.{name.io}.{name.slot}"
             seen[part] += 1
             record = self._record(STATISTICS, f"{part}.{seen[part]}", name, encoding, None, checksum)
-            found.append(record._replace(figures=figures))
+            found.append(record._replace(stats=stats))
         if fault := self._contents.statistics[1]:
             found.append(self._problem(STATISTICS, fault))
         return found

@@ -12,13 +12,13 @@ from dumpscope.formats.mindspore.graph import Graph, Operation
 from dumpscope.formats.mindspore.graph_files import read_graphs
 from dumpscope.formats.mindspore.roles import operation_role, parameter_roles
 from dumpscope.formats.mindspore.stacks import parse_stacks
-from dumpscope.formats.records import NodeRecord, Problem, Wiring
+from dumpscope.formats.records import NodeRecord, Problem, Structure
 from dumpscope.storage.files import Files
 
 _MOST_FORWARD_NODES = 32
 
 
-def read_wiring(files: Files, paths: tuple[str, ...]) -> Wiring:
+def read_structure(files: Files, paths: tuple[str, ...]) -> Structure:
     problems: list[Problem] = []
     graphs = read_graphs(files, paths, problems)
     labels = Labels(graphs.values())
@@ -30,7 +30,7 @@ def read_wiring(files: Files, paths: tuple[str, ...]) -> Wiring:
                 rank.add(number, graph, graph_labels)
             except Unreadable as error:
                 problems.append(Problem.from_error(graph.file, error))
-    return Wiring(rank.nodes(), problems)
+    return Structure(rank.nodes(), problems)
 
 
 class _Rank:

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from dumpscope.errors import Unreadable
 from dumpscope.formats.msprobe.documents import CONSTRUCT, DUMP, STACK, STEP, VALUES
-from dumpscope.formats.msprobe.structure import read_wiring
+from dumpscope.formats.msprobe.structure import read_structure
 from dumpscope.formats.msprobe.tensors import read_tensors
-from dumpscope.formats.records import Findings, Folder, Layout, Problem, Wiring
+from dumpscope.formats.records import Folder, FolderContents, Layout, Problem, Structure
 from dumpscope.formats.shapes import is_count
 from dumpscope.storage.files import Entry, Files, join
 
@@ -52,8 +52,8 @@ class Msprobe:
                 if DUMP not in others and (folders or others):
                     reason = "it is not there; the job was stopped early, or ran a task that writes none, such as debug"
                     layout.problems.append(Problem(f"{path}/{DUMP}", reason, incomplete=True, step=place))
-                wiring = tuple(f"{path}/{file}" for file in (DUMP, STACK, CONSTRUCT))
-                layout.folders.append(Folder(path, *place, wiring=wiring, side_files=(f"{path}/{VALUES}",)))
+                structure = tuple(f"{path}/{file}" for file in (DUMP, STACK, CONSTRUCT))
+                layout.folders.append(Folder(path, *place, structure=structure, side_files=(f"{path}/{VALUES}",)))
         return layout
 
     def reads(self, name: str) -> bool:
@@ -62,11 +62,11 @@ class Msprobe:
     def is_side_file(self, name: str) -> bool:
         return name == CONSTRUCT
 
-    def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> Findings:
-        return read_tensors(files, folder) if any(entry.name == DUMP for entry in entries) else Findings()
+    def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> FolderContents:
+        return read_tensors(files, folder) if any(entry.name == DUMP for entry in entries) else FolderContents()
 
-    def wiring(self, files: Files, paths: tuple[str, ...]) -> Wiring:
-        return read_wiring(files, *paths)
+    def structure(self, files: Files, paths: tuple[str, ...]) -> Structure:
+        return read_structure(files, *paths)
 
 
 def _both_ends(names: list[str]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 from dumpscope.errors import Gone, Unreadable
 from dumpscope.formats.msprobe.documents import items_of, load, load_entries, load_parents
 from dumpscope.formats.msprobe.keys import BACKWARD, FORWARD, PARAMETERS_GRAD, Key, in_execution_order
-from dumpscope.formats.records import Frame, NodeRecord, Problem, Stack, Wiring
+from dumpscope.formats.records import Frame, NodeRecord, Problem, Stack, Structure
 from dumpscope.storage.files import Files, printable
 
 _FRAME = re.compile(r"File (.*?), line (\d{1,9}), in ([^\n]*?),? ?(?:\n(.*))?\Z", re.DOTALL)
@@ -19,12 +19,12 @@ _LONGEST_TEXT = 4_000
 _MOST_FORWARD_CALLS = 16
 
 
-def read_wiring(files: Files, dump: str, stack: str, construct: str) -> Wiring:
-    wiring = Wiring()
+def read_structure(files: Files, dump: str, stack: str, construct: str) -> Structure:
+    structure = Structure()
     try:
         entries = load_entries(files, dump)
     except Unreadable:  # reading its tensors reports it
-        return wiring
+        return structure
 
     def optional(loader: Callable[[Files, str], dict[str, Any]], path: str) -> dict[str, Any]:
         try:
@@ -32,7 +32,7 @@ def read_wiring(files: Files, dump: str, stack: str, construct: str) -> Wiring:
         except Gone:
             return {}
         except Unreadable as error:
-            wiring.problems.append(Problem.from_error(path, error))
+            structure.problems.append(Problem.from_error(path, error))
             return {}
 
     stacks: dict[str, Stack] = optional(_load_stacks, stack)
@@ -48,7 +48,7 @@ def read_wiring(files: Files, dump: str, stack: str, construct: str) -> Wiring:
             forward = (key.forward,)
         elif key.phase == PARAMETERS_GRAD:
             forward = tuple(calls[key.subject][:_MOST_FORWARD_CALLS])
-        wiring.nodes.append(
+        structure.nodes.append(
             NodeRecord(
                 key.name,
                 key.op_type,
@@ -60,7 +60,7 @@ def read_wiring(files: Files, dump: str, stack: str, construct: str) -> Wiring:
                 forward_stacks=tuple(stacks[name] for name in forward if stacks.get(name)),
             )
         )
-    return wiring
+    return structure
 
 
 def _arguments(key: Key, entry: object) -> tuple[tuple[str, str], ...]:

@@ -19,9 +19,9 @@ from dumpscope.formats.msprobe.documents import (
     load_parents,
 )
 from dumpscope.formats.msprobe.keys import FORWARD, PARAMETERS_GRAD, Key, ancestors, in_execution_order
-from dumpscope.formats.msprobe.statistics import recorded_figures
+from dumpscope.formats.msprobe.statistics import recorded_stats
 from dumpscope.formats.npy import read_header
-from dumpscope.formats.records import Findings, Folder, Problem, TensorRecord
+from dumpscope.formats.records import Folder, FolderContents, Problem, TensorRecord
 from dumpscope.formats.shapes import checked_shape
 from dumpscope.model.tensors import Role
 from dumpscope.storage.files import Files, join, printable
@@ -40,17 +40,17 @@ class _Declared(NamedTuple):
     data_name: str | None
 
 
-def read_tensors(files: Files, folder: Folder) -> Findings:
+def read_tensors(files: Files, folder: Folder) -> FolderContents:
     path = join(folder.path, DUMP)
     try:
         entries = load_entries(files, path)
     except Unreadable as error:
-        return Findings(problems=[Problem.from_error(path, error, DUMP)])
+        return FolderContents(problems=[Problem.from_error(path, error, DUMP)])
     parents: dict[str, str] = {}
-    with suppress(Unreadable):  # the wiring reports it
+    with suppress(Unreadable):  # the structure reports it
         parents = load_parents(files, join(folder.path, CONSTRUCT))
     declared, refused = _declared(folder, entries, parents)
-    found = Findings()
+    found = FolderContents()
     for record, problem in overlapped(partial(_with_values, files, folder.path), declared):
         found.tensors.append(record)
         if problem:
@@ -121,8 +121,8 @@ def _tensor(folder: Folder, key: Key, item: Item, part: str, role: Role, positio
     if not isinstance(dtype, str) or not isinstance(data_name, str | None):
         raise Unreadable("its dtype or data_name is not a string; record the step again")
     encoding = Encoding(_dtype(dtype), checked_shape(item.fields.get("shape")))
-    figures = recorded_figures(item.fields, encoding.dtype, encoding.size)
-    digest = hashlib.blake2b(repr((encoding[:2], tuple(figures))).encode(), digest_size=8).digest()
+    stats = recorded_stats(item.fields, encoding.dtype, encoding.size)
+    digest = hashlib.blake2b(repr((encoding[:2], tuple(stats))).encode(), digest_size=8).digest()
     record = TensorRecord(
         source=DUMP,
         part=part,
@@ -138,7 +138,7 @@ def _tensor(folder: Folder, key: Key, item: Item, part: str, role: Role, positio
         encoding=encoding,
         offset=None,
         stamp=int.from_bytes(digest) >> 1,
-        figures=figures,
+        stats=stats,
     )
     return _Declared(record, None if data_name in _NOT_SAVED else data_name)
 
@@ -167,7 +167,7 @@ def _with_values(files: Files, folder: str, declared: _Declared) -> tuple[Tensor
         return record, Problem.from_error(path, missing, DUMP)
     except Unreadable as error:
         return record, Problem.from_error(path, error, DUMP)
-    return record._replace(encoding=encoding, offset=offset, stamp=entry.stamp, file=file, figures=None), None
+    return record._replace(encoding=encoding, offset=offset, stamp=entry.stamp, file=file, stats=None), None
 
 
 def _only_tensor(files: Files, path: str) -> tuple[Encoding, int]:

@@ -19,7 +19,7 @@ from dumpscope.formats.plain.missing_data import Gaps
 from dumpscope.formats.plain.names import Reading, names_companion, names_iteration, read_folder
 from dumpscope.formats.plain.shards import ensure_indexed_shards
 from dumpscope.formats.plain.tensors import FolderReader, read_file_name, series_of
-from dumpscope.formats.records import Findings, Folder, Layout, Problem, Wiring
+from dumpscope.formats.records import Folder, FolderContents, Layout, Problem, Structure
 from dumpscope.storage.files import Entry, Files, join
 from dumpscope.storage.parallel_io import overlapped
 
@@ -79,8 +79,8 @@ class Plain:
     def is_side_file(self, name: str) -> bool:
         return False
 
-    def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> Findings:
-        found = Findings()
+    def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> FolderContents:
+        found = FolderContents()
         wanted = [entry for entry in entries if may_be_tensor_file(entry.name)]
         reader = FolderReader(files, folder, opaque_dtype, heads_of(files, folder.path, wanted))
         for tensors, problem in overlapped(reader.read, wanted):
@@ -94,8 +94,8 @@ class Plain:
                 found.problems.append(Problem.from_error(join(folder.path, name), error, name))
         return found
 
-    def wiring(self, files: Files, paths: tuple[str, ...]) -> Wiring:
-        return Wiring()
+    def structure(self, files: Files, paths: tuple[str, ...]) -> Structure:
+        return Structure()
 
 
 def _main_series(starts: dict[str, float]) -> tuple[str, ...]:
