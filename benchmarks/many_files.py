@@ -19,7 +19,7 @@ from benchmarks.served import Served, served
 from benchmarks.workloads import GIB, THRESHOLD
 from dumpscope.catalog import summaries
 from dumpscope.catalog.database import Catalog
-from dumpscope.catalog.tensors import EVERYTHING, TensorFilter
+from dumpscope.catalog.tensor_filters import EVERYTHING, TensorFilter
 from dumpscope.jobs.batches import BATCH_TENSORS
 from dumpscope.tensors.stats import TensorStats
 

@@ -27,11 +27,12 @@ from dumpscope.errors import Invalid, Unavailable
 from dumpscope.following.follower import Follower
 from dumpscope.following.registration import Registrar
 from dumpscope.following.upkeep import Upkeep
-from dumpscope.indexing.indexer import index
+from dumpscope.indexing.job import index
 from dumpscope.jobs.dask_executor import Cluster
 from dumpscope.jobs.runner import Runner
+from dumpscope.jobs.worker_processes import LocalWorkers
 from dumpscope.settings import Settings
-from dumpscope.storage.thread_pool import Inline, ThreadPool, Workers
+from dumpscope.storage.thread_pool import Inline, Workers
 
 _GRACE_SECONDS = 2
 _SWITCH_SECONDS = 0.0005
@@ -138,7 +139,7 @@ def _workers(settings: Settings) -> Workers:
         return Inline()
     if settings.scheduler:
         return Cluster(settings.scheduler, settings.stall_seconds)
-    return ThreadPool(settings.workers or cpu_count())
+    return LocalWorkers(settings.workers or cpu_count())
 
 
 class _Http(uvicorn.Server):

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 
 from dumpscope.formats.detection import FORMATS
+from dumpscope.formats.packed_structures import unpack, unpack_arguments
 from dumpscope.formats.records import Folder, NodeRecord, TensorRecord
+from dumpscope.formats.statistics_tables import to_records
 from dumpscope.storage.confinement import Place
 from dumpscope.storage.files import Files, join
 from dumpscope.tensors.encoding import TensorLocation
@@ -75,9 +77,20 @@ def index(path, format_name="mindspore", opaque_dtype=None, batch=2000):
             entries = sorted(files.listing(folder.path).files)
             folder = with_side_names(layout, folder, entries)
             for start in range(0, len(entries), batch):
-                findings = layout.read(files, folder, entries[start : start + batch], opaque_dtype)
-                result.problems += findings.problems
-                for record in findings.tensors:
+                contents = layout.read(files, folder, entries[start : start + batch], opaque_dtype)
+                result.problems += contents.problems
+                if contents.structure:
+                    arguments = unpack_arguments(contents.arguments)
+                    own = [
+                        node._replace(arguments=tuple(map(tuple, arguments.get(node.name, ()))))
+                        for node in unpack(contents.structure.data)
+                    ]
+                    result.nodes += own
+                    result.problems += contents.structure.problems
+                    lookups[folder.structure] = {(node.graph, node.name): node for node in own}
+                if contents.table:
+                    contents.tensors = to_records(contents.table, folder)
+                for record in contents.tensors:
                     node = lookups[folder.structure].get((folder.graph, record.label))
                     result.tensors.append(Found(folder, record, node, path))
     return result

@@ -6,13 +6,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dumpscope.formats.msprobe.statistics import recorded_stats
+from dumpscope.tensors.encoding import Encoding
 from dumpscope.tensors.stats import TensorStats
+from dumpscope.tensors.stats_columns import to_tuples
 
 VALUES = st.sampled_from([0.0, 1.0, -2.5, 3e38, -3e38, 1e-30, 1e-60, 1e60, math.inf, -math.inf, math.nan])
 
 
+def stats_of(item, dtype, size):
+    return to_tuples(recorded_stats([item], [Encoding(dtype, (size,))]))[0]
+
+
 def stats(low, high, mean=None, norm=None, dtype="float32", **more):
-    return recorded_stats({"shape": [4], "Min": low, "Max": high, "Mean": mean, "Norm": norm} | more, dtype, 4)
+    return stats_of({"shape": [4], "Min": low, "Max": high, "Mean": mean, "Norm": norm} | more, dtype, 4)
 
 
 @given(st.lists(VALUES, min_size=1, max_size=3), st.sampled_from(["float32", "float64"]))
@@ -22,7 +28,7 @@ def test_every_figure_that_is_given_is_true(listed, dtype):
         seen = values.astype("float32")
         recorded = {"Min": seen.min(), "Max": seen.max(), "Mean": seen.mean(), "Norm": np.sqrt(np.sum(seen * seen))}
     item = {"shape": [len(values)]} | {name: float(number) for name, number in recorded.items()}
-    ours = recorded_stats(item, dtype, len(values))._asdict()
+    ours = stats_of(item, dtype, len(values))._asdict()
     finite = values[np.isfinite(values)]
     masks = {"nan": np.isnan(values), "pos_inf": values == math.inf, "neg_inf": values == -math.inf}
     for name, mask in masks.items():

@@ -15,16 +15,17 @@ from dumpscope.catalog import dumps, jobs
 from dumpscope.catalog.database import Catalog
 from dumpscope.comparison import pair_queries
 from dumpscope.errors import Conflict
+from dumpscope.model.arrays import Array
 from dumpscope.model.base import Page
 from dumpscope.model.comparison import ComparisonRequest, Metrics, Pair, PairSort, PairStatus, SortOrder
 from dumpscope.model.jobs import Job
 
 router = APIRouter(tags=["comparisons"])
 
-_ROWS_PER_READ = 1000
+_ROWS_PER_READ = 10_000
 _OF_PAIR = ("status", "node", "io", "slot", "iteration", "rank", "paired_by")
 _OF_METRICS = tuple(name for name in Metrics.model_fields if name != "differences")
-_OF_RULING = ("carried_error", "tolerance", "note")
+_OF_JUDGEMENT = ("carried_error", "tolerance", "note")
 _OF_SIDES = (
     *(("right", name) for name in ("node", "iteration", "rank")),
     *((side, name) for name in ("dtype", "shape", "id") for side in ("left", "right")),
@@ -63,15 +64,15 @@ def list_pairs(service: Served, id: PathId, query: Annotated[PairQuery, Query()]
             return as_json(pair_queries.listing(connection, wanted, query.paging))
         ids = pair_queries.ids(connection, wanted)
     headers = {"Content-Disposition": f'attachment; filename="comparison-{id}.csv"'}
-    return StreamingResponse(_csv(service.catalog, ids), media_type="text/csv", headers=headers)
+    return StreamingResponse(_csv(service.catalog, id, ids), media_type="text/csv", headers=headers)
 
 
-def _csv(catalog: Catalog, ids: Sequence[int]) -> Iterator[str]:
+def _csv(catalog: Catalog, job: int, ids: Array) -> Iterator[str]:
     # Excel reads UTF-8 only after a byte order mark.
-    yield "\ufeff" + _lines([[*_OF_PAIR, *_OF_METRICS, *_OF_RULING, *map("_".join, _OF_SIDES)]])
+    yield "\ufeff" + _lines([[*_OF_PAIR, *_OF_METRICS, *_OF_JUDGEMENT, *map("_".join, _OF_SIDES)]])
     for start in range(0, len(ids), _ROWS_PER_READ):
         with catalog.reading() as connection:
-            found = pair_queries.by_id(connection, ids[start : start + _ROWS_PER_READ])
+            found = pair_queries.by_id(connection, job, ids[start : start + _ROWS_PER_READ])
         yield _lines(map(_cells, found))
 
 
@@ -79,7 +80,7 @@ def _cells(pair: Pair) -> list[object]:
     return [
         *(getattr(pair, name) for name in _OF_PAIR),
         *(getattr(pair.metrics, name, None) for name in _OF_METRICS),
-        *(getattr(pair, name) for name in _OF_RULING),
+        *(getattr(pair, name) for name in _OF_JUDGEMENT),
         *(getattr(getattr(pair, side), name, None) for side, name in _OF_SIDES),
     ]
 

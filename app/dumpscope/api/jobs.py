@@ -14,7 +14,7 @@ from dumpscope.api.watchpoints import definition_of
 from dumpscope.catalog import dumps, jobs
 from dumpscope.catalog.selection import ensure_few_patterns
 from dumpscope.checks import watchpoint_queries
-from dumpscope.checks.job import CheckPlan
+from dumpscope.checks.plan import CheckPlan
 from dumpscope.checks.recommended import RECOMMENDED, includes_recommended
 from dumpscope.errors import Invalid
 from dumpscope.model.base import Id, Page, Request

@@ -50,7 +50,7 @@ def list_nodes(service: Served, id: PathId, query: Annotated[NodeListQuery, Quer
         if query.file or query.line is not None:
             at_line = structures.nodes_with_frame(connection, dump, at_source(query.file, query.line))
             found = [node for node in found if node.id in at_line]
-        return as_json(details.listing(connection, dump, found, query.scope, query.paging))
+        return as_json(details.listing(connection, found, query.scope, query.paging))
 
 
 @router.get("/nodes/{id}", response_model=Node)

@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from dumpscope.catalog.cursors import Paging
 from dumpscope.catalog.selection import ensure_few_patterns, node_ids
-from dumpscope.catalog.tensors import TensorFilter
+from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.model.base import MAX_PAGE, Id, Page, Request, Text
 from dumpscope.model.select import Spans, spans
 from dumpscope.model.tensors import Io, Role

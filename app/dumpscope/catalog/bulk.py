@@ -105,6 +105,14 @@ def last_id(connection: Connection, table: Table) -> int:
     return int(row[0]) if row else 0
 
 
+def reserve_ids(connection: Connection, table: Table, count: int) -> int:
+    """Keeps SQLite from giving out the next `count` ids, and returns the first of them."""
+    first = last_id(connection, table) + 1
+    connection.exec_driver_sql("DELETE FROM sqlite_sequence WHERE name = ?", (table.name,))
+    connection.exec_driver_sql("INSERT INTO sqlite_sequence VALUES (?, ?)", (table.name, first + count - 1))
+    return first
+
+
 class _JsonList(TypeDecorator[Any]):
     impl = Text
     cache_ok = True

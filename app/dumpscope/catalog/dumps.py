@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import JSON, Connection, Row, bindparam, func, select, update
 
 from dumpscope.catalog import events, health, problems, schema
-from dumpscope.catalog.bulk import insert_one
+from dumpscope.catalog.bulk import insert_one, json_rows
 from dumpscope.catalog.cursors import Paging, page
 from dumpscope.errors import NotFound
 from dumpscope.model.base import Page
@@ -82,6 +82,12 @@ def change(connection: Connection, dump: int, **fields: Any) -> None:
 def next_version(connection: Connection, dump: int, settle_seconds: float) -> None:
     """In the write that changes its contents."""
     change(connection, dump, version=_dumps.c.version + 1, settles=time.time() + settle_seconds)
+
+
+def pending_steps(connection: Connection, dump: int) -> set[tuple[int, int | None]]:
+    """The iterations and ranks of the folders that indexing has seen and has yet to read."""
+    query = select(_folders.iteration, _folders.rank).where(_folders.dump == dump, _folders.pending)
+    return set(map(tuple, json_rows(query)(connection)))
 
 
 def announce(connection: Connection, dump: int) -> Dump:

@@ -55,6 +55,8 @@ def _record(row: Any) -> Job:
         following=row.following,
         request=json.loads(row.request),
         progress=Progress(done=row.done, total=row.total),
+        steps=Progress(done=row.steps_done, total=row.steps_total) if row.steps_total else None,
+        seconds_left=row.seconds_left if row.state == "running" else None,
         coverage=Coverage.model_validate_json(row.coverage),
         result=result,
         error=row.error,
@@ -129,7 +131,9 @@ def finish(connection: Connection, job: int, state: JobState, **columns: Any) ->
         return False
     advance(connection, job, False, state=state, finished=time.time(), checkpoint=None, **columns)
     if row.kind == "index":
-        dumps.change(connection, row.dump, indexed="result" in columns)
+        dumps.change(
+            connection, row.dump, indexed="result" in columns and not dumps.pending_steps(connection, row.dump)
+        )
     if row.kind == "index" or (row.sets_health and state == "succeeded"):
         dumps.announce(connection, row.dump)
     events.announce(connection, "job", row.dump, get(connection, job), job)

@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from dumpscope.formats.records import Frame
 
 _DIGITS = re.compile(r"[0-9]+")
+_WILDCARD = re.compile(r"[*?]")
 _SCOPE_END = re.compile(r"[/.]")
 
 
@@ -62,7 +63,9 @@ class NameIndex:
 
     def find(self, selector: str) -> set[str]:
         if is_pattern(selector):
-            return set(filter(_pattern(selector), self._names))
+            literal = max(_WILDCARD.split(selector), key=len)
+            likely = [name for name in self._names if literal in name]
+            return set(filter(_pattern(selector), likely)) if likely else set()
         # A dump without graph files knows its nodes by their last part alone.
         return self._by_spelling.get(selector) or {last_part(selector)} & self._names
 

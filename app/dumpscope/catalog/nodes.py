@@ -1,6 +1,6 @@
 """Nodes, by net and full name."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, select
@@ -38,6 +38,17 @@ def get(connection: Connection, node: int) -> NodeName:
 
 def of_dump(connection: Connection, dump: int) -> list[NodeName]:
     return sorted(NodeName(*row) for row in json_rows(_names.where(_c.dump == dump))(connection))
+
+
+def named(connection: Connection, dump: int, net: str, names: Iterable[str]) -> dict[str, tuple[int, str]]:
+    """By name: each node's id and type."""
+    query = select(_c.name, _c.id, _c.op_type).where(_c.dump == dump, _c.net == net, among(_c.name, names))
+    return {name: (node, op_type) for name, node, op_type in json_rows(query)(connection)}
+
+
+def newest(connection: Connection) -> int:
+    """Grows whenever some dump gains a node."""
+    return last_id(connection, schema.nodes)
 
 
 def intern(connection: Connection, dump: int, net: str, op_types: Mapping[str, str]) -> dict[str, int]:

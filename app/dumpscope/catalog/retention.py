@@ -11,14 +11,21 @@ from dumpscope.catalog.bulk import among
 _MANY_ROWS = 100_000
 # Hits go first: their events are rendered from the tables that follow.
 _DUMP_TABLES = (
-    *(schema.hits, schema.placements, schema.stacks, schema.structure_files, schema.structures, schema.problems),
+    *(schema.hits, schema.structure_files, schema.problems, schema.id_ranges, schema.blocks),
     *(schema.steps, schema.nodes, schema.folders, schema.revisions, schema.watchpoints),
 )
+_BLOB_TABLES = (schema.structures, schema.arguments, schema.layouts, schema.pair_errors)
+# A row that holds a blob takes as long to delete as this many others.
+_ROWS_PER_BLOB = 200
 
 
 def _delete_some(connection: Connection, table: Table, condition: Any, limit: int) -> int:
     some = select(*table.primary_key.columns).where(condition).limit(limit)
     return connection.execute(delete(table).where(tuple_(*table.primary_key.columns).in_(some))).rowcount
+
+
+def _blobs(limit: int) -> int:
+    return limit // _ROWS_PER_BLOB + 1
 
 
 def _drop_jobs(connection: Connection, condition: Any, limit: int) -> int:
@@ -27,7 +34,7 @@ def _drop_jobs(connection: Connection, condition: Any, limit: int) -> int:
         return 0
     return (
         _delete_some(connection, schema.job_hits, among(schema.job_hits.c.job, ids), limit)
-        or _delete_some(connection, schema.pairs, among(schema.pairs.c.job, ids), limit)
+        or _delete_some(connection, schema.pair_blocks, among(schema.pair_blocks.c.job, ids), _blobs(limit))
         or _delete_some(connection, schema.jobs, among(schema.jobs.c.id, ids), limit)
     )
 
@@ -53,8 +60,12 @@ def purge_deleted(connection: Connection, limit: int) -> int:
         return 0
     if dropped := _drop_jobs(connection, schema.jobs.c.dump == dump, limit):
         return dropped
-    for table in _DUMP_TABLES:
-        if dropped := _delete_some(connection, table, table.c.dump == dump, limit):
+    its_chunks = schema.block_chunks.c.block.in_(select(schema.blocks.c.id).where(schema.blocks.c.dump == dump))
+    if dropped := _delete_some(connection, schema.block_chunks, its_chunks, _blobs(limit)):
+        return dropped
+    for table in *_DUMP_TABLES, *_BLOB_TABLES:
+        most = _blobs(limit) if table in _BLOB_TABLES else limit
+        if dropped := _delete_some(connection, table, table.c.dump == dump, most):
             return dropped
     tensors = schema.tensors
     ids = connection.scalars(select(tensors.c.id).where(tensors.c.dump == dump).limit(limit)).all()

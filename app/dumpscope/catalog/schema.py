@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import JSON, Boolean, Column, Float, Index, Integer, MetaData, Table, Text
+from sqlalchemy import JSON, Boolean, Column, Float, Index, Integer, LargeBinary, MetaData, Table, Text
 
 from dumpscope.model.tensors import Io, Role
 
@@ -11,7 +11,8 @@ metadata = MetaData()
 # A code is the place in these tuples, and catalogs hold it: only ever add at the end.
 IOS: tuple[Io, ...] = ("input", "output", "parameter")
 ROLES: tuple[Role, ...] = ("weight", "optimizer_state", "input", "constant", "gradient", "activation")
-WITH_VALUES, STATISTICS_ONLY, GONE = 0, 1, 2
+# A row that is `IN_BLOCK` is a copy of a block's tensor, by which that tensor's hits are filtered and grouped.
+WITH_VALUES, STATISTICS_ONLY, GONE, IN_BLOCK = 0, 1, 2, 3
 
 
 def _required(kind: Any, *names: str) -> list[Column[Any]]:
@@ -44,19 +45,23 @@ dumps = _numbered(
 )
 
 # `digest` covers every file of a folder; `basis` covers what all of its tensors rest on, besides their own file.
+# A `pending` folder has yet to be read, and the dump's version has already moved for it.
 folders = _numbered(
     "folders",
     *_required(Integer, "dump", "graph"),
     *_required(Text, "path", "net"),
     *_optional(Integer, "iteration", "rank", "structure"),
     *_optional(Text, "digest", "basis"),
+    Column("pending", Boolean, nullable=False, server_default="0"),
     Index("folders_by_path", "dump", "path", unique=True),
 )
 
+# `structure` is the first that holds the node.
 nodes = _numbered(
     "nodes",
     *_required(Integer, "dump"),
     *_required(Text, "net", "name", "op_type"),
+    *_optional(Integer, "structure"),
     Index("nodes_by_name", "dump", "name", "net", unique=True),
 )
 
@@ -80,6 +85,40 @@ tensors = _numbered(
     Index("tensors_by_folder", "folder"),
 )
 
+# A block holds, as columns, all tensors of a folder that has statistics only. It never changes. One that was replaced
+# stays, though not `live`, while it has tensors that no later one has. `first_id` is NULL unless its ids are in a row.
+blocks = _numbered(
+    "blocks",
+    *_required(Integer, "dump", "folder", "iteration", "rank", "layout"),
+    *_optional(Integer, "first_id"),
+    *_required(Boolean, "live", "timed"),
+    *_required(Text, "source", "digest"),
+    *_required(JSON, "totals"),
+    Index("blocks_in_order", "dump", "iteration", "rank"),
+    Index("blocks_by_folder", "folder"),
+    Index("blocks_by_layout", "layout"),
+)
+
+# The columns that differ from step to step, cut up so that a series reads little of each block.
+block_chunks = Table(
+    "block_chunks",
+    metadata,
+    *_key(Integer, "block", "number"),
+    *_required(LargeBinary, "data"),
+)
+
+# The columns that say which tensor each row is. Blocks that have the same tensors share them.
+layouts = _numbered(
+    "layouts",
+    *_required(Integer, "dump"),
+    *_required(Text, "digest"),
+    *_required(LargeBinary, "data"),
+    Index("layouts_by_digest", "dump", "digest", unique=True),
+)
+
+# The tensor ids that are reserved for a folder's blocks.
+id_ranges = Table("id_ranges", metadata, *_key(Integer, "first"), *_required(Integer, "last", "dump", "folder"))
+
 # SQLite would store NaN as NULL. No figure is ever NaN, so NULL always means unknown.
 summaries = Table(
     "summaries",
@@ -99,6 +138,14 @@ measurements = Table(
     *_key(Text, "question"),
     *_required(JSON, "answer"),
     sqlite_with_rowid=False,
+)
+
+# What comparisons have measured on values, a batch of pairs in each row, by the left side's step.
+pair_errors = _numbered(
+    "pair_errors",
+    *_required(Integer, "dump", "iteration", "rank"),
+    *_required(LargeBinary, "data"),
+    Index("pair_errors_by_step", "dump", "iteration", "rank"),
 )
 
 # Totals of one folder's tensors at one iteration and rank, so that no overview has to visit tensors.
@@ -130,9 +177,11 @@ structures = _numbered(
     "structures",
     *_required(Integer, "dump"),
     *_required(Text, "net", "digest"),
+    Column("data", LargeBinary, nullable=False, server_default=""),
     Index("structures_by_digest", "dump", "net", "digest", unique=True),
 )
 
+# Which structure a set of files gave, by a digest of their stamps or of their contents.
 structure_files = Table(
     "structure_files",
     metadata,
@@ -142,15 +191,8 @@ structure_files = Table(
     sqlite_with_rowid=False,
 )
 
-stacks = _numbered("stacks", *_required(Integer, "dump"), *_required(Text, "frames"), Index("stacks_by_dump", "dump"))
-
-placements = _numbered(
-    "placements",
-    *_required(Integer, "dump", "structure", "node", "graph"),
-    *_optional(Integer, "stack"),
-    *_required(Text, "forward_stacks", "detail"),
-    Index("placements_by_structure", "dump", "structure"),
-    Index("placements_by_node", "node", "structure"),
+arguments = Table(
+    "arguments", metadata, *_key(Integer, "folder"), *_required(Integer, "dump"), *_required(LargeBinary, "data")
 )
 
 watchpoints = _numbered(
@@ -192,6 +234,8 @@ jobs = _numbered(
     Column("selections", Text, nullable=False, server_default="[]"),
     Column("sets_health", Boolean, nullable=False, server_default="0"),
     Column("provisional", Boolean, nullable=False, server_default="0"),
+    *_optional(Integer, "steps_done", "steps_total"),
+    *_optional(Float, "seconds_left"),
     Index("jobs_for_health", "dump", "sets_health", "kind", "state"),
     Index("jobs_by_state", "state"),
     Index("jobs_by_dump", "dump"),
@@ -208,13 +252,12 @@ events = _numbered(
     *_optional(Text, "data"),
 )
 
-# One row per pair of tensors in a comparison, or per tensor that found no partner. The metrics that
-# can be sorted by have a column, which is NULL when unknown; `detail` is the whole record as JSON.
-pairs = _numbered(
-    "pairs",
-    *_required(Integer, "job"),
-    *_optional(Integer, "left_tensor", "right_tensor"),
-    *_required(Text, "status", "detail"),
-    *_optional(Float, "max_abs_error", "max_rel_error", "rel_l2_error", "cosine", "within_tolerance"),
-    Index("pairs_by_job", "job"),
+# A comparison's pairs as columns, some thousands in each row. Their ids run from `first` to `last`.
+pair_blocks = Table(
+    "pair_blocks",
+    metadata,
+    *_key(Integer, "job", "first"),
+    *_required(Integer, "last"),
+    *_required(JSON, "contents"),
+    *_required(LargeBinary, "data"),
 )

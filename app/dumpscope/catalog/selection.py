@@ -3,7 +3,7 @@
 from sqlalchemy import Connection
 
 from dumpscope.catalog import name_patterns, nodes
-from dumpscope.catalog.tensors import TensorFilter
+from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.errors import Invalid
 from dumpscope.model.documents import suggestion
 from dumpscope.model.select import Select, as_spans, listed
@@ -38,6 +38,22 @@ def node_ids(
     return {node.id for node in found if chosen is None or node.name in chosen}
 
 
+class NodeSelection:
+    """The nodes that selectors find, for a job during which the dump may gain nodes."""
+
+    def __init__(self, dump: int, selectors: list[str] | None) -> None:
+        self._dump = dump
+        self._selectors = selectors
+        self._newest_node: int | None = None
+        self._ids: set[int] | None = None
+
+    def ids(self, connection: Connection) -> set[int] | None:
+        """None without selectors."""
+        if self._selectors is not None and (newest := nodes.newest(connection)) != self._newest_node:
+            self._ids, self._newest_node = node_ids(connection, self._dump, self._selectors), newest
+        return self._ids
+
+
 def unknown_names(connection: Connection, dump: int, selectors: list[str]) -> list[str]:
     """The selectors that find no node."""
     index = name_patterns.NameIndex(
@@ -56,7 +72,14 @@ def spelling_hint(connection: Connection, dump: int, selectors: list[str]) -> st
     return ""
 
 
-def selected(connection: Connection, dump: int, select: Select | None) -> TensorFilter:
-    select = select or Select()
-    found = node_ids(connection, dump, listed(select.node))
-    return TensorFilter(dump, found, as_spans(select.iterations), as_spans(select.ranks))
+class JobSelection:
+    """A job's `select` as a filter."""
+
+    def __init__(self, dump: int, select: Select | None) -> None:
+        select = select or Select()
+        self.steps = TensorFilter(dump, None, as_spans(select.iterations), as_spans(select.ranks))
+        """The filter without its nodes."""
+        self._nodes = NodeSelection(dump, listed(select.node))
+
+    def current(self, connection: Connection) -> TensorFilter:
+        return self.steps._replace(nodes=self._nodes.ids(connection))

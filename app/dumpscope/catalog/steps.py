@@ -3,18 +3,22 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from sqlalchemy import Connection, bindparam, delete, func, insert, literal, select, update
 
-from dumpscope.catalog import schema, tensors
+from dumpscope.catalog import schema, tensor_rows
 from dumpscope.catalog.bulk import among, in_spans, insert_rows, json_rows
 from dumpscope.catalog.cursors import Paging, page
 from dumpscope.catalog.screens import ABS_MAX
+from dumpscope.model.arrays import Array
 from dumpscope.model.base import Page
 from dumpscope.model.dumps import Health
 from dumpscope.model.select import Spans
+from dumpscope.tensors import stats_columns
 from dumpscope.tensors.indexed_tensor import public_iteration
 
 _c, _t, _s, _folders = schema.steps.c, schema.tensors.c, schema.summaries.c, schema.folders.c
+_b = schema.blocks.c
 
 ANY_RANK = -1
 _CHECKED, _UNCHECKED, _BEING_CHECKED = range(3)
@@ -58,8 +62,8 @@ _CLEAR = delete(schema.steps).where(_IN_FOLDERS)
 _FILL = insert(schema.steps).from_select(
     ["dump", "iteration", "rank", "folder", *_TOTALS, "abs_max"],
     select(*_STEP, *_TOTALS.values(), func.max(ABS_MAX))
-    .select_from(tensors.WITH_SUMMARIES.outerjoin(schema.encodings, schema.encodings.c.id == _t.encoding))
-    .where(among(_t.folder, bindparam("folders")), _t.state != schema.GONE)
+    .select_from(tensor_rows.WITH_SUMMARIES.outerjoin(schema.encodings, schema.encodings.c.id == _t.encoding))
+    .where(among(_t.folder, bindparam("folders")), tensor_rows.LIVE)
     .group_by(*_STEP),
 )
 _named_steps = json_rows(
@@ -67,6 +71,24 @@ _named_steps = json_rows(
         among(_folders.id, bindparam("folders")), _folders.iteration.is_not(None)
     )
 )
+_BLOCK_TOTALS = select(_b.dump, _b.iteration, _b.rank, _b.folder, _b.totals).where(
+    among(_b.folder, bindparam("folders")), _b.live
+)
+
+
+def totals_of(stats: Array) -> dict[str, float | None]:
+    """What a block with these statistics adds to its step."""
+    non_finite = stats_columns.non_finite(stats)
+    masks = {
+        "non_finite": non_finite,
+        "nan": stats["has_nan"] == 1,
+        "inf": (stats["has_pos_inf"] == 1) | (stats["has_neg_inf"] == 1),
+        "undecided": ~non_finite & ~stats_columns.finite(stats),
+    }
+    largest = float(np.fmax.reduce(stats_columns.abs_max(stats)))
+    totals: dict[str, float | None] = {name: int(mask.sum()) for name, mask in masks.items()}
+    totals |= dict.fromkeys(("tensors", "statistics_only", "summarised"), len(stats))
+    return totals | {"bytes": 0, "abs_max": None if np.isnan(largest) else largest}
 
 
 def recount(connection: Connection, folders: Collection[int]) -> None:
@@ -74,7 +96,10 @@ def recount(connection: Connection, folders: Collection[int]) -> None:
     kept = connection.execute(_FLAGGED, {"folders": folders}).all()
     connection.execute(_CLEAR, {"folders": folders})
     connection.execute(_FILL, {"folders": folders})
-    add_empty(connection, _named_steps(connection, folders=folders))
+    for *step, totals in connection.execute(_BLOCK_TOTALS, {"folders": folders}).all():
+        row = dict(zip(("dump", "iteration", "rank", "folder"), step, strict=True))
+        connection.execute(insert(schema.steps), row | totals | {"unchecked": _CHECKED, "waiting": False})
+    add_named(connection, folders)
     for dump, iteration, rank, unchecked, waiting in kept:
         _set(
             connection,
@@ -83,6 +108,11 @@ def recount(connection: Connection, folders: Collection[int]) -> None:
             unchecked=func.max(_c.unchecked, unchecked),
             waiting=func.max(_c.waiting, waiting),
         )
+
+
+def add_named(connection: Connection, folders: Collection[int]) -> None:
+    """Notes the steps that these folders' paths name."""
+    add_empty(connection, _named_steps(connection, folders=folders))
 
 
 def add_empty(connection: Connection, dumped: Iterable[Sequence[int | None]]) -> None:
@@ -94,7 +124,7 @@ def add_empty(connection: Connection, dumped: Iterable[Sequence[int | None]]) ->
 _GAINS = (
     select(*(column.label(f"new_{column.name}") for column in _STEP), func.max(ABS_MAX).label("new_abs_max"))
     .add_columns(*(count.label(f"new_{name}") for name, count in _COUNTS.items()))
-    .select_from(tensors.WITH_SUMMARIES)
+    .select_from(tensor_rows.WITH_SUMMARIES)
     .where(among(_t.id, bindparam("ids")))
     .group_by(*_STEP)
 )

@@ -1,112 +1,123 @@
-"""Edges, nesting and source stacks, kept once for all the ranks and iterations that share them."""
+"""Structures: the nodes of a step with their edges, nesting and stacks, kept once for all steps that share them."""
 
-import json
-from collections.abc import Callable, Sequence
-from typing import Any, cast
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cached_property
+from threading import Lock
+from typing import cast
 
-from sqlalchemy import Connection, exists, func, insert, select
+from cachetools import LRUCache, cached
+from sqlalchemy import Connection, delete, insert, select, update
 
 from dumpscope.catalog import nodes, schema
-from dumpscope.catalog.bulk import among, insert_one, insert_rows, json_rows, last_id
-from dumpscope.formats.records import Edge, Frame, NodeRecord, Stack
+from dumpscope.catalog.bulk import among, insert_one
+from dumpscope.formats import packed_structures
+from dumpscope.formats.records import Frame, NodeRecord, PackedStructure
 
-_placements = schema.placements.c
-_DETAIL = ("op_type", "labels", "role", "order", "parent", "inputs", "arguments", "forward", "subgraph")
+_s, _n, _f, _a = schema.structures.c, schema.nodes.c, schema.folders.c, schema.arguments.c
+_CACHED_NODES = 300_000
 
 
-def read_from(connection: Connection, dump: int, net: str, stamps: str) -> int | None:
-    """The structure that files with these stamps gave before."""
+class NodeIndex:
+    """The nodes of one or more structures, with the ways to find them."""
+
+    def __init__(self, records: Sequence[NodeRecord] = ()) -> None:
+        self.records = records
+        self.has_edges = any(record.inputs for record in records)
+
+    @cached_property
+    def by_name(self) -> dict[str, NodeRecord]:
+        """Of a node that is in several graphs, the last."""
+        return {record.name: record for record in self.records}
+
+    def in_graph(self, graph: int, name: str) -> NodeRecord | None:
+        found = self.by_name.get(name)
+        return found if found is None or found.graph == graph else self._by_graph.get((graph, name))
+
+    @cached_property
+    def consumers(self) -> dict[str, list[NodeRecord]]:
+        """By the producer's name: the nodes with an edge from it."""
+        found = defaultdict(list)
+        for record in self.records:
+            for producer in dict.fromkeys(edge.producer for edge in record.inputs):
+                found[producer].append(record)
+        return dict(found)
+
+    @cached_property
+    def parents(self) -> set[str | None]:
+        """The modules inside which some node ran."""
+        return {record.parent for record in self.records}
+
+    @cached_property
+    def _by_graph(self) -> dict[tuple[int, str], NodeRecord]:
+        return {(record.graph, record.name): record for record in self.records}
+
+
+def read_from(connection: Connection, dump: int, net: str, files_digest: str) -> int | None:
+    """The structure that files with these stamps, or these contents, gave before."""
     files = schema.structure_files.c
-    query = select(files.structure).where(files.dump == dump, files.net == net, files.stamps == stamps)
+    query = select(files.structure).where(files.dump == dump, files.net == net, files.stamps == files_digest)
     return cast(int | None, connection.scalar(query))
 
 
-def remember_files(connection: Connection, dump: int, net: str, stamps: str, structure: int) -> None:
-    row = {"dump": dump, "net": net, "stamps": stamps, "structure": structure}
+def remember_files(connection: Connection, dump: int, net: str, files_digest: str, structure: int) -> None:
+    row = {"dump": dump, "net": net, "stamps": files_digest, "structure": structure}
     connection.execute(insert(schema.structure_files).prefix_with("OR REPLACE"), row)
 
 
-def intern(connection: Connection, dump: int, net: str, digest: str, records: Sequence[NodeRecord]) -> int:
-    identity = {"dump": dump, "net": net, "digest": digest}
-    if known := connection.scalar(select(schema.structures.c.id).filter_by(**identity)):
+def intern(connection: Connection, dump: int, net: str, packed: PackedStructure) -> int:
+    """The structure's id. One that is new is added, with its nodes."""
+    identity = {"dump": dump, "net": net, "digest": packed.digest}
+    if known := connection.scalar(select(_s.id).filter_by(**identity)):
         return int(known)
-    structure = insert_one(connection, schema.structures, identity)
-    node_ids = nodes.intern(connection, dump, net, {record.name: record.op_type for record in records})
-    stack_ids = _intern_stacks(connection, dump, {s for r in records for s in (r.stack, *r.forward_stacks) if s})
-    rows = [
-        (
-            dump,
-            structure,
-            node_ids[record.name],
-            record.graph,
-            stack_ids.get(record.stack),
-            json.dumps([stack_ids[stack] for stack in record.forward_stacks if stack]),
-            json.dumps({name: value for name in _DETAIL if (value := getattr(record, name)) not in (None, (), "")}),
-        )
-        for record in records
-    ]
-    columns = ("dump", "structure", "node", "graph", "stack", "forward_stacks", "detail")
-    insert_rows(connection, schema.placements, columns, rows)
+    structure = insert_one(connection, schema.structures, identity | {"data": packed.data})
+    records = load(connection, [structure]).records
+    ids = nodes.intern(connection, dump, net, {record.name: record.op_type for record in records})
+    unplaced = among(_n.id, ids.values()), _n.structure.is_(None)
+    connection.execute(update(schema.nodes).where(*unplaced).values(structure=structure))
     return structure
 
 
-def _intern_stacks(connection: Connection, dump: int, stacks: set[Stack]) -> dict[Stack, int]:
-    texts = {json.dumps(stack): stack for stack in stacks}
-    c = schema.stacks.c
-    known = json_rows(select(c.frames, c.id).where(c.dump == dump, among(c.frames, texts)))(connection)
-    ids = {texts.pop(text): stack for text, stack in known}
-    rows = [(stack, dump, text) for stack, text in enumerate(texts, last_id(connection, schema.stacks) + 1)]
-    insert_rows(connection, schema.stacks, ("id", "dump", "frames"), rows)
-    return ids | {texts[text]: stack for stack, _, text in rows}
+def load(connection: Connection, ids: Iterable[int | None]) -> NodeIndex:
+    query = select(_s.digest, _s.id).where(among(_s.id, filter(None, ids))).order_by(_s.id)
+    return _load(connection, dict(connection.execute(query).all()))
 
 
-def _stack(frames: str) -> Stack:
-    return tuple(Frame(*frame) for frame in json.loads(frames))
+@cached(
+    LRUCache(_CACHED_NODES, lambda index: min(len(index.records) + 100, _CACHED_NODES // 2)),
+    key=lambda _, by_digest: tuple(by_digest),
+    lock=Lock(),
+)
+def _load(connection: Connection, by_digest: dict[str, int]) -> NodeIndex:
+    packed = connection.scalars(select(_s.data).where(among(_s.id, by_digest.values())).order_by(_s.id))
+    return NodeIndex([record for data in packed for record in packed_structures.unpack(data)])
 
 
-def load(connection: Connection, dump: int, structure: int, *narrowing: Any) -> list[NodeRecord]:
-    """A structure's nodes as the format gave them. `narrowing` takes conditions on `placements` and `nodes`."""
-    p = _placements
-    query = select(p.id, schema.nodes.c.name, p.graph, p.stack, p.forward_stacks, p.detail)
-    query = query.join(schema.nodes, schema.nodes.c.id == p.node).where(
-        p.dump == dump, p.structure == structure, *narrowing
-    )
-    rows = [(*row[:4], json.loads(row[4]), json.loads(row[5])) for row in sorted(json_rows(query)(connection))]
-    needed = {stack for row in rows for stack in (row[3], *row[4]) if stack}
-    c = schema.stacks.c
-    found = json_rows(select(c.id, c.frames).where(among(c.id, needed)))(connection)
-    stacks = {stack: _stack(frames) for stack, frames in found}
-    return [
-        NodeRecord(
-            name,
-            detail.get("op_type", ""),
-            graph,
-            labels=tuple(detail.get("labels", ())),
-            role=detail.get("role"),
-            order=detail.get("order"),
-            parent=detail.get("parent"),
-            inputs=tuple(Edge(*edge) for edge in detail.get("inputs", ())),
-            arguments=tuple((slot, value) for slot, value in detail.get("arguments", ())),
-            stack=stacks.get(stack, ()),
-            forward=tuple(detail.get("forward", ())),
-            forward_stacks=tuple(stacks[each] for each in forward_stacks),
-            subgraph=detail.get("subgraph", ""),
-        )
-        for _, name, graph, stack, forward_stacks, detail in rows
-    ]
+def of_folders(connection: Connection, folders: Collection[int]) -> NodeIndex:
+    return load(connection, connection.scalars(select(_f.structure).where(among(_f.id, folders))).all())
 
 
-def of_folder(connection: Connection, folder: int) -> int | None:
-    return cast(int | None, connection.scalar(select(schema.folders.c.structure).where(schema.folders.c.id == folder)))
+def set_arguments(connection: Connection, dump: int, folder: int, packed: bytes | None) -> bool:
+    """Says whether they differ from the folder's earlier ones."""
+    if packed == connection.scalar(select(_a.data).where(_a.folder == folder)):
+        return False
+    connection.execute(delete(schema.arguments).where(_a.folder == folder))
+    if packed:
+        connection.execute(insert(schema.arguments), {"folder": folder, "dump": dump, "data": packed})
+    return True
+
+
+def packed_arguments(connection: Connection, folders: Collection[int]) -> Sequence[bytes]:
+    return connection.scalars(select(_a.data).where(among(_a.folder, folders))).all()
 
 
 def nodes_with_frame(connection: Connection, dump: int, wanted: Callable[[Frame], bool]) -> set[int]:
     """The nodes whose own stack, or whose forward operation's, has such a frame."""
-    c = schema.stacks.c
-    every = json_rows(select(c.id, c.frames).where(c.dump == dump))(connection)
-    stacks = [stack for stack, frames in every if any(map(wanted, _stack(frames)))]
-    forward = func.json_each(_placements.forward_stacks).table_valued("value")
-    matches = among(_placements.stack, stacks) | exists().where(among(forward.c.value, stacks)).correlate_except(
-        forward
-    )
-    return set(connection.scalars(select(_placements.node).where(_placements.dump == dump, matches).distinct()))
+    names = set()
+    for structure, net in connection.execute(select(_s.id, _s.net).where(_s.dump == dump)).all():
+        records = load(connection, [structure]).records
+        # Equal stacks are one object, and its id is far quicker to look up than its frames.
+        stacks = {id(stack): stack for record in records for stack in (record.stack, *record.forward_stacks)}
+        found = {key for key, stack in stacks.items() if any(map(wanted, stack))}
+        names |= {(net, r.name) for r in records if not found.isdisjoint(map(id, (r.stack, *r.forward_stacks)))}
+    return {node.id for node in nodes.of_dump(connection, dump) if (node.net, node.name) in names}

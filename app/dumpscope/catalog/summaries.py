@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
-from dumpscope.catalog import schema, steps, tensors
+from dumpscope.catalog import schema, steps, tensor_rows
 from dumpscope.catalog.bulk import among, insert_columns, json_rows
-from dumpscope.catalog.tensors import ORDER, Span, TensorFilter
+from dumpscope.catalog.tensor_filters import Span, TensorFilter
+from dumpscope.catalog.tensor_rows import ORDER
 from dumpscope.model.tuples import from_columns
 from dumpscope.storage.files import join
 from dumpscope.tensors.encoding import TensorLocation
@@ -25,8 +26,8 @@ _folder_paths = json_rows(select(_f.id, _f.path).where(among(_f.id, bindparam("i
 _specs = json_rows(select(_e.id, _e.spec).where(among(_e.id, bindparam("ids"))))
 _waiting_stamps = json_rows(
     select(_t.id, _t.stamp)
-    .select_from(tensors.WITH_SUMMARIES)
-    .where(among(_t.id, bindparam("ids")), _s.tensor.is_(None), _t.state != schema.GONE)
+    .select_from(tensor_rows.WITH_SUMMARIES)
+    .where(among(_t.id, bindparam("ids")), _s.tensor.is_(None), tensor_rows.LIVE)
 )
 
 
@@ -40,14 +41,16 @@ class Unread(NamedTuple):
 def unread(connection: Connection, wanted: TensorFilter, span: Span, limit: int) -> Unread:
     """The first of a span, in execution order."""
     name = func.coalesce(func.nullif(_t.file, ""), _t.source)
-    query = select(*ORDER, _t.folder, name, _t.start, _t.stamp, _t.encoding).select_from(tensors.WITH_SUMMARIES)
-    query = query.where(*tensors.matching(connection, wanted, span), _s.tensor.is_(None)).order_by(*ORDER).limit(limit)
+    query = select(*ORDER, _t.folder, name, _t.start, _t.stamp, _t.encoding).select_from(tensor_rows.WITH_SUMMARIES)
+    query = (
+        query.where(*tensor_rows.matching(connection, wanted, span), _s.tensor.is_(None)).order_by(*ORDER).limit(limit)
+    )
     rows = sorted(json_rows(query)(connection))
     if not rows:
         return Unread([], [])
     *order, folders, names, starts, stamps, encodings = zip(*rows, strict=True)
     prefixes = {folder: join(path, "") for folder, path in _folder_paths(connection, ids=set(folders))}
-    decoded = {encoding: tensors.decode(spec) for encoding, spec in _specs(connection, ids=set(encodings))}
+    decoded = {encoding: tensor_rows.decode(spec) for encoding, spec in _specs(connection, ids=set(encodings))}
     paths = map(operator.add, map(prefixes.get, folders), names)
     locations = from_columns(TensorLocation, paths, starts, stamps, map(decoded.get, encodings))
     return Unread([*zip(*order, strict=True)], locations)

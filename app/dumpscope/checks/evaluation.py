@@ -1,20 +1,22 @@
 """Applies a check's watchpoints to a batch of tensors, fetching whatever evidence their conditions ask for."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from dumpscope.catalog import name_patterns, nodes, steps, structures
 from dumpscope.catalog.database import Catalog
 from dumpscope.catalog.dumps import Registration
 from dumpscope.catalog.screens import Screen
+from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.checks import targets
 from dumpscope.checks.evidence import Evidence, Unmeasured
 from dumpscope.checks.expected_values import Expectations
 from dumpscope.checks.hit_queries import NewHit, new_hit
 from dumpscope.checks.related_tensors import RelatedTensors
+from dumpscope.checks.repeats import Listed, RepeatLimit
 from dumpscope.checks.rules import Rule
 from dumpscope.checks.targets import Scope
 from dumpscope.errors import Unreadable
@@ -40,7 +42,14 @@ class ResolvedWatchpoint(NamedTuple):
 
 @dataclass
 class Evaluation:
+    """What one batch of tensors gave."""
+
     new_hits: list[NewHit] = field(default_factory=list)
+    without_values: dict[int, IndexedTensor] = field(default_factory=dict)
+    """The tensors of those hits that have statistics only."""
+    repeated: Counter[bool] = field(default_factory=Counter)
+    """By whether they were met: the hits that are only counted."""
+    listed: dict[str, Listed] = field(default_factory=dict)
     unreadable: set[int] = field(default_factory=set)
     undecided: set[int] = field(default_factory=set)
     set_aside: Counter[str] = field(default_factory=Counter)
@@ -68,15 +77,40 @@ def resolve(catalog: Catalog, dump: int, revisions: Mapping[int, Watchpoint]) ->
     return watches
 
 
+def watched(selected: TensorFilter, watches: Sequence[ResolvedWatchpoint]) -> TensorFilter:
+    """The selected tensors that some watchpoint watches, less the selection's iterations and ranks."""
+    scope = Scope()
+    for watch in watches:
+        scope.include(watch.scope)
+    given = [set(each) for each in (selected.nodes, scope.nodes) if each is not None]
+    wanted = TensorFilter(selected.dump, set.intersection(*given) if given else None)
+    limits = scope.uniform
+    if limits is None or limits.min_elements:
+        return wanted._replace(members=scope)
+    fields: dict[str, Any] = limits._asdict()
+    del fields["min_elements"]
+    return wanted._replace(**fields)
+
+
 class Evaluator:
-    def __init__(self, context: JobContext, dump: Registration, watches: Sequence[ResolvedWatchpoint]) -> None:
+    """Judges batches of tensors by watchpoints that are resolved against the dump's present nodes."""
+
+    def __init__(
+        self,
+        context: JobContext,
+        dump: Registration,
+        watches: Sequence[ResolvedWatchpoint],
+        expectations: Expectations,
+        repeats: RepeatLimit,
+    ) -> None:
         self._context = context
         self._dump = dump
         self._watches = watches
+        self._expectations = expectations
+        self._repeats = repeats
         self.summariser = Summariser(context, dump)
         self.reads_values = any(watch.rule.reads_values for watch in watches)
         self._related = RelatedTensors(context.catalog, self.summariser, dump.id)
-        self._expectations = Expectations(context, dump)
         # Taken before any peers are loaded, so that a rank which arrives in between is still waited for.
         waits = context.job.following and any(watch.rule.needs_peers for watch in watches)
         self._progress = self._ranks_progress() if waits else None
@@ -86,16 +120,13 @@ class Evaluator:
             for node in watch.scope.nodes or ():
                 self._by_node.setdefault(node, []).append(index)
 
-    @property
-    def screen(self) -> Screen | None:
-        """Passes every tensor that can give a hit. None where only the conditions can tell."""
-        screens = [watch.rule.screen for watch in self._watches]
-        if not self.reads_values:
-            return Screen(unusual=False, overflowed=True)
-        if None in screens:
-            return None
-        overflow = any(watch.rule.condition.name == "is_overflow" for watch in self._watches)
-        return Screen(tuple(test for screen in screens for test in screen or ()), overflowed=overflow)
+    @cached_property
+    def screens(self) -> list[Screen]:
+        """Together they pass every tensor that can give a hit."""
+        scopes: defaultdict[Screen, Scope] = defaultdict(Scope)
+        for watch in self._watches:
+            scopes[watch.rule.screen].include(watch.scope)
+        return [screen._replace(members=scope) for screen, scope in scopes.items()]
 
     def judge(self, batch: Sequence[IndexedTensor]) -> Evaluation:
         evaluated = Evaluation()
@@ -187,8 +218,15 @@ class Evaluator:
             if following and excuse and excuse.provisional:
                 evaluated.waiting.add((tensor.iteration, tensor.rank))
             # Following comes back by itself when the other iteration or rank arrives.
-            if not excuse and not (following and {"no_previous", "no_peers"}.intersection(result.errors)):
-                evaluated.new_hits.append(new_hit(tensor, watch.revision_id, watch.watchpoint, result))
+            if excuse or (following and {"no_previous", "no_peers"}.intersection(result.errors)):
+                continue
+            if not self._repeats.lists(tensor, watch.revision_id, result.met):
+                evaluated.repeated[result.met] += 1
+                continue
+            evaluated.new_hits.append(new_hit(tensor, watch.revision_id, watch.watchpoint, result))
+            if tensor.offset is None:
+                evaluated.without_values[tensor.id] = tensor
+        evaluated.listed = self._repeats.snapshot()
 
 
 def _has_no_question(result: ConditionResult) -> bool:

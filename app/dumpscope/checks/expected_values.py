@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
-from dumpscope.catalog.dumps import Registration
 from dumpscope.diagnosis.expected_values import may_be_mask
+from dumpscope.diagnosis.faults import StepFaults
 from dumpscope.diagnosis.step_analysis import StepAnalyser
+from dumpscope.indexing.freshness import FreshDump
 from dumpscope.jobs.context import JobContext
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 
@@ -18,21 +21,25 @@ class Expectation(NamedTuple):
 
 
 class Expectations:
-    def __init__(self, context: JobContext, dump: Registration) -> None:
+    def __init__(self, context: JobContext, fresh: FreshDump) -> None:
         self._context = context
-        self._dump = dump
+        self._fresh = fresh
 
     @cached_property
     def _analyser(self) -> StepAnalyser:
-        return StepAnalyser(self._context, self._dump)
+        return StepAnalyser(self._context, self._fresh)
 
     def excuses(self, non_finite: Sequence[IndexedTensor]) -> dict[int, Expectation]:
         """By tensor id, for those that are expected. A check asks batch by batch, in execution order."""
-        return {tensor.id: excuse for tensor in non_finite if (excuse := self._excuse(tensor))}
+        found: dict[int, Expectation] = {}
+        for (iteration, rank), group in groupby(non_finite, attrgetter("iteration", "rank")):
+            self._analyser.index(iteration)
+            step = self._analyser.step(iteration, rank)
+            found |= {tensor.id: excuse for tensor in group if (excuse := self._excuse(step, tensor))}
+        return found
 
-    def _excuse(self, tensor: IndexedTensor) -> Expectation | None:
+    def _excuse(self, step: StepFaults, tensor: IndexedTensor) -> Expectation | None:
         analyser, following = self._analyser, self._context.job.following
-        step = analyser.step(tensor.iteration, tensor.rank)
         trace = step.traces.of.get(tensor.id)
         if trace is None and not (tensor.overflowed and step.roots):
             return None

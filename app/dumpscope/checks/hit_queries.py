@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple
 from pydantic_core import to_json
 from sqlalchemy import ColumnElement, Connection, FromClause, Select, func, select, tuple_
 
-from dumpscope.catalog import events, schema, tensors
+from dumpscope.catalog import events, schema, tensor_rows
 from dumpscope.catalog.bulk import among, insert_columns, json_rows, last_id
 from dumpscope.catalog.cursors import Paging, page
-from dumpscope.catalog.tensors import TensorFilter
+from dumpscope.catalog.tensor_filters import TensorFilter, hull_of
 from dumpscope.model.base import Page
 from dumpscope.model.tuples import from_values
 from dumpscope.model.watchpoints import ConditionResult, HitGroup, Watchpoint
@@ -70,7 +70,7 @@ def new_hit(tensor: IndexedTensor, revision: int, watchpoint: Watchpoint, result
 
 
 def record(connection: Connection, dump: int, job: int, new_hits: list[NewHit], only_new: bool) -> list[NewHit]:
-    """Stores, lists and announces a job's findings. Returns the ones that it listed."""
+    """Stores, lists and announces a job's hits. Returns the ones that it listed."""
     if not new_hits:
         return []
     known = _stored(connection, new_hits)
@@ -107,10 +107,15 @@ def _stored(connection: Connection, new_hits: Sequence[NewHit]) -> dict[tuple[in
     return {(tensor, revision, version): hit for tensor, revision, version, hit in json_rows(query)(connection)}
 
 
+def count_up_to(connection: Connection, dump: int, revision: int, met: bool, limit: int) -> int:
+    some = select(_h.id).where(_h.dump == dump, _h.met == met, _h.revision == revision).limit(limit).subquery()
+    return connection.execute(select(func.count()).select_from(some)).scalar_one()
+
+
 def _joined(source: FromClause) -> FromClause:
     """SQLite leaves out the outer joins that a query does not use."""
     with_tensors = source.outerjoin(schema.tensors, _t.id == _h.tensor)
-    return tensors.described(with_tensors).outerjoin(schema.revisions, _r.id == _h.revision)
+    return tensor_rows.described(with_tensors).outerjoin(schema.revisions, _r.id == _h.revision)
 
 
 def _query(connection: Connection, wanted: HitFilter, *columns: Any) -> Select[*tuple[Any, ...]]:
@@ -121,7 +126,7 @@ def _query(connection: Connection, wanted: HitFilter, *columns: Any) -> Select[*
         query = select(*columns).select_from(_joined(source)).where(_listed.job == wanted.job)
     exact = ((_h.met, wanted.met), (_r.watchpoint, wanted.watchpoint), (_r.condition, wanted.condition))
     query = query.where(*(column == value for column, value in exact if value is not None))
-    return query.where(*tensors.narrowing(connection, wanted.tensors))
+    return query.where(*tensor_rows.narrowing(connection, wanted.tensors))
 
 
 def listing(connection: Connection, wanted: HitFilter, paging: Paging) -> Page[str]:
@@ -133,7 +138,7 @@ def listing(connection: Connection, wanted: HitFilter, paging: Paging) -> Page[s
     query = _query(connection, wanted, _h.document)
     if wanted.job is not None:
         return page(connection, query, [_listed.id], paging, documents)
-    order, hull = (_h.iteration, _h.rank, _h.position, _h.tensor, _h.id), tensors.hull_of(wanted.tensors)
+    order, hull = (_h.iteration, _h.rank, _h.position, _h.tensor, _h.id), hull_of(wanted.tensors)
     after = max(paging.after(len(order)) or (), (*hull.after, 0))
     query = query.where(tuple_(*order) > after, _h.iteration <= hull.until[0])
     return page(connection, query, order, paging, documents, positioned=True)

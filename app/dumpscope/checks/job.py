@@ -1,82 +1,56 @@
 """The check job: walks the watched tensors in execution order, and commits hits together with its place."""
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
-from typing import Any, cast
+from itertools import takewhile
+from typing import cast
 
-from dumpscope.catalog import selection, steps, tensors
-from dumpscope.catalog.cursors import Paging
+from dumpscope.catalog import nodes, steps, tensor_rows, tensors
+from dumpscope.catalog.selection import JobSelection
 from dumpscope.catalog.steps import StepTotals
 from dumpscope.catalog.summaries import Unread
-from dumpscope.catalog.tensors import EVERYTHING, Span, TensorFilter, step_span
-from dumpscope.checks import evaluation, hit_queries, watchpoint_queries
-from dumpscope.checks.evaluation import Evaluation, Evaluator, ResolvedWatchpoint
-from dumpscope.checks.hit_queries import HitFilter
+from dumpscope.catalog.tensor_filters import EVERYTHING, Span, step_span
+from dumpscope.checks import evaluation, hit_queries, verdict, watchpoint_queries
+from dumpscope.checks.evaluation import Evaluation, Evaluator
+from dumpscope.checks.expected_values import Expectations
+from dumpscope.checks.plan import CheckPlan
+from dumpscope.checks.repeats import MOST_ALIKE, RepeatLimit
 from dumpscope.checks.rules import Rule
-from dumpscope.checks.targets import Scope
 from dumpscope.indexing import coverage_gaps
-from dumpscope.indexing.freshness import current_dump
+from dumpscope.indexing.freshness import FreshDump
 from dumpscope.jobs.batches import BATCH_TENSORS
 from dumpscope.jobs.context import JobContext
-from dumpscope.model.base import Record
 from dumpscope.model.jobs import CheckRequest, CheckResult
-from dumpscope.model.select import Numbers, Select, listed, overlap, within
-from dumpscope.model.watchpoints import OBSTACLES, Hit, Obstacle, Watchpoint
-from dumpscope.model.wording import counted
+from dumpscope.model.select import Select, within
+from dumpscope.model.watchpoints import Watchpoint
 from dumpscope.storage.thread_pool import Inline, ThreadPool
 from dumpscope.tensors.indexed_tensor import Key
 
 _WINDOW_TENSORS = 50_000
-_MOST_NAMED_WATCHPOINTS = 10
-_NARROW = "Narrow its targets, or make it optional."
-_DIAGNOSE = "Diagnose the dump; if those values are masks, give the watchpoint excuse_expected."
-_WAYS_OUT = {"nan": _DIAGNOSE, "inf": _DIAGNOSE, "no_values": "Record values, or use another condition."}
 
-
-class CheckPlan(Record):
-    """A check's checkpoint. It starts with the revisions that were current when the check was asked for."""
-
-    revision_ids: list[int]
-    steps: list[tuple[int, int]] | None = None
-    """When following: the iterations and ranks to check."""
-    after: Key | None = None
-    unindexed: int = 0
-    """How many files were unusable when the check began."""
-    result: CheckResult = CheckResult()
-    undecided: dict[int, dict[Obstacle, int]] = {}
-    """By watchpoint and cause: how many tensors it should have judged, and could not."""
-    not_applicable: dict[int, dict[Obstacle, int]] = {}
-    """Likewise, the tensors of which it had nothing to ask, such as those of a first iteration."""
+#: Consecutive steps, and whether any of their tensors is unread.
+_Window = tuple[Span, bool]
+#: What a batch gave, its end, how many tensors it covers, and how many of those have statistics only.
+_Judged = tuple[Evaluation, Key, int, int]
 
 
 def check(context: JobContext) -> CheckResult:
-    return _Check(context).walk()
+    plan = CheckPlan.model_validate_json(cast(str, context.checkpoint))
+    select = CheckRequest.model_validate(context.job.request).select or Select()
+    with context.catalog.reading() as connection:
+        revisions = watchpoint_queries.as_they_were(connection, plan.revision_ids)
+    looks_around = _looks_back(revisions.values()) or any(each.excuse_expected for each in revisions.values())
+    with FreshDump(context, context.job.dump, None if looks_around else select.iterations) as fresh:
+        return _Check(context, fresh, plan, select, revisions).walk()
 
 
-def _iterations_read(select: Select | None, revisions: Iterable[Watchpoint]) -> Numbers | None:
-    """The selected ones, unless some watchpoint also looks at the iterations around them."""
-    looks_around = any(each.excuse_expected or Rule(each.condition, each.parameters).lookback for each in revisions)
-    return None if select is None or looks_around else select.iterations
+def _looks_back(watchpoints: Iterable[Watchpoint]) -> bool:
+    return any(Rule(each.condition, each.parameters).lookback for each in watchpoints)
 
 
-def _watched(selected: TensorFilter, watches: Sequence[ResolvedWatchpoint]) -> TensorFilter:
-    """The selected tensors that some watchpoint watches, less the selection's iterations and ranks."""
-    scope = Scope()
-    for watch in watches:
-        scope.include(watch.scope)
-    given = [set(each) for each in (selected.nodes, scope.nodes) if each is not None]
-    wanted = TensorFilter(selected.dump, set.intersection(*given) if given else None)
-    limits = scope.uniform
-    if limits is None or limits.min_elements:
-        return wanted._replace(admits=scope.admits)
-    fields: dict[str, Any] = limits._asdict()
-    del fields["min_elements"]
-    return wanted._replace(**fields)
-
-
-def _windows(every: Sequence[StepTotals], chosen: set[tuple[int, int]]) -> Iterator[tuple[Span, bool]]:
-    """Runs of chosen steps of bounded size, each with whether any of its tensors is unread."""
+def _windows(every: Sequence[StepTotals], chosen: set[tuple[int, int]]) -> Iterator[_Window]:
+    """Cuts the chosen steps into windows of bounded size."""
     window: list[StepTotals] = []
     size = 0
     for step in (*every, None):
@@ -91,122 +65,121 @@ def _windows(every: Sequence[StepTotals], chosen: set[tuple[int, int]]) -> Itera
 
 
 def _joined(spans: Sequence[Span]) -> list[Span]:
+    """Merges the spans that touch."""
     joined = [spans[0]]
     for span in spans[1:]:
-        joined[-1:] = [Span(joined[-1].after, span.until)] if joined[-1].until == span.after else [joined[-1], span]
+        if joined[-1].until == span.after:
+            joined[-1] = Span(joined[-1].after, span.until)
+        else:
+            joined.append(span)
     return joined
 
 
-def _by_cause(counts: Mapping[Obstacle, int]) -> str:
-    return f"{counted(sum(counts.values()), 'tensor')} ({', '.join(OBSTACLES[cause] for cause in counts)})"
-
-
 class _Check:
-    def __init__(self, context: JobContext) -> None:
+    def __init__(
+        self,
+        context: JobContext,
+        fresh: FreshDump,
+        plan: CheckPlan,
+        select: Select,
+        revisions: Mapping[int, Watchpoint],
+    ) -> None:
         self._context = context
         self._catalog = context.catalog
-        self._plan = CheckPlan.model_validate_json(cast(str, context.checkpoint))
-        select = CheckRequest.model_validate(context.job.request).select
-        with self._catalog.reading() as connection:
-            revisions = watchpoint_queries.as_they_were(connection, self._plan.revision_ids)
-        dump = current_dump(context, context.job.dump, _iterations_read(select, revisions.values()))
-        watches = self._watches = evaluation.resolve(self._catalog, dump.id, revisions)
-        with self._catalog.reading() as connection:
-            selected = selection.selected(connection, dump.id, select)
-            self._selected = selected
-            self._wanted = _watched(selected, watches)
-            every = steps.of_dump(connection, dump.id)
-            chosen = {
-                s[:2] for s in every if within(s.iteration, selected.iterations) and within(s.rank, selected.ranks)
-            }
-            self._windows = list(_windows(every, chosen if self._plan.steps is None else set(self._plan.steps)))
-            if self._plan.after is None:
-                context.coverage.unreadable = self._plan.unindexed = coverage_gaps.count_unindexed(context, selected)
-                context.progress.total = sum(
-                    tensors.count(connection, self._wanted, span)[0] for span, _ in self._windows
-                )
-                self._plan.result.unmatched = [watch.watchpoint.id for watch in watches if watch.scope.nodes == set()]
-                self._plan.result.inert = [watch.watchpoint.id for watch in watches if watch.rule.inert]
-        self._evaluator = Evaluator(context, dump, watches)
-        self._screen = self._evaluator.screen
+        self._fresh = fresh
+        self._plan = plan
+        self._revisions = revisions
+        self._selection = JobSelection(fresh.dump.id, select)
+        self._expectations = Expectations(context, fresh)
+        self._repeats = RepeatLimit(plan.listed, self._stored_hits)
+        self._step_ends: list[Key] = []
+        self._due = 0
+        """How many tensors the iterations so far had when the check came to them."""
+        self._resolve()
 
     def walk(self) -> CheckResult:
+        context = self._context
         # A batch is stored while the next is judged: SQLite's share of either leaves the interpreter to the other.
-        with Inline() if self._context.settings.debug else ThreadPool(1) as storing:
+        with Inline() if context.settings.debug else ThreadPool(1) as storing:
             stored = storing.submit(lambda: None)
             try:
-                for judged in self._judged():
+                for judged in (each for windows in self._indexed_windows() for each in self._judged(windows)):
                     stored.result()
                     stored = storing.submit(self._commit, *judged)
             finally:
                 stored.result()
-        context = self._context
         if context.job.following:
             with context.committing() as connection:
                 steps.finish_checking(connection, context.job.dump)
         else:
             # Indexing may have found files cut or gone meanwhile, and taken their tensors out of the way ahead.
-            lost = coverage_gaps.count_unindexed(context, self._selected) - self._plan.unindexed
-            context.coverage.unreadable += max(context.progress.total - context.progress.done, lost - self._unread, 0)
-        context.progress.done = context.progress.total
-        result = self._plan.result
-        result.conclude(list(self._hits_in_words()), self._gaps())
-        return result
+            lost = coverage_gaps.count_unindexed(context, self._selected) - context.coverage.unreadable
+            context.coverage.unreadable += max(self._due - context.progress.done, lost, 0)
+        context.progress.done = context.progress.total = max(self._due, context.progress.done)
+        context.steps.done = context.steps.total = len(self._step_ends)
+        return verdict.concluded(context, self._plan, self._selected, self._watches)
 
-    def _hits_in_words(self) -> Iterator[str]:
-        if count := self._plan.result.hits:
-            with self._catalog.reading() as connection:
-                wanted = HitFilter(TensorFilter(self._context.job.dump), self._context.job.id, True, None, None)
-                first = Hit.model_validate_json(hit_queries.listing(connection, wanted, Paging(1)).items[0])
-            yield f"{counted(count, 'hit')}; the first is {first.name!r} on {first.tensor.node}."
-
-    def _gaps(self) -> list[str]:
-        context = self._context
-        found = coverage_gaps.of_job(context, [self._selected])
-        if not self._watches:
-            return [*found, "The check was given no watchpoint. Name some, or leave the list out."]
-        required = [watch for watch in self._watches if not watch.watchpoint.optional]
-        if context.coverage.checked or any(watch.watchpoint.targets is not None for watch in required):
-            found += islice(filter(None, map(self._shortfall, required)), _MOST_NAMED_WATCHPOINTS)
-        if not found and not context.coverage.checked:
-            found.append(coverage_gaps.nothing_checked(context))
-        if not found and not required and context.coverage.checked == context.coverage.undecided:
-            found.append("Nothing could be decided from what this dump holds. Record values, or use other conditions.")
-        return found
-
-    def _shortfall(self, watch: ResolvedWatchpoint) -> str | None:
-        """Why a watchpoint's silence proves nothing."""
-        watchpoint = watch.watchpoint
-        title = f"The watchpoint {watchpoint.name!r}"
-        if watch.rule.inert:
-            return f"{title} has no threshold, so nothing can meet it. Give it a parameter."
-        if undecided := self._plan.undecided.get(watchpoint.id):
-            return f"{title} could not judge {_by_cause(undecided)}. {_WAYS_OUT.get(next(iter(undecided)), _NARROW)}"
-        if self._context.job.following:  # it has checked only the steps that changed
-            return None
-        skipped = self._plan.not_applicable.get(watchpoint.id, {})
-        wanted = _watched(self._selected, [watch])
-        wanted = wanted._replace(
-            iterations=overlap(wanted.iterations, self._selected.iterations),
-            ranks=overlap(wanted.ranks, self._selected.ranks),
-        )
+    def _resolve(self) -> None:
+        """Matches the selection and the targets against the nodes, at first and whenever the dump has gained some."""
+        dump = self._fresh.dump
         with self._catalog.reading() as connection:
-            if tensors.exceed(connection, wanted, sum(skipped.values())):
-                return None
-            names = [name for target in watchpoint.targets or () for name in listed(target.node) or ()]
-            hint = selection.spelling_hint(connection, wanted.dump, names)
-        if skipped:
-            return f"{title} could judge none of its {_by_cause(skipped)}. Widen the selection, or dump more."
-        return f"{title} selects no tensor, so it checked nothing.{hint or ' Check its targets and the selection.'}"
+            self._newest_node = nodes.newest(connection)
+            self._selected = self._selection.current(connection)
+        self._watches = evaluation.resolve(self._catalog, dump.id, self._revisions)
+        self._wanted = evaluation.watched(self._selected, self._watches)
+        self._evaluator = Evaluator(self._context, dump, self._watches, self._expectations, self._repeats)
 
-    @property
-    def _unread(self) -> int:
-        return self._context.coverage.unreadable - self._plan.unindexed
+    def _chosen(self, known: Iterable[tuple[int, int]]) -> set[tuple[int, int]]:
+        if self._plan.steps is not None:
+            return set(self._plan.steps).intersection(known)
+        wanted = self._selection.steps
+        return {step for step in known if within(step[0], wanted.iterations) and within(step[1], wanted.ranks)}
 
-    def _stretches(self) -> Iterator[tuple[Span, Unread]]:
+    def _indexed_windows(self) -> Iterator[list[_Window]]:
+        """The steps to check, as many at a time as are indexed."""
+        fresh, dump = self._fresh, self._fresh.dump.id
+        with self._catalog.reading() as connection:
+            rest = sorted(self._chosen([step[:2] for step in steps.of_dump(connection, dump)] + [*fresh.pending_steps]))
+        if rest and self._selection.steps.iterations and _looks_back(self._revisions.values()):
+            fresh.index_before(rest[-1][0])
+        self._count_unindexed()
+        while rest:
+            fresh.index(rest[0][0])
+            ready = list(takewhile(lambda step: not fresh.is_pending(step[0]), rest))
+            rest = rest[len(ready) :]
+            self._count_unindexed()
+            with self._catalog.reading() as connection:
+                gained_nodes = nodes.newest(connection) != self._newest_node
+            if gained_nodes:
+                self._resolve()
+            with self._catalog.reading() as connection:
+                every = steps.of_dump(connection, dump, ((ready[0][0], ready[-1][0]),))
+                chosen = self._chosen(step[:2] for step in every)
+                windows = list(_windows(every, chosen))
+                self._due += sum(tensors.count(connection, self._wanted, span)[0] for span, _ in windows)
+            self._step_ends += [step_span(*step).until for step in sorted(chosen)]
+            self._context.steps.total = len(self._step_ends) + len(rest)
+            self._context.progress.total = self._due * self._context.steps.total // max(len(self._step_ends), 1)
+            yield windows
+
+    def _count_unindexed(self) -> None:
+        count = coverage_gaps.count_unindexed(self._context, self._selected)
+        if count > self._plan.unindexed:
+            with self._context.committing(self._plan):
+                self._context.coverage.unreadable += count - self._plan.unindexed
+                self._plan.unindexed = count
+
+    def _stored_hits(self, revision: int, met: bool) -> int:
+        """Following checks a run in many jobs, which count as one."""
+        if not self._context.job.following:
+            return 0
+        with self._catalog.reading() as connection:
+            return hit_queries.count_up_to(connection, self._context.job.dump, revision, met, MOST_ALIKE)
+
+    def _spans_to_read(self, windows: Sequence[_Window]) -> Iterator[tuple[Span, Unread]]:
         """Consecutive spans, each with the batch of its tensors that must be read first."""
         resumed = self._plan.after or EVERYTHING.after
-        for window, has_unread in self._windows:
+        for window, has_unread in windows:
             after = max(window.after, resumed)
             if has_unread and self._evaluator.reads_values:
                 for batch in self._evaluator.summariser.unread(self._wanted, Span(after, window.until)):
@@ -215,16 +188,16 @@ class _Check:
             if after < window.until:
                 yield Span(after, window.until), Unread((), ())
 
-    def _judged(self) -> Iterator[tuple[Evaluation, Key, int, int]]:
-        """For each batch of candidates: what `_commit` takes."""
-        for spans, _ in self._evaluator.summariser.read_ahead(self._stretches()):
+    def _judged(self, windows: Sequence[_Window]) -> Iterator[_Judged]:
+        evaluator, wanted = self._evaluator, self._wanted
+        for spans, _ in evaluator.summariser.read_ahead(self._spans_to_read(windows)):
             for after, until in _joined(spans):
                 while after < until:
                     with self._catalog.reading() as connection:
-                        found = tensors.find(connection, self._wanted, Span(after, until), BATCH_TENSORS, self._screen)
+                        found = tensors.find(connection, wanted, Span(after, until), BATCH_TENSORS, evaluator.screens)
                         end = found[-1].key if len(found) == BATCH_TENSORS else until
-                        counts = tensors.count(connection, self._wanted, Span(after, end))
-                    yield self._evaluator.judge(found), end, *counts
+                        counts = tensors.count(connection, wanted, Span(after, end))
+                    yield evaluator.judge(found), end, *counts
                     after = end
 
     def _commit(self, evaluated: Evaluation, end: Key, count: int, statistics_only: int) -> None:
@@ -233,15 +206,19 @@ class _Check:
             recorded = hit_queries.record(
                 connection, context.job.dump, context.job.id, evaluated.new_hits, only_new=context.job.following
             )
+            tensor_rows.add_copies(connection, list(evaluated.without_values.values()))
             steps.mark_waiting(connection, context.job.dump, evaluated.waiting)
             met = sum(new_hit.met for new_hit in recorded)
             result.hits += met
             result.undecided += len(recorded) - met
+            result.repeated_hits += evaluated.repeated[True]
+            result.repeated_undecided += evaluated.repeated[False]
             result.set_aside = dict(Counter(result.set_aside) + evaluated.set_aside)
             for (watchpoint, obstacle, harmless), number in evaluated.obstacles.items():
                 counts = (self._plan.not_applicable if harmless else self._plan.undecided).setdefault(watchpoint, {})
                 counts[obstacle] = counts.get(obstacle, 0) + number
-            self._plan.after = end
+            self._plan.after, self._plan.listed = end, evaluated.listed
+            context.steps.done = bisect_right(self._step_ends, end)
             context.progress.done += count
             context.progress.total = max(context.progress.total, context.progress.done)
             context.coverage.checked += count - len(evaluated.unreadable)

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterable
 
+from dumpscope.formats.operations.shared_names import LAYER_TYPES, RELU_TYPES
+from dumpscope.model.tensors import NO_OPERATION
 from dumpscope.model.watchpoints import Definition, NewWatchpoint, Target
 
 # Biases and norm offsets start at zero, and a scalar or a handful of values is zero by chance.
@@ -12,17 +14,7 @@ _MATRICES = [
     Target(role="weight", slots=["weight"], min_elements=_ENOUGH),
 ]
 # Other backward results, such as the untaken side of a `Select`, are often zero by construction.
-_LAYERS = [
-    "MatMul",
-    "BatchMatMul",
-    "Dense",
-    "Conv2DBackpropFilter",
-    "Conv2DBackpropInput",
-    "linear",
-    "matmul",
-    "conv2d",
-    "",
-]
+_LAYERS = [*LAYER_TYPES, NO_OPERATION]
 
 
 def _activations(*op_types: str) -> list[Target]:
@@ -64,7 +56,7 @@ _OPTIONAL = (
         name="dead ReLU",
         condition="all_zero",
         parameters={"max_le": 0},
-        targets=_activations("ReLU", "ReLUV2", "ReLU6", "relu", "relu_", "relu6"),
+        targets=_activations(*RELU_TYPES),
     ),
     _saturation("tanh", math.tanh(-8.8), math.tanh(8.8)),
     _saturation("sigmoid", 1 / (1 + math.exp(16.2)), 1 / (1 + math.exp(-16.2))),

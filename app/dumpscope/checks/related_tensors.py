@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from dumpscope.catalog import steps, tensors
 from dumpscope.catalog.database import Catalog
-from dumpscope.catalog.tensors import TensorFilter
+from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.checks.evidence import Peers
 from dumpscope.indexing.summariser import Summariser
 from dumpscope.model.select import spans

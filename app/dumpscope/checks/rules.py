@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from dumpscope.catalog.screens import Screen
 from dumpscope.checks import conditions, criteria
 from dumpscope.checks.conditions import COMPARISONS
 from dumpscope.checks.evidence import Evidence, Undecidable
@@ -48,13 +49,13 @@ class Rule:
         return INIT_ITERATION if self.condition.only_at_init else 0 if self.lookback else None
 
     @property
-    def screen(self) -> list[tuple[str, str, float]] | None:
-        """Tests of which a known, finite summary must pass one to give a hit. None if the summary cannot tell."""
-        if self.lookback or self.condition.criterion not in _MET_BY_NON_FINITE_ONLY:
-            return None
-        if any(test.statistic not in OF_SUMMARY for test in self._tests.values()):
-            return None
-        return [(*test, self._given[name]) for name, test in self._tests.items()]
+    def screen(self) -> Screen:
+        """Passes every tensor that can give a hit."""
+        by_summary = all(test.statistic in OF_SUMMARY for test in self._tests.values())
+        if self.lookback or self.condition.criterion not in _MET_BY_NON_FINITE_ONLY or not by_summary:
+            return Screen(thresholds=None)
+        thresholds = tuple((*test, self._given[name]) for name, test in self._tests.items())
+        return Screen(thresholds, self.reads_values, self.condition.criterion is criteria.device_overflow)
 
     def judge(self, evidence: Evidence) -> ConditionResult | None:
         """None when the tensor is clean. The criterion and the thresholds combine by OR. May raise `Unmeasured`."""

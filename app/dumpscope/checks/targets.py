@@ -1,13 +1,19 @@
 """Resolves a watchpoint's targets to the tensors that it watches."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple, Protocol, get_args
+
+import numpy as np
 
 from dumpscope.catalog.name_patterns import NameIndex
 from dumpscope.checks.rules import Rule
+from dumpscope.model.arrays import Array
 from dumpscope.model.select import LARGEST, Spans, as_spans, listed, within
 from dumpscope.model.tensors import INIT_ITERATION, Io, Role
 from dumpscope.model.watchpoints import Target
+from dumpscope.tensors.tensor_columns import TensorColumns, among
 
 _ALL_IOS = frozenset(get_args(Io))
 
@@ -49,6 +55,22 @@ class Limits(NamedTuple):
             and within(graph, self.graphs)
         )
 
+    def passing(self, columns: TensorColumns, rows: Array) -> Array:
+        """Those of the rows that it admits."""
+        for column, allowed in (columns.role, self.roles), (columns.slot, self.slots), (columns.io, self.ios):
+            if allowed is not None:
+                rows = rows[among(column[rows], allowed)]
+        for column, spans in (
+            (columns.iteration, self.iterations),
+            (columns.rank, self.ranks),
+            (columns.graph, self.graphs),
+        ):
+            if spans is not None:
+                rows = rows[among(column[rows], [each for each in set(column[rows].tolist()) if within(each, spans)])]
+        if self.last_only:
+            rows = rows[~columns.superseded[rows]]
+        return rows[columns.size[rows] >= self.min_elements] if self.min_elements else rows
+
     def cover(self, other: "Limits") -> bool:
         """Whether these limits plainly admit whatever the other does."""
         return self == other or (self == Limits(self.ios) and self.ios >= other.ios)
@@ -89,6 +111,22 @@ class Scope:
                 if limits.admit(iteration, rank, graph, io, slot, role, superseded, size):
                     return True
         return False
+
+    def mask(self, columns: TensorColumns) -> Array:
+        found = np.zeros(len(columns), bool)
+        for limits in self.everywhere:
+            found[limits.passing(columns, np.flatnonzero(~found))] = True
+        for limits, nodes in self._nodes_by_limits.items():
+            found[limits.passing(columns, np.flatnonzero(np.isin(columns.node_id, nodes)))] = True
+        return found
+
+    @cached_property
+    def _nodes_by_limits(self) -> dict[Limits, Array]:
+        found = defaultdict(list)
+        for node, group in self.by_node.items():
+            for limits in group:
+                found[limits].append(node)
+        return {limits: np.array(nodes) for limits, nodes in found.items()}
 
     @property
     def nodes(self) -> set[int] | None:

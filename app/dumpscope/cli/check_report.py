@@ -35,9 +35,13 @@ def print_report(access: Access, job: Job[Sync], names: Mapping[int, str], limit
     if result.hits > sum(hit.outcome == "met" for hit in first):
         say("", f"All hits, with the {len(first):,} above (--limit shows more):" if first else "All hits:")
         _print_groups(job, names, "met")
+    if result.repeated_hits:
+        say(f"  {result.repeated_hits:,} more say the same, and were only counted.")
     if result.undecided:
         say("", "Undecided (--undecided lists them):" if outcome == "met" else "Undecided:")
         _print_groups(job, names, "undecided")
+    if result.repeated_undecided:
+        say(f"  {result.repeated_undecided:,} more were only counted.")
     if result.set_aside:
         reasons = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in result.set_aside.items())
         say("", f"Tensors with expected NaN or Inf, set aside: {reasons}")

@@ -9,7 +9,7 @@ from dumpscope.cli.terminal import plain
 from dumpscope.model.comparison import Comparison, Divergence, Metrics
 from dumpscope.model.jobs import Coverage
 from dumpscope.model.nodes import Source
-from dumpscope.model.tensors import Tensor
+from dumpscope.model.tensors import Tensor, is_operation
 
 _HEADLINES = {
     "operation": "The runs part at",
@@ -45,7 +45,7 @@ def _agreement(comparison: Comparison, coverage: Coverage) -> Text:
 def _divergence(found: Divergence, passing_for_all: float | None) -> Iterator[Text]:
     if found.source:
         yield from _source(found.source)
-    is_the_value = found.node == found.left.node and found.left.op_type in ("", "Parameter")
+    is_the_value = found.node == found.left.node and not is_operation(found.left.op_type)
     headline = _HEADLINES["operation" if is_the_value else found.kind]
     iteration = "" if found.iteration is None else f"iteration {found.iteration}, "
     yield _line(f"{headline} {found.node} ({iteration}rank {found.rank}).", "bold red")

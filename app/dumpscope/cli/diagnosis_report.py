@@ -91,7 +91,7 @@ def _details(origin: Origin) -> Iterator[_Row]:
         ways = (
             f"{each.rank} {'through' if each.received else 'on its own at'} {_short(each.node)}" for each in reached
         )
-        yield "RankFaults", "; ".join(ways), 2
+        yield "Ranks", "; ".join(ways), 2
 
 
 def _operand(operand: Operand) -> str:

@@ -6,33 +6,60 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dumpscope.model.arrays import Array
 from dumpscope.model.comparison import Metrics
+from dumpscope.model.tuples import from_columns
+from dumpscope.tensors import stats_columns
 from dumpscope.tensors.pair_errors import PairErrors
-from dumpscope.tensors.stats import TensorStats
+from dumpscope.tensors.stats_columns import UNKNOWN
 
-_FIGURES = ("min", "max", "mean", "l2_norm")
+COMPARED = ("min", "max", "mean", "l2_norm")
+#: For pairs without values: left minus right for each statistic, and what else their errors follow from. A float
+#: that is unknown is NaN, and a count -1.
+STATISTICS_DIFFERENCE = np.dtype(
+    [(f"{name}_difference", "<f8") for name in COMPARED]
+    + [("right_norm", "<f8"), ("size", "<i8"), ("non_finite_mismatches", "<i8")]
+)
 _NON_FINITE = (("has_nan", "nan_count"), ("has_pos_inf", "pos_inf_count"), ("has_neg_inf", "neg_inf_count"))
 
 
 class Difference(NamedTuple):
-    metrics: Metrics
     error: float
     """Relative L2; infinite where non-finite values disagree."""
     distance: float
     norm: float
     """Of the right side."""
     size: int
+    mismatches: int
+    """How many non-finite values are known to disagree."""
     value: Hashable
     """Tells the right side's value again where another operation reads it, even transposed or reshaped."""
-    errors: PairErrors | None = None
+    errors: PairErrors | None
+    """None for a pair without values."""
+
+
+class LeastErrors(NamedTuple):
+    """The least errors that statistics prove, as columns."""
+
+    max_abs_error: Array
+    l2_error: Array
+    rel_l2_error: Array
 
 
 def ratio(part: float, total: float) -> float:
     """0 of 0 is 0, and anything else of 0 is infinite."""
-    return 0.0 if part == 0 else part / total if 0 < total < math.inf else math.inf
+    if part == 0:
+        return 0.0
+    return part / total if 0 < total < math.inf else math.inf
 
 
-def from_values(errors: PairErrors, shape: tuple[int, ...]) -> Difference:
+def from_values(errors: PairErrors) -> Difference:
+    error = math.inf if errors.mismatches else ratio(errors.distance, errors.right_norm)
+    value = (errors.size, errors.non_finite, f"{errors.right_norm:.10g} {errors.right_sum:.10g}")
+    return Difference(error, errors.distance, errors.right_norm, errors.size, errors.mismatches, value, errors)
+
+
+def metrics_of(errors: PairErrors, shape: tuple[int, ...]) -> Metrics:
     metrics = Metrics(
         basis="values",
         differences={},
@@ -40,57 +67,60 @@ def from_values(errors: PairErrors, shape: tuple[int, ...]) -> Difference:
         bitwise_equal=errors.same_bits,
         non_finite_mismatches=errors.mismatches,
     )
-    error = ratio(errors.distance, errors.right_norm)
     if not errors.mismatches or errors.non_finite < errors.size:
         metrics.max_abs_error, metrics.max_abs_error_at = errors.max_abs, _index(errors.max_abs_at, shape)
         metrics.max_rel_error, metrics.max_rel_error_at = errors.max_rel, _index(errors.max_rel_at, shape)
-        metrics.l2_error, metrics.rel_l2_error = errors.distance, error
+        metrics.l2_error, metrics.rel_l2_error = errors.distance, ratio(errors.distance, errors.right_norm)
         if not errors.distance:
             metrics.cosine = 1.0
         elif 0 < errors.left_norm < math.inf and 0 < errors.right_norm < math.inf:
             metrics.cosine = max(-1.0, min(errors.cosine, 1.0))
-    value = (errors.size, errors.non_finite, f"{errors.right_norm:.10g} {errors.right_sum:.10g}")
-    return Difference(
-        metrics,
-        math.inf if errors.mismatches else error,
-        errors.distance,
-        errors.right_norm,
-        errors.size,
-        value,
-        errors,
-    )
+    return metrics
 
 
 def _index(place: int, shape: tuple[int, ...]) -> list[int] | None:
     return None if place < 0 else [int(each) for each in np.unravel_index(place, shape)]
 
 
-def from_statistics(left: TensorStats, right: TensorStats) -> Difference | None:
-    """The least errors that the figures prove; None when they prove nothing either way."""
-    both = {name: (getattr(left, name), getattr(right, name)) for name in _FIGURES}
-    differences = {name: ours - theirs for name, (ours, theirs) in both.items() if None not in (ours, theirs)}
+@np.errstate(all="ignore")
+def of_statistics(left: Array, right: Array) -> tuple[Array, Array]:
+    """Takes `stats_columns`. Gives each pair's `STATISTICS_DIFFERENCE`, and whether that proves anything either way."""
+    found = np.zeros(len(left), STATISTICS_DIFFERENCE)
+    shared = np.zeros(len(left), bool)
+    for name in COMPARED:
+        found[f"{name}_difference"] = left[name] - right[name]
+        shared |= ~np.isnan(found[f"{name}_difference"])
     mismatches = sum(_disagreement(left, right, *names) for names in _NON_FINITE)
-    if not differences and not mismatches and right.size:
-        return None
-    known = mismatches or (left.non_finite is False and right.non_finite is False)
-    metrics = Metrics(basis="statistics", differences=differences, non_finite_mismatches=mismatches if known else None)
-    root = math.sqrt(right.size)
-    apart = {name: abs(difference) for name, difference in differences.items()}
-    distance = max((errors * root if name == "mean" else errors for name, errors in apart.items()), default=0.0)
-    norm = right.l2_norm
-    if norm is None:
-        norm = root * max(abs(figure or 0.0) for figure in (right.min, right.max, right.mean))
-    if not mismatches:  # otherwise the figures cover different elements
-        metrics.max_abs_error = max(
-            (errors / root if name == "l2_norm" else errors for name, errors in apart.items()), default=0
-        )
-        metrics.l2_error, metrics.rel_l2_error = distance, ratio(distance, norm)
-    value = (right.size, right.min, right.max, right.l2_norm)
-    return Difference(metrics, math.inf if mismatches else ratio(distance, norm), distance, norm, right.size, value)
+    known = (mismatches > 0) | (stats_columns.finite(left) & stats_columns.finite(right))
+    found["non_finite_mismatches"] = np.where(known, mismatches, UNKNOWN)
+    found["size"] = right["size"]
+    largest = np.fmax.reduce([np.abs(right[name]) for name in ("min", "max", "mean")], initial=0.0)
+    found["right_norm"] = np.where(np.isnan(right["l2_norm"]), np.sqrt(right["size"]) * largest, right["l2_norm"])
+    return found, shared | (mismatches > 0) | (right["size"] == 0)
 
 
-def _disagreement(left: TensorStats, right: TensorStats, flag: str, count: str) -> int:
-    ours, theirs = getattr(left, count), getattr(right, count)
-    if ours is not None and theirs is not None:
-        return int(abs(ours - theirs))
-    return int({getattr(left, flag), getattr(right, flag)} == {True, False})
+def _disagreement(left: Array, right: Array, flag: str, count: str) -> Array:
+    counted = (left[count] != UNKNOWN) & (right[count] != UNKNOWN)
+    flags_differ = (left[flag] != UNKNOWN) & (right[flag] != UNKNOWN) & (left[flag] != right[flag])
+    found: Array = np.where(counted, np.abs(left[count] - right[count]), flags_differ)
+    return found
+
+
+@np.errstate(all="ignore")
+def least_errors(found: Array) -> LeastErrors:
+    """Takes `STATISTICS_DIFFERENCE`. They hold only where no non-finite values disagree."""
+    root, norm = np.sqrt(found["size"]), found["right_norm"]
+    low, high, mean, l2_norm = (np.abs(found[f"{name}_difference"]) for name in COMPARED)
+    distance = np.fmax.reduce([low, high, mean * root, l2_norm], initial=0.0)
+    relative = np.where((norm > 0) & (norm < np.inf), distance / norm, np.inf)
+    largest = np.fmax.reduce([low, high, mean, l2_norm / root], initial=0.0)
+    return LeastErrors(largest, distance, np.where(distance == 0, 0.0, relative))
+
+
+def from_statistics(found: Array, right: Array) -> list[Difference]:
+    """Takes `STATISTICS_DIFFERENCE`, and the right side's statistics."""
+    least, mismatches = least_errors(found), np.maximum(found["non_finite_mismatches"], 0)
+    error = np.where(mismatches > 0, np.inf, least.rel_l2_error)
+    value = stats_columns.hashes(*(right[name] for name in ("size", "min", "max", "l2_norm")))
+    columns = error, least.l2_error, found["right_norm"], found["size"], mismatches, value
+    return from_columns(Difference, *(column.tolist() for column in columns), [None] * len(found))

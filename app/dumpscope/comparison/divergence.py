@@ -2,15 +2,15 @@
 
 import math
 from collections import deque
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Literal, NamedTuple
 
 from dumpscope.comparison import error_growth
 from dumpscope.comparison.drift import Drift, History
 from dumpscope.comparison.error_growth import MeasuredPair
 from dumpscope.comparison.operands import is_weight, why_irrelevant
-from dumpscope.comparison.operations import Operation, differing_arguments, is_plain, operations
-from dumpscope.formats.records import NodeRecord
+from dumpscope.comparison.operations import Operation, differing_arguments
+from dumpscope.graph.step_structure import StepStructure
 from dumpscope.model.comparison import PairStatus
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 
@@ -43,28 +43,24 @@ class PairJudgement(NamedTuple):
 
 
 def judge(
-    pairs: Sequence[MeasuredPair],
-    left: Mapping[str, NodeRecord],
-    right: Mapping[str, NodeRecord],
-    history: History,
-    limits: Limits,
+    ordered: Sequence[Operation], left: StepStructure, right: StepStructure, history: History, limits: Limits
 ) -> list[PairJudgement]:
-    """One ruling for each pair, causes before their effects. `left` and `right` are the structures."""
-    return _Walk(operations(pairs, left), left, right, history, limits).judgements()
+    """One judgement for each pair, causes before their effects."""
+    return _Walk(ordered, left, right, history, limits).judgements()
 
 
 class _Walk:
     def __init__(
-        self,
-        ordered: Sequence[Operation],
-        left: Mapping[str, NodeRecord],
-        right: Mapping[str, NodeRecord],
-        history: History,
-        limits: Limits,
+        self, ordered: Sequence[Operation], left: StepStructure, right: StepStructure, history: History, limits: Limits
     ) -> None:
-        self._ordered, self._left, self._right, self._limits = ordered, left, right, limits
-        self._stored = {each.record.name: each.head for each in reversed(ordered) if each.is_stored}
-        self._parents = {record.parent for record in left.values()}
+        self._ordered = ordered
+        self._structures = left, right
+        self._left, self._right = left.nodes.by_name, right.nodes.by_name
+        self._limits = limits
+        self._stored = {each.record.name: each.head for each in reversed(ordered) if each.call.is_stored}
+        plain_weights = [each.head for each in ordered if each.call.is_plain and each.head.role == "weight"]
+        self._worst_plain_weight = max(plain_weights, key=lambda pair: pair.error, default=None)
+        self._parents = left.nodes.parents
         self._weights = {
             pair.difference.value
             for each in ordered
@@ -74,33 +70,37 @@ class _Walk:
         self._judged: dict[int, PairJudgement] = {}
         self._done: dict[str, Operation] = {}
         self._values: dict[Hashable, float] = {}
-        self._readers: dict[str, IndexedTensor] = {}
+        self._readers = {edge.producer: each.head.left for each in reversed(ordered) for edge in each.record.inputs}
+        """By node: a tensor of its first reader."""
         self._recent: deque[MeasuredPair] = deque(maxlen=_STAND_INS)
         self._drift = Drift(history)
 
     def judgements(self) -> list[PairJudgement]:
         for operation in self._ordered:
-            if operation.is_stored:
+            if not operation.call.is_stored:
+                self._judge_operation(operation)
+            elif not (operation.head.role == "input" and operation.record.name in self._readers):
                 for pair in operation.outputs:
                     self._judge_stored(pair)
-            else:
-                self._judge_operation(operation)
+        # A batch counts from when it is first read. This takes any that the operations left out.
+        for pair in (pair for operation in self._ordered if operation.call.is_stored for pair in operation.outputs):
+            self._judge_stored(pair)
         return list(self._judged.values())
 
     def _judge_operation(self, operation: Operation) -> None:
-        tensor = operation.head.left
         for edge in operation.record.inputs:
-            self._readers.setdefault(edge.producer, tensor)
             if (stored := self._stored.get(edge.producer)) and stored.role == "input":
                 self._judge_stored(stored)
         operands = [pair for pair in operation.inputs if self._judge_input(pair, operation)]
         upstream, floor = self._upstream(operation)
         operands += upstream
-        if not operands and not operation.record.inputs and not is_plain(tensor):
+        if not operands and not operation.record.inputs and not operation.call.is_plain:
             operands = [pair for pair in self._recent if pair.role == operation.head.role]
         else:
             floor = max([floor, *(pair.passed_on for pair in operands)])
-        suspect = differing_arguments(operation.record, self._right.get(operation.head.right.node))
+        left, right = self._structures
+        theirs = right.arguments(self._right.get(operation.head.right.node))
+        suspect = theirs and differing_arguments(left.arguments(operation.record), theirs)
         jump = min(self._limits.jump, _SUSPECT_JUMP) if suspect else self._limits.jump
         results = [self._judge_output(pair, operation, operands, floor, jump) for pair in operation.outputs]
         if any(judgement.status == "diverged" for judgement in results):
@@ -118,7 +118,7 @@ class _Walk:
         edge = next((edge for edge in operation.record.inputs if edge.slot == tensor.slot), None)
         origin = self._left.get(edge.producer) if edge else None
         role = origin.role if origin else None
-        learnt = role in _LEARNT if role else is_weight(pair, self._weights)
+        learnt = role in _LEARNT if role else is_weight(pair, operation, self._weights)
         if role in ("input", "constant"):
             carried = 0.0
         elif value in self._values:
@@ -170,10 +170,13 @@ class _Walk:
     def _judge_output(
         self, pair: MeasuredPair, operation: Operation, operands: Sequence[MeasuredPair], floor: float, jump: float
     ) -> PairJudgement:
-        carried = max(error_growth.amplified(pair, operands, floor), self._values.get(pair.difference.value, 0.0))
+        carried = max(
+            error_growth.amplified(operation.call.traits, pair, operands, floor),
+            self._values.get(pair.difference.value, 0.0),
+        )
         if not operation.inputs and not operation.record.inputs:
             carried = max(carried, self._drift.left_in(pair, pair.role == "optimizer_state"))
-        coarsest = max(each.tolerances.error for each in (pair, *operands))
+        coarsest = max(each.precision.tolerances.error for each in (pair, *operands))
         return self._judgement(pair, carried, jump, "operation", pair.left, coarsest)
 
     def _unless_weights_explain(self, operation: Operation, results: list[PairJudgement]) -> list[PairJudgement]:
@@ -182,6 +185,8 @@ class _Walk:
         sources = [edge.producer for edge in operation.record.inputs if edge.slot not in recorded]
         weights = [self._stored[name] for name in sources if name in self._stored]
         worst = max((pair for pair in weights if pair.role in _LEARNT), key=lambda pair: pair.error, default=None)
+        if operation.call.is_plain:  # it may have read any
+            worst = self._worst_plain_weight
         if worst is None or worst.difference.value in {judgement.pair.difference.value for judgement in results}:
             return results
         again = [
@@ -208,10 +213,14 @@ class _Walk:
         self, pair: MeasuredPair, carried: float, jump: float, kind: Kind, reader: IndexedTensor, coarsest: float = 0.0
     ) -> PairJudgement:
         errors = pair.difference.errors
-        rounding = (0.0 if errors else _FIGURE_ROUNDING) if pair.discrete else max(coarsest, pair.tolerances.error)
+        rounding = (
+            (0.0 if errors else _FIGURE_ROUNDING)
+            if pair.precision.discrete
+            else max(coarsest, pair.precision.tolerances.error)
+        )
         tolerance = rounding if self._limits.tolerance is None else self._limits.tolerance
         carried = max(carried, error_growth.underflow(pair))
-        if pair.difference.metrics.non_finite_mismatches:
+        if pair.difference.mismatches:
             excess = 0.0 if self._drift.non_finite_disagree else math.inf
         elif pair.error <= jump * carried or error_growth.is_flipped_gradient(
             pair, self._drift.of_forward_pass, jump * max(carried, self._drift.of_forward_pass)

@@ -22,7 +22,7 @@ def history_of(pairs: Iterable[MeasuredPair]) -> History:
     non_finite_disagree = False
     for pair in pairs:
         if pair.role not in ("input", "constant") and (pair.left.io != "input" or pair.role == "gradient"):
-            non_finite_disagree |= bool(pair.difference.metrics.non_finite_mismatches)
+            non_finite_disagree |= bool(pair.difference.mismatches)
             for of_weights in (True, False) if pair.role == "activation" else (True,):
                 key = of_weights, pair.difference.size
                 found[key] = max(found.get(key, 0.0), pair.error)
@@ -45,7 +45,7 @@ class Drift:
         return max(self.of_floats, self._of_integers)
 
     def of_kind(self, pair: MeasuredPair) -> float:
-        return self._of_integers if pair.discrete else self.of_floats
+        return self._of_integers if pair.precision.discrete else self.of_floats
 
     def left_in(self, pair: MeasuredPair, learnt: bool) -> float:
         """The error that earlier updates, or the step before, can have left in a tensor of this size."""
@@ -53,16 +53,18 @@ class Drift:
         updated = self._of_gradients.get(size, 0.0) if learnt else 0.0
         if pair.role == "optimizer_state" and pair.is_vector:  # a bias's gradient may have cancelled to noise unseen
             updated = max(updated, error_growth.cancelled(pair, self._gradient_noise))
-        return 0.0 if pair.discrete and learnt else max(self._history.errors.get((learnt, size), 0.0), updated)
+        return (
+            0.0 if pair.precision.discrete and learnt else max(self._history.errors.get((learnt, size), 0.0), updated)
+        )
 
     def note(self, pair: MeasuredPair) -> None:
-        self.non_finite_disagree |= bool(pair.difference.metrics.non_finite_mismatches)
+        self.non_finite_disagree |= bool(pair.difference.mismatches)
         if pair.left.io == "input" and pair.role == "gradient":
             self.of_floats = max(self.of_floats, min(pair.error, 1.0))
 
     def note_result(self, pair: MeasuredPair, is_noise: bool) -> None:
         """A sum that cancels to noise has any relative error, and says nothing of the drift around it."""
-        if pair.discrete:
+        if pair.precision.discrete:
             self._of_integers = max(self._of_integers, pair.passed_on)
         elif not is_noise:
             self.of_floats = max(self.of_floats, pair.passed_on)

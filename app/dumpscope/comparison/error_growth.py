@@ -1,22 +1,16 @@
 """The ways in which a correct operation enlarges the error that it is given."""
 
 import math
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from dumpscope.comparison.differences import Difference, ratio
-from dumpscope.comparison.tolerances import DEFAULT_JUMP, Tolerances, is_discrete, of_coarser, of_dtype
+from dumpscope.comparison.tolerances import DEFAULT_JUMP, Precision
+from dumpscope.formats.operations.traits import Traits
 from dumpscope.model.tensors import Role
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 
-_ADDS = re.compile(r"(?<![a-z])[ri]?(?:add|sub)|sum|biasadd|all_?reduce|reduce_?scatter|l1_?loss")
-_AVERAGES = re.compile(r"mean|avg")
-_EXPONENTIATES = re.compile(r"exp(?!and)|softmax|entropy|attention|^(?:sin|cos)")
-_INVERTS = re.compile(r"^log(?:2|10)?$|reciprocal|sqrt|pow")
-_SATURATES = re.compile(r"tanh|sigmoid")
-_DIVIDES = re.compile(r"div")
-# Beyond this, values that flush to zero are a finding and no longer rounding.
+# Beyond this, values that flush to zero are a fault and no longer rounding.
 _MOST_UNDERFLOW = 0.05
 _MOST_FLIPPED_ERROR = 0.6
 # With fewer flips expected than this, one is no likelier than a fault.
@@ -24,23 +18,17 @@ _LEAST_EXPECTED_FLIPS = 1e-3
 
 
 class MeasuredPair(NamedTuple):
+    """Two tensors whose difference is known."""
+
+    place: int
+    """Among the step's matches."""
     left: IndexedTensor
     right: IndexedTensor
     difference: Difference
-    updating: bool = False
-    """Of an optimizer's operation, in a dump that does not mark those."""
-
-    @property
-    def role(self) -> Role:
-        return "optimizer_state" if self.updating else self.left.role
-
-    @property
-    def error(self) -> float:
-        return self.difference.error
-
-    @property
-    def discrete(self) -> bool:
-        return is_discrete(self.left.encoding.dtype) and is_discrete(self.right.encoding.dtype)
+    role: Role
+    """The left tensor's, or `optimizer_state` for an optimizer's operation in a dump that does not mark those."""
+    error: float
+    precision: Precision
 
     @property
     def is_vector(self) -> bool:
@@ -50,43 +38,38 @@ class MeasuredPair(NamedTuple):
     def noise(self) -> float:
         """The absolute error of a sum of its elements. If both sides are equal, the sum's own rounding is left."""
         given = self.difference
-        return max(given.distance, given.norm * self.tolerances.error / (64 if given.errors else 8))
-
-    @property
-    def tolerances(self) -> Tolerances:
-        return of_coarser(self.left.encoding.dtype, self.right.encoding.dtype)
+        return max(given.distance, given.norm * self.precision.tolerances.error / (64 if given.errors else 8))
 
     @property
     def passed_on(self) -> float:
         """The error that a reader may show. A wrong index picks another value, however near the right one it is."""
         errors = self.difference.errors
-        return (
-            max(self.error, math.sqrt(ratio(errors.outside, errors.size))) if self.discrete and errors else self.error
-        )
+        if errors and self.precision.discrete:
+            return max(self.error, math.sqrt(ratio(errors.outside, errors.size)))
+        return self.error
 
 
-def amplified(result: MeasuredPair, operands: Sequence[MeasuredPair], carried: float) -> float:
+def amplified(traits: Traits, result: MeasuredPair, operands: Sequence[MeasuredPair], carried: float) -> float:
     """The error that this kind of operation can make of `carried`, the largest relative error of its operands."""
-    kind = result.left.op_type.lower().strip("_")
-    floats = [operand for operand in operands if not operand.discrete]
+    floats = [operand for operand in operands if not operand.precision.discrete]
     bounds = [carried, underflow(result)]
-    if result.discrete and carried:  # a comparison or an index flips wherever two values nearly tie
+    if result.precision.discrete and carried:  # a comparison or an index flips wherever two values nearly tie
         errors = result.difference.errors
         bounds += [math.sqrt(carried), result.error / math.sqrt(errors.outside) if errors and errors.outside else 0.0]
-    if result.role == "gradient" and _SATURATES.search(kind):  # 1 - y*y cancels where y nears 1
+    if result.role == "gradient" and traits.saturates:  # 1 - y*y cancels where y nears 1
         bounds.append(DEFAULT_JUMP * carried)
     sums_a_batch = result.role == "gradient" and result.is_vector
     for operand in floats:
         given = operand.difference
         shrinks = given.size > result.difference.size
-        if _ADDS.search(kind) or (shrinks and sums_a_batch) or not result.difference.norm:
+        if traits.sums or (shrinks and sums_a_batch) or not result.difference.norm:
             bounds.append(cancelled(result, operand.noise if shrinks or not given.errors else given.distance))
-        elif shrinks and _AVERAGES.search(kind):
+        elif shrinks and traits.averages:
             bounds.append(cancelled(result, operand.noise) * result.difference.size / given.size)
-        if _EXPONENTIATES.search(kind):
+        if traits.exponentiates:
             bounds.append(min(ratio(given.distance, math.sqrt(given.size)), 1.0))
-        divisor = _DIVIDES.search(kind) and (operand.left.slot != "0" or kind in ("rdiv", "rtruediv"))
-        if given.errors and operand.left.io == "input" and (divisor or _INVERTS.search(kind)):
+        divisor = traits.is_division and (operand.left.slot != "0" or traits.divides_by_first)
+        if given.errors and operand.left.io == "input" and (divisor or traits.magnifies_small_inputs):
             bounds.append(given.errors.max_rel)
     return max(bounds)
 
@@ -99,7 +82,8 @@ def cancelled(result: MeasuredPair, distance: float) -> float:
 
 
 def underflow(pair: MeasuredPair) -> float:
-    quantum = max(of_dtype(side.encoding.dtype).quantum for side in (pair.left, pair.right))
+    if not (quantum := pair.precision.quantum):
+        return 0.0
     return min(ratio(quantum * math.sqrt(pair.difference.size), pair.difference.norm), _MOST_UNDERFLOW)
 
 

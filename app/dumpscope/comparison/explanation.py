@@ -1,14 +1,16 @@
-"""Puts a ruling into words, and into the record of a first divergence."""
+"""Describes a first divergence: its record, and its explanation in sentences."""
 
 import math
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, Context
 
+from dumpscope.comparison.compared_step import ComparedStep
 from dumpscope.comparison.divergence import PairJudgement
-from dumpscope.comparison.operations import differing_arguments, is_plain
+from dumpscope.comparison.operations import differing_arguments
 from dumpscope.comparison.pairing import Match
 from dumpscope.formats.records import NodeRecord
-from dumpscope.model.comparison import Divergence
+from dumpscope.model.comparison import Divergence, Metrics
+from dumpscope.model.tensors import GRAPH_PARAMETER, NO_OPERATION
 from dumpscope.tensors.indexed_tensor import public_iteration
 
 _MOST_NAMED = 3
@@ -24,23 +26,24 @@ def divergence(
     left: NodeRecord | None,
     right: NodeRecord | None,
     earlier: Sequence[NodeRecord],
-    matches: Sequence[Match],
+    step: ComparedStep,
 ) -> Divergence:
     """Takes the named node as each side ran it, and as they ran it in the iteration before. Leaves out the source."""
     pair, kind = judgement.pair, judgement.kind
-    sentences = [_what_differs(judgement)]
-    arguments = differing_arguments(left, right) if left and kind == "operation" else []
+    metrics = step.metrics(pair)
+    sentences = [_what_differs(judgement, metrics)]
+    arguments = differing_arguments(left.arguments, right.arguments) if left and right and kind == "operation" else []
     sentences += [
         f"Its argument {slot} is {ours} on the left and {theirs} on the right."
         for slot, ours, theirs in arguments[:_MOST_NAMED]
     ]
-    if len(earlier) == 2 and arguments and not differing_arguments(earlier[0], earlier[1]):
+    if len(earlier) == 2 and arguments and not differing_arguments(earlier[0].arguments, earlier[1].arguments):
         kind = "input"
         sentences.append("The arguments agreed in the iteration before, so a different value was fed in.")
-    sentences += _blind_spots(judgement, left, matches)
+    sentences += _blind_spots(judgement, left, step.matches.objects(step.left, step.right))
     if pair.difference.errors is None:
         sentences.append("This rests on statistics, which can miss a difference that came earlier.")
-    if is_plain(pair.left):
+    if pair.left.op_type == NO_OPERATION:
         sentences.append("The dump records no execution order, so this is the first by role and name.")
     return Divergence(
         kind=kind,
@@ -49,7 +52,7 @@ def divergence(
         rank=pair.left.rank,
         left=pair.left.record(),
         right=pair.right.record(),
-        metrics=pair.difference.metrics,
+        metrics=metrics,
         source=None,
         carried_error=judgement.carried,
         tolerance=judgement.tolerance,
@@ -58,8 +61,8 @@ def divergence(
     )
 
 
-def _what_differs(judgement: PairJudgement) -> str:
-    tensor, metrics = judgement.pair.left, judgement.pair.difference.metrics
+def _what_differs(judgement: PairJudgement, metrics: Metrics) -> str:
+    tensor = judgement.pair.left
     least = "at least " if metrics.basis == "statistics" else ""
     if metrics.non_finite_mismatches:
         extent = f"differs in {least}{metrics.non_finite_mismatches:,} NaN or infinite value(s)"
@@ -67,12 +70,12 @@ def _what_differs(judgement: PairJudgement) -> str:
         extent = "is all zero on the right, and not on the left"
     else:
         extent = f"is off by {least}{_share(judgement.pair.error)} (relative L2)"
-    if is_plain(tensor) or (tensor.op_type == "Parameter" and judgement.reader is tensor):
+    if tensor.op_type == NO_OPERATION or (tensor.op_type == GRAPH_PARAMETER and judgement.reader is tensor):
         return f"{tensor.node} {extent}."
     if judgement.kind == "operation":
         given = f"explains {_share(judgement.carried)}" if judgement.carried else "agrees, as far as it was dumped"
         return f"Output {tensor.slot} {extent}, while what the operation read {given}."
-    subject = tensor.node if tensor.op_type == "Parameter" else f"{tensor.io.capitalize()} {tensor.slot}"
+    subject = tensor.node if tensor.op_type == GRAPH_PARAMETER else f"{tensor.io.capitalize()} {tensor.slot}"
     if judgement.kind == "parameter":
         cause = "The difference came in with the weights or the optimizer's state"
     elif tensor.role == "gradient":

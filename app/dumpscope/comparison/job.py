@@ -1,32 +1,33 @@
-"""The compare job: pairs, measures and judges one step at a time, and commits its rows together with its place."""
+"""The compare job: pairs, measures and judges one step at a time, and commits its pairs together with its place."""
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from dumpscope.catalog.tensors import TensorFilter
+import numpy as np
+
+from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.comparison import divergence, explanation, pair_queries
-from dumpscope.comparison.differences import Difference
+from dumpscope.comparison.caveats import caveats, faults
+from dumpscope.comparison.compared_step import ComparedStep
 from dumpscope.comparison.divergence import Limits, PairJudgement
 from dumpscope.comparison.drift import History, history_of
-from dumpscope.comparison.error_growth import MeasuredPair
 from dumpscope.comparison.name_mapping import NameMapping
 from dumpscope.comparison.omissions import omissions
-from dumpscope.comparison.operations import with_updates_marked
-from dumpscope.comparison.pair_measurement import Outcome, PairMeasurer
-from dumpscope.comparison.pair_queries import NewPair
-from dumpscope.comparison.pair_records import caveats, faults, row
-from dumpscope.comparison.pairing import Match, Recording, pair_up, shapes_agree
+from dumpscope.comparison.operations import operations
+from dumpscope.comparison.pair_measurement import PairMeasurer
+from dumpscope.comparison.pair_table import BASES, PAIRED_BY, STATUSES
+from dumpscope.comparison.pairing import Pairing
 from dumpscope.comparison.sides import ComparedSide
 from dumpscope.comparison.step_pairs import StepKey, StepPair, in_words, step_pairs
 from dumpscope.comparison.tolerances import DEFAULT_JUMP
 from dumpscope.errors import Invalid
 from dumpscope.indexing import coverage_gaps
-from dumpscope.jobs.batches import BATCH_TENSORS
 from dumpscope.jobs.context import JobContext, place_of
+from dumpscope.model.arrays import Array
 from dumpscope.model.base import Number, Record
-from dumpscope.model.comparison import Comparison, ComparisonRequest, Pair
+from dumpscope.model.comparison import Comparison, ComparisonRequest
 from dumpscope.model.select import Select, Spans, as_spans
 from dumpscope.model.wording import counted
 from dumpscope.nodes.source_lines import Sources
@@ -34,7 +35,7 @@ from dumpscope.nodes.stacks import source_frame
 
 
 class _Checkpoint(Record):
-    """The checkpoint, as of the last whole step. Rows beyond `last_pair` are of a step that was interrupted."""
+    """How far a comparison has come. Catalogs store it by field name."""
 
     after: tuple[int, int, int] | None = None
     last_pair: int = 0
@@ -47,16 +48,13 @@ class _Checkpoint(Record):
     omitted_names: list[str] = []
 
 
-class _Step(NamedTuple):
-    left: Recording
-    right: Recording
-    matches: list[Match]
-    outcomes: dict[int, Outcome]
-    measured: list[MeasuredPair]
-
-
 def compare(context: JobContext) -> Comparison:
     return _Comparing(context).walk()
+
+
+def _counted(codes: Array, meanings: Sequence[Any]) -> Counter[Any]:
+    """How often each meaning other than None occurs."""
+    return Counter({meanings[code]: count for code, count in Counter(codes.tolist()).items() if meanings[code]})
 
 
 class _Comparing:
@@ -69,6 +67,7 @@ class _Comparing:
         self._right = self._left if same else ComparedSide(context, request.right.dump, request)
         self._step_pairs = step_pairs(request, self._left.steps, self._right.steps)
         self._mapping = NameMapping(request.mapping)
+        self._pairing = Pairing(self._mapping)
         self._limits = Limits(request.tolerance, request.jump or DEFAULT_JUMP)
         self._measurer = PairMeasurer(context, self._left.dump, self._right.dump, request.rtol, request.atol)
 
@@ -84,32 +83,35 @@ class _Comparing:
             sum(map(self._size, done)),
             sum(map(self._size, self._step_pairs)),
         )
-        with context.committing() as connection:
-            pair_queries.drop_after(connection, context.job.id, place.last_pair)
+        context.steps.done, context.steps.total = len(done), len(self._step_pairs)
+        with context.committing():
             if place.after is None:
-                context.coverage.unreadable = sum(
-                    coverage_gaps.count_unindexed(context, each) for each in self._filters()
-                )
+                context.coverage.unreadable = sum(coverage_gaps.count_unindexed(context, f) for f in self._filters())
         latest = {step_pair.left[1]: step_pair for step_pair in done if step_pair.left and step_pair.right}
         histories: dict[int, History] = {}
         for step_pair in self._step_pairs[len(done) :]:
             rank = step_pair.key[1]
             if rank in latest:  # after a restart; its answers were kept, so this reads nothing
                 histories[rank] = history_of(self._measure(latest.pop(rank), advances=False).measured)
-            reached = context.progress.done + self._size(step_pair)
-            step = self._measure(step_pair)
-            history = histories.get(rank, History())
-            judgements = divergence.judge(
-                step.measured, step.left.structure, step.right.structure, history, self._limits
-            )
+            history = self._compare(step_pair, histories.get(rank, History()))
             if step_pair.left and step_pair.right:
-                histories[rank] = history_of(step.measured)
-            self._note_divergence(step_pair, step, judgements)
-            if step_pair.left and step_pair.right:
-                self._note_omissions(step)
-            context.progress.done = reached
-            self._commit(step_pair, step, {judgement.pair.left.id: judgement for judgement in judgements})
+                histories[rank] = history
         return self._finished()
+
+    def _compare(self, step_pair: StepPair, history: History) -> History:
+        """Returns what the step leaves behind for the next one of its rank."""
+        reached = self._context.progress.done + self._size(step_pair)
+        step = self._measure(step_pair)
+        ordered = operations(step.left, step.measured, step.matches.left) if step.measured else []
+        judgements = divergence.judge(ordered, step.left.structure, step.right.structure, history, self._limits)
+        step.record(judgements)
+        self._note_divergence(step_pair, step, judgements)
+        if step_pair.left and step_pair.right:
+            self._note_omissions(step)
+        self._context.progress.done = reached
+        self._context.steps.done += 1
+        self._commit(step_pair, step)
+        return history_of(step.measured)
 
     def _size(self, step_pair: StepPair) -> int:
         return self._left.steps[step_pair.left] if step_pair.left else self._right.steps[step_pair.right or (0, 0)]
@@ -133,23 +135,22 @@ class _Comparing:
             for side, other in sides
         }
 
-    def _measure(self, step_pair: StepPair, advances: bool = True) -> _Step:
-        left, right = self._left.recording(step_pair.left), self._right.recording(step_pair.right)
-        matches = [
-            match
-            for match in pair_up(left, right, self._mapping)
-            if (self._left.selects(match.left) if match.left else match.right and self._right.selects(match.right))
-        ]
-        pairs = [(ours, theirs) for ours, theirs, _ in matches if ours and theirs and shapes_agree(ours, theirs)]
-        outcomes: dict[int, Outcome] = {}
-        for batch in self._measurer.outcomes(pairs):
-            outcomes |= batch
-            self._context.progress.done += len(batch) * advances
-            self._context.report_progress()
-        measured = [MeasuredPair(a, b, found) for a, b in pairs if isinstance(found := outcomes[a.id], Difference)]
-        return _Step(left, right, matches, outcomes, with_updates_marked(measured))
+    def _measure(self, step_pair: StepPair, advances: bool = True) -> ComparedStep:
+        left, right = self._left.graph(step_pair.left), self._right.graph(step_pair.right)
+        matches = self._pairing.matches(left, right)
+        # The added item answers for the row -1 of a side that has no tensor.
+        ours = np.append(self._left.selects(left.columns), False)[matches.left]
+        theirs = np.append(self._right.selects(right.columns), False)[matches.right]
+        step = ComparedStep(left, right, matches.take(np.where(matches.left >= 0, ours, theirs)))
 
-    def _note_divergence(self, step_pair: StepPair, step: _Step, judgements: Sequence[PairJudgement]) -> None:
+        def on_progress(count: int) -> None:
+            self._context.progress.done += count if advances else 0
+            self._context.report_progress()
+
+        step.measure(self._measurer, on_progress)
+        return step
+
+    def _note_divergence(self, step_pair: StepPair, step: ComparedStep, judgements: Sequence[PairJudgement]) -> None:
         place = self._checkpoint
         place.excess = max([place.excess, *(judgement.excess for judgement in judgements)])
         index, judgement = next(
@@ -162,46 +163,35 @@ class _Comparing:
             step.right.structure.get(judgement.pair.right.node),
         )
         before = self._left.node_before(judgement.reader), self._right.node_before(judgement.pair.right)
-        found = explanation.divergence(judgement, ours, theirs, [record for record in before if record], step.matches)
+        found = explanation.divergence(judgement, ours, theirs, [record for record in before if record], step)
         settings = self._context.settings
         found.source = Sources(place_of(settings, self._left.dump), settings.source_map).of(source_frame(ours))
         place.result.first_divergence, place.divergence_at = found, (step_pair.key[0], index)
 
-    def _note_omissions(self, step: _Step) -> None:
-        found = omissions(step.left, step.right, step.matches, {pair.left.id for pair in step.measured})
+    def _note_omissions(self, step: ComparedStep) -> None:
+        found = omissions(step)
         place = self._checkpoint
         place.omitted += len(found)
         # The left side's come first, so the two ends show how each side spells its names.
         place.omitted_names = place.omitted_names or [*dict.fromkeys(t.node for t in found[:1] + found[-1:])]
 
-    def _commit(self, step_pair: StepPair, step: _Step, judgements: Mapping[int, PairJudgement]) -> None:
-        context, rows = self._context, list[Pair]()
-        for start in range(0, max(len(step.matches), 1), BATCH_TENSORS):
-            matches = step.matches[start : start + BATCH_TENSORS]
-            found = [
-                row(match, step.outcomes, judgements, bool(step_pair.left and step_pair.right)) for match in matches
-            ]
-            rows += found
-            new = [
-                NewPair(left.id if left else None, right.id if right else None, pair)
-                for (left, right, _), pair in zip(matches, found, strict=True)
-            ]
-            whole = len(rows) == len(step.matches)
-            with context.committing(self._checkpoint if whole else None) as connection:
-                last_pair = pair_queries.add(connection, context.job.id, new)
-                if whole:
-                    self._checkpoint.after, self._checkpoint.last_pair = step_pair.key, last_pair
-                    self._count(rows)
+    def _commit(self, step_pair: StepPair, step: ComparedStep) -> None:
+        place, rows = self._checkpoint, step.table.rows
+        rows["id"] = place.last_pair + 1 + np.arange(len(rows))
+        blocks = pair_queries.packed(self._context.job.id, step.table)
+        with self._context.committing(place) as connection:
+            pair_queries.add(connection, blocks)
+            place.after, place.last_pair = step_pair.key, place.last_pair + len(rows)
+            self._count(rows)
 
-    def _count(self, rows: Sequence[Pair]) -> None:
+    def _count(self, rows: Array) -> None:
         result, coverage = self._checkpoint.result, self._context.coverage
-        statuses = Counter(pair.status for pair in rows)
-        paired_by = Counter(pair.paired_by for pair in rows if pair.paired_by)
+        statuses, paired_by = _counted(rows["status"], STATUSES), _counted(rows["paired_by"], PAIRED_BY)
         result.statuses = dict(Counter(result.statuses) + statuses)
         result.paired_by = dict(Counter(result.paired_by) + paired_by)
         result.matched += paired_by.total()
         result.unmatched += len(rows) - paired_by.total()
-        bases = Counter(pair.metrics.basis for pair in rows if pair.metrics)
+        bases = _counted(rows["basis"], BASES)
         coverage.checked += bases.total() + statuses["undecided"]
         coverage.statistics_only += bases["statistics"] + statuses["undecided"]
         coverage.undecided += statuses["undecided"]

@@ -1,67 +1,71 @@
 """Which of a step's tensors may go uncompared without leaving the answer open."""
 
-from collections.abc import Container, Mapping, Sequence
+import numpy as np
 
-from dumpscope.comparison.operations import is_plain
-from dumpscope.comparison.pairing import Match, Recording
-from dumpscope.formats import operations
-from dumpscope.formats.records import NodeRecord
+from dumpscope.comparison.compared_step import ComparedStep
+from dumpscope.formats.operations.traits import Traits
+from dumpscope.graph.step_graph import StepGraph
+from dumpscope.model.arrays import Array
+from dumpscope.model.tensors import GRAPH_PARAMETER, NO_OPERATION, is_operation
 from dumpscope.tensors.dtypes import is_float
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 
 
-def omissions(
-    left: Recording, right: Recording, matches: Sequence[Match], judged: Container[int]
-) -> list[IndexedTensor]:
-    """The weights and outputs that were not compared. `judged` holds the ids of the left tensors that were.
+def omissions(step: ComparedStep) -> list[IndexedTensor]:
+    """The weights and outputs that were not compared.
 
     A helper operation that one side runs needs no partner, since a later result that is compared shows its effect.
     """
-    done = [bool(match.left and match.left.id in judged) for match in matches]
-    sides = [
-        _Side({match.left.id: was for match, was in zip(matches, done, strict=True) if match.left}, left),
-        _Side({match.right.id: was for match, was in zip(matches, done, strict=True) if match.right}, right),
-    ]
+    done = np.zeros(len(step.matches.left), bool)
+    done[[pair.place for pair in step.measured]] = True
+    if done.all():
+        return []
+    sides = [_Side(step.left, step.matches.left, done), _Side(step.right, step.matches.right, done)]
     if all(side.is_mostly_uncompared for side in sides):
-        return [tensor for side in sides for tensor in side.uncompared]
-    return [tensor for side in sides for tensor in side.uncompared if side.matters(tensor)]
+        return [tensor for side in sides for tensor, _ in side.uncompared]
+    return [tensor for side in sides for tensor, traits in side.uncompared if side.matters(tensor, traits)]
 
 
 class _Side:
-    def __init__(self, selected: Mapping[int, bool], recording: Recording) -> None:
-        """`selected` says by id whether each selected tensor was compared."""
-        tensors = [tensor for tensor in recording.tensors if tensor.id in selected]
-        compared = [tensor for tensor in tensors if selected[tensor.id]]
-        self.uncompared = [tensor for tensor in tensors if not selected[tensor.id]]
-        self._structure: Mapping[str, NodeRecord] = recording.structure
+    def __init__(self, graph: StepGraph, rows: Array, done: Array) -> None:
+        """Takes for each match its row on this side, and whether it was compared."""
+        table = graph.table
+        compared_rows, other_rows = rows[done], np.sort(rows[~done & (rows >= 0)])
+        compared = [graph.tensors[row] for row in compared_rows.tolist()]
+        self.uncompared = [(graph.tensors[row], table.traits[table.call_of_row[row]]) for row in other_rows.tolist()]
+        self._structure = graph.structure.nodes.by_name
         self._nodes = {tensor.node for tensor in compared}
-        self._modules = {record.parent for node in self._nodes if (record := recording.structure.get(node))}
+        self._modules = {record.parent for node in self._nodes if (record := self._structure.get(node))}
         # The other side was then dumped without its operations.
-        self._only_modules = bool(compared) and all(map(operations.is_module, self._nodes))
-        self.is_mostly_uncompared = 2 * len(self._nodes) < len({tensor.node for tensor in tensors})
-        self._last = max((tensor.key for tensor in compared if tensor.op_type not in ("", "Parameter")), default=None)
+        self._only_modules = (
+            bool(compared) and table.having(lambda t: t.is_module)[table.call_of_row[compared_rows]].all()
+        )
+        self.is_mostly_uncompared = 2 * len(self._nodes) < len(
+            self._nodes.union(tensor.node for tensor, _ in self.uncompared)
+        )
+        self._last = max((tensor.key for tensor in compared if is_operation(tensor.op_type)), default=None)
         self._gradient_sizes = {tensor.encoding.size for tensor in compared if tensor.role == "gradient"}
 
-    def matters(self, tensor: IndexedTensor) -> bool:
-        if is_plain(tensor):  # somebody chose to save it
+    def matters(self, tensor: IndexedTensor, traits: Traits) -> bool:
+        if tensor.op_type == NO_OPERATION:  # somebody chose to save it
             return True
         if tensor.role == "weight":
             return not self._seen_inside(tensor)
-        if tensor.io != "output" or tensor.op_type == "Parameter":
+        if tensor.io != "output" or tensor.op_type == GRAPH_PARAMETER:
             return False
-        name, record = operations.plain_name(tensor.op_type), self._structure.get(tensor.node)
-        if (record and record.parent in self._nodes) or (self._only_modules and not operations.is_module(tensor.node)):
+        record = self._structure.get(tensor.node)
+        if (record and record.parent in self._nodes) or (self._only_modules and not traits.is_module):
             return False
-        is_layer = operations.takes_weights(name) and tensor.role == "activation" and tensor.node not in self._nodes
-        return (is_layer and not self._seen_inside(tensor)) or self._is_final(tensor, name)
+        is_layer = traits.takes_weights and tensor.role == "activation" and tensor.node not in self._nodes
+        return (is_layer and not self._seen_inside(tensor)) or self._is_final(tensor, traits)
 
     def _seen_inside(self, tensor: IndexedTensor) -> bool:
         """Whether it belongs to a module of which the other side has only the operations, which were compared."""
         return tensor.node in self._modules
 
-    def _is_final(self, tensor: IndexedTensor, name: str) -> bool:
+    def _is_final(self, tensor: IndexedTensor, traits: Traits) -> bool:
         """Whether it is a result that no later one that was compared could show to be wrong."""
-        if (self._last and tensor.key < self._last) or name in operations.VIEWS | operations.CASTS:
+        if (self._last and tensor.key < self._last) or traits.is_view or traits.is_cast:
             return False
         if tensor.role in ("gradient", "optimizer_state") or not self._gradient_sizes:
             return not self._seen_inside(tensor)

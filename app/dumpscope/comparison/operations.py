@@ -1,79 +1,47 @@
-"""Sorts a step's measured pairs into the operations that read and wrote them, in the order to judge them in."""
+"""Sorts a step's measured pairs into the calls that read and wrote them."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from dumpscope.catalog.name_patterns import natural_order
 from dumpscope.comparison.error_growth import MeasuredPair
-from dumpscope.comparison.pairing import is_compiled
-from dumpscope.formats.records import NodeRecord
-from dumpscope.model.tensors import Role
-from dumpscope.tensors.indexed_tensor import IndexedTensor
-
-_PLAIN_ORDER: tuple[Role, ...] = ("constant", "input", "weight", "activation", "gradient", "optimizer_state")
+from dumpscope.formats.records import Arguments, NodeRecord
+from dumpscope.graph.call import Call
+from dumpscope.graph.step_graph import StepGraph
+from dumpscope.model.arrays import Array
 
 
-@dataclass
-class Operation:
-    """One run of a node."""
+class Operation(NamedTuple):
+    """A call of the left side, with those of its tensors that were measured."""
 
-    head: MeasuredPair
+    call: Call
     record: NodeRecord
-    inputs: list[MeasuredPair] = field(default_factory=list)
-    outputs: list[MeasuredPair] = field(default_factory=list)
-
-    @property
-    def is_stored(self) -> bool:
-        """A parameter, a batch or a constant: a value that was saved by itself, and is no operation's result."""
-        tensor = self.head.left
-        return tensor.op_type == "Parameter" or (is_plain(tensor) and tensor.role not in ("activation", "gradient"))
+    head: MeasuredPair
+    """The first of them."""
+    inputs: list[MeasuredPair]
+    outputs: list[MeasuredPair]
 
 
-def is_plain(tensor: IndexedTensor) -> bool:
-    """From a folder that says nothing of operations or their order."""
-    return not tensor.op_type
-
-
-def with_updates_marked(pairs: Sequence[MeasuredPair]) -> list[MeasuredPair]:
-    """What runs after the last gradient, on tensors of the gradients' sizes, is the optimizer."""
-    gradients = [index for index, pair in enumerate(pairs) if pair.role == "gradient" and not is_plain(pair.left)]
-    sizes = {pairs[index].difference.size for index in gradients}
-    end = gradients[-1] if gradients else len(pairs)
-    return [
-        pair._replace(updating=True)
-        if index > end
-        and pair.role == "activation"
-        and pair.difference.size in sizes
-        and not is_compiled(pair.left.node)
-        else pair
-        for index, pair in enumerate(pairs)
-    ]
-
-
-def operations(pairs: Iterable[MeasuredPair], structure: Mapping[str, NodeRecord]) -> list[Operation]:
-    found: dict[Hashable, Operation] = {}
+def operations(graph: StepGraph, pairs: Iterable[MeasuredPair], rows: Array) -> list[Operation]:
+    """In execution order. `rows` gives the row of each match's left tensor."""
+    calls, call_of_place = graph.calls(), graph.table.call_of_row[rows].tolist()
+    found: dict[int, Operation] = {}
     for pair in pairs:
-        tensor = pair.left
-        key = tensor.node_id, tensor.graph, tensor.occurrence
-        if key not in found:
-            found[key] = Operation(pair, structure.get(tensor.node) or NodeRecord(tensor.node, tensor.op_type))
-        (found[key].outputs if tensor.io == "output" else found[key].inputs).append(pair)
-    if all(is_plain(operation.head.left) for operation in found.values()):
-        return sorted(found.values(), key=_likely_place)
-    return list(found.values())
+        index = call_of_place[pair.place]
+        if (operation := found.get(index)) is None:
+            call = calls[index]
+            operation = found[index] = Operation(call, call.record or NodeRecord(call.node, ""), pair, [], [])
+        (operation.outputs if pair.left.io == "output" else operation.inputs).append(pair)
+    return [found[index] for index in sorted(found)]
 
 
-def _likely_place(operation: Operation) -> tuple[int, str]:
-    tensor = operation.head.left
-    return _PLAIN_ORDER.index(tensor.role), natural_order(tensor.node)
-
-
-def differing_arguments(left: NodeRecord, right: NodeRecord | None) -> list[tuple[str, str, str]]:
+def differing_arguments(left: Arguments, right: Arguments) -> list[tuple[str, str, str]]:
     """Slot, left value and right value of the numbers and switches that differ. Names of dtypes and devices may."""
-    theirs = dict(right.arguments if right else ())
+    if left == right:
+        return []
+    theirs = dict(right)
     return [
         (slot, value, theirs[slot])
-        for slot, value in left.arguments
+        for slot, value in left
         if slot in theirs and value != theirs[slot] and _apart(_number(value), _number(theirs[slot]))
     ]
 

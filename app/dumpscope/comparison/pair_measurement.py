@@ -1,29 +1,30 @@
-"""Gets pairs of tensors their differences: from the catalog, or else from the workers, and then keeps them."""
+"""Measures the errors of pairs that have values: from the catalog, or else on the workers, and then keeps them."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from dumpscope.catalog import summaries
 from dumpscope.catalog.dumps import Registration
-from dumpscope.comparison.differences import Difference, from_statistics, from_values
+from dumpscope.comparison import kept_errors
+from dumpscope.comparison.kept_errors import LeftStep, Measurement
 from dumpscope.comparison.tolerances import of_coarser
 from dumpscope.errors import Unreadable
 from dumpscope.indexing.summariser import Summariser
 from dumpscope.jobs.batches import Assembler, by_size
 from dumpscope.jobs.context import JobContext, place_of
+from dumpscope.model.arrays import Array
 from dumpscope.storage.confinement import Place
 from dumpscope.storage.files import Files
 from dumpscope.storage.parallel_io import overlapped
-from dumpscope.tensors import pair_errors
+from dumpscope.tensors import pair_errors, stats_columns
 from dumpscope.tensors.encoding import TensorLocation
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 from dumpscope.tensors.pair_errors import PairErrors
 from dumpscope.tensors.reader import Reader
+from dumpscope.tensors.tensor_columns import TensorColumns
 
 TensorPair = tuple[IndexedTensor, IndexedTensor]
-#: None where statistics decide nothing.
-Outcome = Difference | Unreadable | None
+Outcome = PairErrors | Unreadable
 
 _OVERLAPPED_BYTES = 1 << 20
 
@@ -35,7 +36,7 @@ class _Question(NamedTuple):
     atol: float
 
 
-def _gap(left: Files, right: Files, piece: int, question: _Question) -> PairErrors | Unreadable:
+def _measure_one(left: Files, right: Files, piece: int, question: _Question) -> PairErrors | Unreadable:
     try:
         with Reader(left, question.left) as ours, Reader(right, question.right) as theirs:
             return pair_errors.measure_piece(ours, theirs, piece, question.rtol, question.atol)
@@ -43,9 +44,9 @@ def _gap(left: Files, right: Files, piece: int, question: _Question) -> PairErro
         return error.with_traceback(None)
 
 
-def _gaps(files: Files, other: Place, questions: Sequence[_Question], piece: int) -> list[PairErrors | Unreadable]:
+def _measure(files: Files, other: Place, questions: Sequence[_Question], piece: int) -> list[PairErrors | Unreadable]:
     with Files(other) as others:
-        measure = partial(_gap, files, others, piece)
+        measure = partial(_measure_one, files, others, piece)
         if all(question.left.encoding.nbytes <= _OVERLAPPED_BYTES for question in questions):
             return overlapped(measure, questions)
         return list(map(measure, questions))
@@ -59,26 +60,22 @@ class PairMeasurer:
         self._other = place_of(context.settings, right)
         self._summarisers = Summariser(context, left), Summariser(context, right)
 
-    def outcomes(self, pairs: Sequence[TensorPair]) -> Iterator[dict[int, Outcome]]:
-        """Batch by batch, by the left tensor's id."""
-        with_values = [(left, right) for left, right in pairs if left.has_values and right.has_values]
+    def outcomes(self, pairs: Sequence[TensorPair], left_step: TensorColumns) -> Iterator[dict[int, Outcome]]:
+        """Batch by batch, by the left tensor's id. `left_step` is the whole step of the left tensors."""
         failed = []
-        for batch in self._read(with_values):
+        for batch in self._read(pairs, left_step) if pairs else ():
             failed += [(pair, found) for pair, found in batch if isinstance(found, Unreadable)]
-            yield {
-                left.id: from_values(errors, left.encoding.shape)
-                for (left, _), errors in batch
-                if isinstance(errors, PairErrors)
-            }
+            yield {left.id: errors for (left, _), errors in batch if isinstance(errors, PairErrors)}
         if failed:
             yield self._after_failure(failed)
-        if without := [(left, right) for left, right in pairs if not (left.has_values and right.has_values)]:
-            yield {
-                left.id: from_statistics(left.stats, right.stats)
-                if left.stats and right.stats
-                else Unreadable(f"{(right if left.stats else left).file} cannot be read; see its dump's problems.")
-                for left, right in self._summarised(without)
-            }
+
+    def statistics(self, side: int, columns: TensorColumns, rows: Array) -> Array:
+        """Of the left (0) or the right (1) side, for pairs of which one tensor lacks values. The other one is read."""
+        stats: Array = columns.stats[rows]
+        if (unread := stats["size"] == stats_columns.UNKNOWN).any():
+            read = self._summarisers[side].summarised(columns.tensors(rows[unread]))
+            stats[unread] = stats_columns.from_tuples([tensor.stats for tensor in read])
+        return stats
 
     def _question(self, pair: TensorPair) -> _Question:
         left, right = pair
@@ -86,15 +83,22 @@ class PairMeasurer:
         rtol, atol = usual.rtol if self._rtol is None else self._rtol, usual.atol if self._atol is None else self._atol
         return _Question(left.location, right.location, rtol, atol)
 
-    def _key(self, pair: TensorPair) -> tuple[int, str]:
+    def _key(self, pair: TensorPair) -> Measurement:
         left, right, rtol, atol = self._question(pair)
-        return pair[0].id, f"gap {left.stamp} {pair[1].id} {right.stamp} {rtol} {atol}"
+        return Measurement(pair[0].id, left.stamp, pair[1].id, right.stamp, rtol, atol)
 
-    def _read(self, pairs: Sequence[TensorPair]) -> Iterator[list[tuple[TensorPair, PairErrors | Unreadable]]]:
+    def _read(
+        self, pairs: Sequence[TensorPair], left_step: TensorColumns
+    ) -> Iterator[list[tuple[TensorPair, Outcome]]]:
+        step = LeftStep(self._left.id, pairs[0][0].iteration, pairs[0][0].rank)
+        current = set(zip(left_step.id.tolist(), left_step.stamp.tolist(), strict=True))
         with self._context.catalog.reading() as connection:
-            known = summaries.answers(connection, (left.id for left, _ in pairs))
+            known, outdated = kept_errors.load(connection, step, current)
+        if outdated:
+            with self._context.catalog.writing() as connection:
+                kept_errors.drop(connection, outdated)
         keys = {pair[0].id: self._key(pair) for pair in pairs}
-        yield [(pair, PairErrors(*known[key])) for pair in pairs if (key := keys[pair[0].id]) in known]
+        yield [(pair, known[keys[pair[0].id]]) for pair in pairs if keys[pair[0].id] in known]
         assembler = Assembler(pair_errors.combine)
         tasks = self._tasks([pair for pair in pairs if keys[pair[0].id] not in known])
         for (batch, count), found in self._context.map(self._left, tasks):
@@ -102,9 +106,8 @@ class PairMeasurer:
                 continue
             answered = list(zip(batch, found, strict=True))
             with self._context.catalog.writing() as connection:
-                summaries.keep_answers(
-                    connection, {keys[c[0].id]: errors for c, errors in answered if isinstance(errors, PairErrors)}
-                )
+                measured = {keys[left.id]: errors for (left, _), errors in answered if isinstance(errors, PairErrors)}
+                kept_errors.add(connection, step, measured)
             yield answered
 
     def _tasks(
@@ -113,10 +116,10 @@ class PairMeasurer:
         for batch in by_size(pairs, lambda pair: pair[0].encoding.nbytes + pair[1].encoding.nbytes):
             counts = [pair_errors.pieces(left.encoding, right.encoding) for left, right in batch]
             if whole := [pair for pair, count in zip(batch, counts, strict=True) if count == 1]:
-                yield (whole, 1), _gaps, (self._other, list(map(self._question, whole)), 0)
+                yield (whole, 1), _measure, (self._other, list(map(self._question, whole)), 0)
             for pair, count in zip(batch, counts, strict=True):
                 for piece in range(count if count > 1 else 0):
-                    yield ([pair], count), _gaps, (self._other, [self._question(pair)], piece)
+                    yield ([pair], count), _measure, (self._other, [self._question(pair)], piece)
 
     def _summarised(self, pairs: Sequence[TensorPair]) -> list[TensorPair]:
         left, right = (each.summarised([pair[side] for pair in pairs]) for side, each in enumerate(self._summarisers))

@@ -1,30 +1,26 @@
-"""The rows of a comparison. Each keeps the ids of its tensors, whose records are looked up when it is read."""
+"""Stores and lists the pairs of a comparison. Their tensors' records are looked up when they are read."""
 
-import json
-from array import array
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, and_, delete, func, or_, select
+import numpy as np
+from sqlalchemy import Connection, insert, select
 
 from dumpscope.catalog import schema, tensors
-from dumpscope.catalog.bulk import among, in_spans, insert_rows, last_id
+from dumpscope.catalog.bulk import last_id
 from dumpscope.catalog.cursors import Paging
+from dumpscope.comparison.pair_table import STATUSES, PairTable
 from dumpscope.errors import Invalid
+from dumpscope.model.arrays import Array
 from dumpscope.model.base import Page
 from dumpscope.model.comparison import Pair, PairSort, PairStatus
-from dumpscope.model.select import Spans
+from dumpscope.model.select import LARGEST, Spans, within
+from dumpscope.model.tensors import INIT_ITERATION
 
-_c = schema.pairs.c
-_METRICS = ("max_abs_error", "max_rel_error", "rel_l2_error", "cosine", "within_tolerance")
-_ROWS = select(_c.id, _c.left_tensor, _c.right_tensor, _c.detail)
-
-
-class NewPair(NamedTuple):
-    left: int | None
-    right: int | None
-    pair: Pair
-    """Its id and its tensors are not kept."""
+_c = schema.pair_blocks.c
+_BLOCK_PAIRS = 4096
+#: What pairs are sorted by. Those that lack the metric come last.
+_SORT_KEY = np.dtype([("lacks", "?"), ("value", "<f8"), ("id", "<i8")])
 
 
 class PairFilter(NamedTuple):
@@ -37,73 +33,107 @@ class PairFilter(NamedTuple):
     ranks: Spans | None
 
 
-def add(connection: Connection, job: int, found: Sequence[NewPair]) -> int:
-    """Returns an id that none of the job's rows so far exceeds."""
-    rows = [
-        (
-            *(job, left, right, pair.status),
-            pair.model_dump_json(exclude={"id", "left", "right"}, exclude_none=True),
-            *(getattr(pair.metrics, name, None) for name in _METRICS),
-        )
-        for left, right, pair in found
-    ]
-    insert_rows(connection, schema.pairs, ("job", "left_tensor", "right_tensor", "status", "detail", *_METRICS), rows)
-    return last_id(connection, schema.pairs)
+def packed(job: int, table: PairTable) -> list[dict[str, Any]]:
+    """The rows for `add`. Packing takes a moment, so do it before the write."""
+    found = []
+    for start in range(0, len(table.rows), _BLOCK_PAIRS):
+        some = table.take(slice(start, start + _BLOCK_PAIRS))
+        contents = {name: np.unique(some.rows[name]).tolist() for name in ("status", "iteration", "rank")}
+        first, last = some.rows["id"][[0, -1]].tolist()
+        found.append({"job": job, "first": first, "last": last, "contents": contents, "data": some.pack()})
+    return found
 
 
-def drop_after(connection: Connection, job: int, last: int) -> None:
-    connection.execute(delete(schema.pairs).where(_c.job == job, _c.id > last))
+def add(connection: Connection, blocks: Sequence[dict[str, Any]]) -> None:
+    if blocks:
+        connection.execute(insert(schema.pair_blocks), blocks)
 
 
 def listing(connection: Connection, wanted: PairFilter, paging: Paging) -> Page[Pair]:
-    """The cursor is the id of a page's last row, so no float has to survive the trip through text."""
-    query = _ordered(_ROWS, wanted)
-    if after := paging.after(1):
-        query = query.where(_beyond(connection, wanted, after[0]))
-    rows = connection.execute(query.limit(paging.limit + 1)).all()
-    cursor = str(rows[paging.limit - 1][0]) if len(rows) > paging.limit else None
-    items = _records(connection, rows[: paging.limit])
+    """The cursor is the id of a page's last pair, so no float has to survive the trip through text."""
+    after = paging.after(1)
+    last = _key_of(connection, wanted, after[0]) if after else None
+    best = np.empty(0, _SORT_KEY)
+    for keys in _sort_keys(connection, wanted, after[0] if after else None):
+        best = _sorted(np.concatenate([best, keys if last is None else keys[_beyond(keys, last)]]))[: paging.limit + 1]
+        if wanted.sort == "execution" and len(best) > paging.limit:
+            break
+    shown = best["id"][: paging.limit]
+    cursor = str(shown[-1]) if len(best) > len(shown) else None
+    items = by_id(connection, wanted.job, shown)
     return Page.model_construct(items=items, next=cursor, seq=last_id(connection, schema.events))
 
 
-def ids(connection: Connection, wanted: PairFilter) -> Sequence[int]:
-    """All that pass, sorted once, at eight bytes each."""
-    return array("q", connection.scalars(_ordered(select(_c.id), wanted)))
+def ids(connection: Connection, wanted: PairFilter) -> Array:
+    """All that pass, sorted once."""
+    return _sorted(np.concatenate([np.empty(0, _SORT_KEY), *_sort_keys(connection, wanted, None)]))["id"].copy()
 
 
-def by_id(connection: Connection, wanted: Sequence[int]) -> list[Pair]:
+def by_id(connection: Connection, job: int, wanted: Array) -> list[Pair]:
     """In the order given, less any that have expired."""
-    rows = {row[0]: row for row in connection.execute(_ROWS.where(among(_c.id, wanted))).all()}
-    return _records(connection, [rows[pair] for pair in wanted if pair in rows])
+    tables, rest = [], np.sort(wanted)
+    while len(rest) and (table := _block_of(connection, job, int(rest[0]))):
+        tables.append(table.take(np.isin(table.rows["id"], rest)))
+        rest = rest[rest > table.rows["id"][-1]]
+    named = {tensor for table in tables for side in ("left", "right") for tensor in table.rows[side].tolist() if tensor}
+    records = {tensor: found.record() for tensor, found in tensors.by_id(connection, named).items()}
+    pairs = {pair.id: pair for table in tables for pair in table.records(records)}
+    return [pairs[pair] for pair in wanted.tolist() if pair in pairs]
 
 
-def _ordered(query: Select[*tuple[Any, ...]], wanted: PairFilter) -> Select[*tuple[Any, ...]]:
-    query = query.where(_c.job == wanted.job, *([_c.status.in_(set(wanted.statuses))] if wanted.statuses else []))
-    query = query.where(in_spans(func.json_extract(_c.detail, "$.iteration"), wanted.iterations))
-    query = query.where(in_spans(func.json_extract(_c.detail, "$.rank"), wanted.ranks))
-    if wanted.sort == "execution":
-        return query.order_by(_c.id.desc() if wanted.descending else _c.id)
-    metric = _c[wanted.sort]
-    return query.order_by((metric.desc() if wanted.descending else metric.asc()).nulls_last(), _c.id)
+def _block_of(connection: Connection, job: int, pair: int) -> PairTable | None:
+    query = select(_c.data, _c.last).where(_c.job == job, _c.first <= pair).order_by(_c.first.desc()).limit(1)
+    data, last = connection.execute(query).first() or (b"", -LARGEST)
+    return PairTable.unpack(data) if data and last >= pair else None
 
 
-def _beyond(connection: Connection, wanted: PairFilter, last: int) -> ColumnElement[bool]:
-    if wanted.sort == "execution":
-        return _c.id < last if wanted.descending else _c.id > last
-    metric = _c[wanted.sort]
-    row = connection.execute(select(metric).where(_c.id == last, _c.job == wanted.job)).first()
-    if row is None:
+def _sort_keys(connection: Connection, wanted: PairFilter, after: int | None) -> Iterator[Array]:
+    """Of the pairs that pass the filter, a block at a time."""
+    backwards = wanted.sort == "execution" and wanted.descending
+    query = (
+        select(_c.first, _c.contents).where(_c.job == wanted.job).order_by(_c.first.desc() if backwards else _c.first)
+    )
+    if after is not None and wanted.sort == "execution":
+        query = query.where(_c.first < after if backwards else _c.last > after)
+    for first, contents in connection.execute(query).all():
+        allowed = _allowed(wanted, contents)
+        if all(allowed.values()) and (table := _block_of(connection, wanted.job, first)):
+            passing = np.logical_and.reduce([np.isin(table.rows[name], values) for name, values in allowed.items()])
+            yield _keys(wanted, table.with_errors()[passing])
+
+
+def _allowed(wanted: PairFilter, contents: dict[str, list[int]]) -> dict[str, list[int]]:
+    """Those of a block's statuses, iterations and ranks that pass."""
+
+    def is_selected(iteration: int) -> bool:
+        return wanted.iterations is None or (iteration >= INIT_ITERATION and within(iteration, wanted.iterations))
+
+    return {
+        "status": [code for code in contents["status"] if not wanted.statuses or STATUSES[code] in wanted.statuses],
+        "iteration": list(filter(is_selected, contents["iteration"])),
+        "rank": [rank for rank in contents["rank"] if within(rank, wanted.ranks)],
+    }
+
+
+def _keys(wanted: PairFilter, rows: Array) -> Array:
+    values = rows["id" if wanted.sort == "execution" else wanted.sort].astype(float)
+    keys = np.empty(len(rows), _SORT_KEY)
+    keys["lacks"], keys["id"] = np.isnan(values), rows["id"]
+    keys["value"] = np.where(keys["lacks"], 0.0, -values if wanted.descending else values)
+    return keys
+
+
+def _key_of(connection: Connection, wanted: PairFilter, pair: int) -> Any:
+    table = _block_of(connection, wanted.job, pair)
+    if table is None or pair not in table.rows["id"]:
         raise Invalid("That cursor is not from this list. Pass a page's `next`, or leave it out to start over.")
-    if row[0] is None:
-        return and_(metric.is_(None), _c.id > last)
-    further = metric < row[0] if wanted.descending else metric > row[0]
-    return or_(further, metric.is_(None), and_(metric == row[0], _c.id > last))
+    return _keys(wanted, table.with_errors()[table.rows["id"] == pair])[0]
 
 
-def _records(connection: Connection, rows: Sequence[Sequence[Any]]) -> list[Pair]:
-    known = tensors.by_id(connection, {tensor for row in rows for tensor in row[1:3] if tensor is not None})
-    records = {tensor: found.record() for tensor, found in known.items()}
-    return [
-        Pair(id=pair, left=records.get(left), right=records.get(right), **{"iteration": None} | json.loads(detail))
-        for pair, left, right, detail in rows
-    ]
+def _sorted(keys: Array) -> Array:
+    return keys[np.lexsort((keys["id"], keys["value"], keys["lacks"]))]
+
+
+def _beyond(keys: Array, last: Any) -> Array:
+    later = (keys["value"] > last["value"]) | ((keys["value"] == last["value"]) & (keys["id"] > last["id"]))
+    return np.where(keys["lacks"] == last["lacks"], later, keys["lacks"])

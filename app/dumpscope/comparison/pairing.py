@@ -1,35 +1,30 @@
 """Finds, within one step of each side, the tensors that belong together."""
 
 import math
-import re
+import pickle
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import accumulate
 from operator import mul
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from cachetools import LRUCache
 
 from dumpscope.catalog.name_patterns import last_part
 from dumpscope.comparison.name_mapping import NameMapping
-from dumpscope.formats.records import NodeRecord
+from dumpscope.formats import spellings
+from dumpscope.formats.spellings import forward_call, is_backward_call, is_compiled
+from dumpscope.graph.step_graph import StepGraph
+from dumpscope.model.arrays import Array
 from dumpscope.model.comparison import PairedBy
+from dumpscope.model.digests import digest
 from dumpscope.tensors.indexed_tensor import IndexedTensor
+from dumpscope.tensors.tensor_columns import objects
 
-_OP_NUMBER = re.compile(r"-op\d+$")
-_CALL_NUMBER = re.compile(r"\.(\d{1,9})(?=\.(?:forward|backward)$)|(?:(?<=\.forward)|(?<=\.backward))\.(\d{1,9})$")
-_BACKWARD = re.compile(r"\.backward(?=(?:\.\d+)?$)")
-# MindSpore 2.0 writes `gradLog-expand` where 2.10 writes `Grad_Log`.
-_GRADIENT_SCOPE = re.compile(r"(?<=/)grad([A-Z]\w*)(?:-expand|-meta)?(?=/)")
-_FLATTEN = str.maketrans("/.", "__")
-
-
-class Recording(NamedTuple):
-    """One iteration on one rank."""
-
-    tensors: Sequence[IndexedTensor]
-    """In execution order."""
-    structure: Mapping[str, NodeRecord]
+_KEPT_MATCHES = 8
 
 
 class Match(NamedTuple):
@@ -51,16 +46,11 @@ class _Node:
 
     @cached_property
     def stem(self) -> tuple[str, str]:
-        return self.net, _stem(self.name)
+        return self.net, spellings.stem(self.name)
 
     @cached_property
     def sizes(self) -> frozenset[int]:
         return frozenset(tensor.encoding.size for tensor in self.tensors if tensor.io == "output")
-
-
-def is_compiled(name: str) -> bool:
-    """Whether a graph compiler numbered this operation, so that another compilation may number it otherwise."""
-    return bool(_OP_NUMBER.search(name))
 
 
 def shapes_agree(left: IndexedTensor, right: IndexedTensor) -> bool:
@@ -76,8 +66,49 @@ def shapes_agree(left: IndexedTensor, right: IndexedTensor) -> bool:
     return cuts <= other_cuts or other_cuts <= cuts
 
 
-def pair_up(left: Recording, right: Recording, mapping: NameMapping) -> list[Match]:
-    """Every tensor of both sides once: the left in execution order, then what is left of the right."""
+class Matches(NamedTuple):
+    """Every tensor of both sides once, as columns: the left in execution order, then what is left of the right."""
+
+    left: Array
+    """Rows of the side's columns; -1 where it has no tensor."""
+    right: Array
+    by: Array
+
+    def take(self, places: Array) -> "Matches":
+        return Matches(*(column[places] for column in self))
+
+    def objects(self, left: StepGraph, right: StepGraph) -> list[Match]:
+        ours, theirs = ([*side.tensors, None] for side in (left, right))
+        return [Match(ours[one], theirs[other], by) for one, other, by in zip(*(c.tolist() for c in self), strict=True)]
+
+
+class Pairing:
+    """Pairs step after step. Steps with the same names and shapes as earlier ones take their matches."""
+
+    def __init__(self, mapping: NameMapping) -> None:
+        self._mapping = mapping
+        self._known: LRUCache[object, Matches] = LRUCache(_KEPT_MATCHES)
+
+    def matches(self, left: StepGraph, right: StepGraph) -> Matches:
+        ours, theirs = _described(left), _described(right)
+        one_net = all(len(set(side.columns.net)) == 1 for side in (left, right))
+        if ours[1:] == theirs[1:] and (one_net or ours == theirs) and not self._mapping.rows:
+            rows = np.arange(len(left.columns))
+            return Matches(rows, rows, np.full(len(rows), "name", object))
+        key = digest(pickle.dumps((ours, theirs))), left.structure.nodes, right.structure.nodes
+        if key not in self._known:
+            self._known[key] = _pair_up(left, right, self._mapping)
+        return self._known[key]
+
+
+def _described(graph: StepGraph) -> list[list[Any]]:
+    """All that pairing looks at, besides the structure. The nets come first."""
+    columns = graph.columns
+    shapes = [encoding.shape for encoding in columns.encoding]
+    return [*(each.tolist() for each in (columns.net, columns.node, columns.op_type, columns.io, columns.slot)), shapes]
+
+
+def _pair_up(left: StepGraph, right: StepGraph, mapping: NameMapping) -> Matches:
     by_net = {tensor.net for tensor in left.tensors} == {tensor.net for tensor in right.tensors}
     ours, theirs = _nodes(left.tensors, by_net), _nodes(right.tensors, by_net)
     _pair_mapped(ours, theirs, mapping)
@@ -98,17 +129,11 @@ def _nodes(tensors: Iterable[IndexedTensor], by_net: bool) -> list[_Node]:
     return list(found.values())
 
 
-@lru_cache(maxsize=1 << 16)
-def _stem(name: str) -> str:
-    """Scope and type, without the number, and spelt alike whether a graph or a file's name gave it."""
-    return _GRADIENT_SCOPE.sub(r"Grad_\1", _CALL_NUMBER.sub("#", _OP_NUMBER.sub("#", name))).translate(_FLATTEN)
-
-
-def _same_numbering(left: Recording, right: Recording) -> bool:
+def _same_numbering(left: StepGraph, right: StepGraph) -> bool:
     """The same names in the same order, each with the same shapes; or the same graphs, whatever was dumped of them."""
-    if left.structure and right.structure and any(record.inputs for record in left.structure.values()):
-        graphs = ({name: record.inputs for name, record in side.structure.items()} for side in (left, right))
-        if next(graphs) == next(graphs):
+    if left.has_edges:
+        edges = [{name: each.inputs for name, each in side.structure.nodes.by_name.items()} for side in (left, right)]
+        if edges[0] == edges[1]:
             return True
     ours, theirs = ([(t.node, t.encoding.shape) for t in side.tensors] for side in (left, right))
     return ours == theirs
@@ -157,11 +182,11 @@ def _pair_renumbered(ours: Sequence[_Node], theirs: Sequence[_Node]) -> None:
     sampled = _sampled_calls(ours) | _sampled_calls(theirs)
 
     def trusted_name(node: _Node) -> Hashable:
-        return (node.net, node.name) if "#" not in node.stem[1] or node.stem in sampled else None
+        return (node.net, node.name) if spellings.NUMBER not in node.stem[1] or node.stem in sampled else None
 
     _zip_groups(ours, theirs, trusted_name)
     leading = [
-        [node for node in side if node.stem not in sampled and not _BACKWARD.search(node.name)]
+        [node for node in side if node.stem not in sampled and not is_backward_call(node.name)]
         for side in (ours, theirs)
     ]
     _zip_groups(leading[0], leading[1], lambda node: (node.stem, node.sizes))
@@ -176,8 +201,8 @@ def _sampled_calls(nodes: Iterable[_Node]) -> set[tuple[str, str]]:
     """The APIs of which only some calls were dumped. There the number says which, and the order does not."""
     numbers = defaultdict(set)
     for node in nodes:
-        if (found := _CALL_NUMBER.search(node.name)) and not _BACKWARD.search(node.name):
-            numbers[node.stem].add(int(found[1] or found[2]))
+        if (number := spellings.call_number(node.name)) is not None and not is_backward_call(node.name):
+            numbers[node.stem].add(number)
     return {stem for stem, seen in numbers.items() if max(seen) >= len(seen)}
 
 
@@ -198,11 +223,11 @@ def _pair_by_neighbour(ours: Sequence[_Node], theirs: Sequence[_Node]) -> None:
 def _pair_backward(ours: Sequence[_Node], theirs: Sequence[_Node]) -> None:
     """A backward call follows its forward one."""
     forward_partner = {node.name: node.partner.name for node in ours if node.partner}
-    free = {(node.net, _BACKWARD.sub(".forward", node.name)): node for node in theirs if _BACKWARD.search(node.name)}
+    free = {(node.net, forward_call(node.name)): node for node in theirs if is_backward_call(node.name)}
     known = {node.name for node in ours}
     for node in ours:
-        if not node.partner and _BACKWARD.search(node.name):
-            forward = _BACKWARD.sub(".forward", node.name)
+        if not node.partner and is_backward_call(node.name):
+            forward = forward_call(node.name)
             other = free.get((node.net, forward_partner.get(forward, "") if forward in known else forward))
             if other and not other.partner:
                 _link(node, other)
@@ -217,7 +242,7 @@ def _pair_by_type(ours: Sequence[_Node], theirs: Sequence[_Node]) -> None:
     _zip_groups(ours, theirs, key)
 
 
-def _pair_tensors(left: Sequence[IndexedTensor], right: Sequence[IndexedTensor], nodes: Sequence[_Node]) -> list[Match]:
+def _pair_tensors(left: Sequence[IndexedTensor], right: Sequence[IndexedTensor], nodes: Sequence[_Node]) -> Matches:
     series: list[tuple[list[IndexedTensor], list[IndexedTensor], PairedBy | None]] = []
     for node in nodes:
         if node.partner:
@@ -234,6 +259,11 @@ def _pair_tensors(left: Sequence[IndexedTensor], right: Sequence[IndexedTensor],
         for ours, theirs, by in series
         for one, other in zip(*((ours[::-1], theirs[::-1]) if rerun else (ours, theirs)), strict=False)
     }
-    taken = {other.id for other, _ in partners.values()}
-    matches = [Match(tensor, *partners.get(tensor.id, (None, None))) for tensor in left]
-    return matches + [Match(None, tensor) for tensor in right if tensor.id not in taken]
+    free = {tensor.id: row for row, tensor in enumerate(right)}
+    found = [partners.get(tensor.id) for tensor in left]
+    rows = [free.pop(each[0].id) if each else -1 for each in found]
+    return Matches(
+        np.array([*range(len(left)), *[-1] * len(free)], np.int64),
+        np.array([*rows, *free.values()], np.int64),
+        objects([*(each and each[1] for each in found), *[None] * len(free)]),
+    )

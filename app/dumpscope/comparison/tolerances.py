@@ -44,3 +44,17 @@ def of_dtype(dtype: str) -> Tolerances:
 @lru_cache
 def of_coarser(left: str, right: str) -> Tolerances:
     return max(of_dtype(left), of_dtype(right))
+
+
+class Precision(NamedTuple):
+    """What the two dtypes of a pair mean for its errors."""
+
+    tolerances: Tolerances
+    discrete: bool
+    quantum: float
+
+
+@lru_cache
+def precision_of(left: str, right: str) -> Precision:
+    quantum = max(of_dtype(left).quantum, of_dtype(right).quantum)
+    return Precision(of_coarser(left, right), is_discrete(left) and is_discrete(right), quantum)

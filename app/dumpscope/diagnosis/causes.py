@@ -1,8 +1,9 @@
 """Names the likely cause of a fault, where the operation and its inputs make it plain."""
 
 from dumpscope.diagnosis.faults import Fault
-from dumpscope.formats import operations
-from dumpscope.graph.step_graph import NAN, OVERFLOW, Call, Phase, flaws
+from dumpscope.graph.call import Call
+from dumpscope.graph.call_table import Phase
+from dumpscope.graph.flaws import NAN, OVERFLOW, flaws
 from dumpscope.tensors.dtypes import is_float, largest_finite
 from dumpscope.tensors.stats import TensorStats
 
@@ -37,11 +38,11 @@ def _has_zero(stats: TensorStats) -> bool:
 
 
 def _of_mask(call: Call) -> str:
-    if "crossentropy" in call.name or call.name == "nllloss":
+    if call.traits.is_class_loss:
         return "a label that points at a masked class, or a row that is masked entirely"
-    if NAN in call.flaws and (operations.normalises(call.name) or call.name == "sub"):
+    if NAN in call.flaws and (call.traits.normalises or call.traits.is_subtraction):
         return "a row that is masked entirely, so that softmax computes -Inf minus -Inf"
-    if NAN in call.flaws and call.name in ("mul", "muls"):
+    if NAN in call.flaws and call.traits.is_multiplication:
         return "a mask's Inf multiplied by zero"
     return "arithmetic on a mask's Inf, which only a softmax or a comparison can take"
 
@@ -50,18 +51,19 @@ def _of_domain(call: Call) -> str | None:
     operands, makes_nan = _operands(call), NAN in call.flaws
     first = operands[0] if operands else None
     negative = first is None or (first.min or 0) < 0
-    if call.name in operations.LOGARITHMS:
+    if call.traits.is_logarithm:
         return "the logarithm of a negative number" if makes_nan else "the logarithm of zero"
-    if call.name in operations.ROOTS:
-        return "the root of a negative number" if makes_nan and negative else "the reciprocal root of zero"
-    if call.name in operations.ARCS:
+    if call.traits.is_root:
+        if makes_nan and negative:
+            return "the root of a negative number"
+        return None if first and (first.min or 0) > 0 else "the reciprocal root of zero"
+    if call.traits.is_arc:
         return "an argument outside -1 to 1"
-    if call.name in operations.DIVISIONS:
-        reflected = call.tensors[0].op_type.startswith("__r") or call.name in ("reciprocal", "inv")
-        divisors = operands[:1] if reflected else operands[1:]
+    if call.traits.is_division:
+        divisors = operands[:1] if call.traits.divides_by_first else operands[1:]
         if any(map(_has_zero, divisors)) or {"0", "0.0"} & set(call.arguments.values()):
             return "zero divided by zero" if call.flaws == {NAN} else "division by zero"
-    if call.name == "pow" and first and makes_nan and negative:
+    if call.traits.is_power and first and makes_nan and negative:
         return "a fractional power of a negative number"
     if first and first.size == 0 and makes_nan:
         return "the mean of no values"
@@ -73,13 +75,11 @@ def _of_slope(fault: Fault) -> str | None:
     names = call.record.forward if call.record else ()
     for forward in filter(None, map(fault.step.graph.latest, names)):
         results = [tensor.stats for tensor in forward.outputs if tensor.stats]
-        if forward.name in operations.ROOTS | {"norm", "std", "pow"} and any(map(_has_zero, results)):
+        if forward.traits.ends_in_root and any(map(_has_zero, results)):
             return "the slope of a root at zero, which is infinite"
-        if forward.name in operations.LOGARITHMS | operations.DIVISIONS and any(
-            map(_has_zero, _operands(forward)[-1:])
-        ):
+        if (forward.traits.is_logarithm or forward.traits.is_division) and any(map(_has_zero, _operands(forward)[-1:])):
             return "a derivative that divides by zero"
-        if forward.name in operations.ARCS and any(each.abs_max == 1 for each in _operands(forward)):
+        if forward.traits.is_arc and any(each.abs_max == 1 for each in _operands(forward)):
             return "the slope at -1 or 1, which is infinite"
     return None
 
@@ -89,7 +89,7 @@ def _of_range(fault: Fault) -> str | None:
     sizes = sorted(filter(None, (each.abs_max for each in _operands(call))))
     if not is_float(dtype) or call.flaws == {NAN}:
         return None
-    if call.name in operations.EXPONENTIALS:
+    if call.traits.is_exponential:
         return f"the exponential of {f'up to {sizes[-1]:.4g}' if sizes else 'a large number'}, {_beyond(dtype)}"
     reach = sizes[-1] * max(sizes[-2:][0], 1) if sizes else 0
     return _beyond(dtype) if reach >= largest_finite(dtype) * _NEAR_LIMIT else None

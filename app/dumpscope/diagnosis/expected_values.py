@@ -4,8 +4,9 @@ import math
 import re
 
 from dumpscope.diagnosis.traces import NonFiniteTrace, NonFiniteTraces, is_destination
-from dumpscope.formats import operations
-from dumpscope.graph.step_graph import NEG_INF, POS_INF, Call, Phase, flaws, holds_mask
+from dumpscope.graph.call import Call
+from dumpscope.graph.call_table import Phase
+from dumpscope.graph.flaws import NEG_INF, POS_INF, flaws, holds_mask
 from dumpscope.model.diagnosis import Reason
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 
@@ -26,11 +27,11 @@ def may_be_mask(trace: NonFiniteTrace) -> bool:
     call = trace.call
     if flaws(trace.tensor) != {NEG_INF} or trace.parents or call.phase == Phase.BACKWARD:
         return False
-    if trace.arrived or trace.received or call.is_module:
+    if trace.arrived or trace.received or call.traits.is_module:
         return True
-    if call.name in operations.LOGARITHMS:
+    if call.traits.is_logarithm:
         return _is_indicator(call)
-    return call.name in operations.CARRIERS and (not call.sees_inputs or _adds_finite_mask(call))
+    return call.traits.keeps_inf and (not call.sees_inputs or _adds_finite_mask(call))
 
 
 def _adds_finite_mask(call: Call) -> bool:
@@ -41,12 +42,12 @@ def _adds_finite_mask(call: Call) -> bool:
 
 def _unwritten(trace: NonFiniteTrace) -> Reason | None:
     if not trace.arrived:
-        return "buffer" if trace.call.name in operations.ALLOCATIONS else None
+        return "buffer" if trace.call.traits.allocates else None
     for call, each in trace.readers:
-        if is_destination(call, each) or call.name in operations.SHAPE_READERS:
+        if is_destination(call, each) or call.traits.reads_shape_only:
             # A mask that is built in place is a destination too.
             return None if _is_two_valued(trace.tensor) and flaws(trace.tensor) == {NEG_INF} else "buffer"
-        if call.name not in operations.VIEWS and not call.is_module:
+        if not call.traits.is_view and not call.traits.is_module:
             return None
     return None
 
@@ -57,23 +58,23 @@ def _deliberate(trace: NonFiniteTrace) -> Reason | None:
         return None
     reason: Reason = "mask" if held == {NEG_INF} else "bound"
     if not trace.arrived:
-        given = any(map(_INFINITY.fullmatch, call.arguments.values())) and call.name in operations.CARRIERS
-        if given or (call.name in operations.FILLS and call.phase != Phase.BACKWARD and _fills_only(call)):
+        given = any(map(_INFINITY.fullmatch, call.arguments.values())) and call.traits.keeps_inf
+        if given or (call.traits.fills and call.phase != Phase.BACKWARD and _fills_only(call)):
             return reason
     elif tensor.role == "constant" or (_is_two_valued(tensor) and (_is_filler(trace) or _only_sets_limits(trace))):
         return reason
     elif reason == "mask" and tensor.role != "gradient" and _looks_like_mask(tensor):
-        return None if operations.takes_weights(call.name) else reason
+        return None if call.traits.takes_weights else reason
     return "mask" if may_be_mask(trace) and _meets_softmax(trace) else None
 
 
 def _fills_only(call: Call) -> bool:
     """Unless the dump hides an input, which may have been computed."""
-    return call.sees_inputs or call.name not in ("where", "select") or bool(call.inputs)
+    return call.sees_inputs or not call.traits.selects or bool(call.inputs)
 
 
 def _computing_readers(trace: NonFiniteTrace) -> list[Call]:
-    return [call for call, _ in trace.readers if call.name not in operations.VIEWS and not call.is_module]
+    return [call for call, _ in trace.readers if not call.traits.is_view and not call.traits.is_module]
 
 
 def _is_filler(trace: NonFiniteTrace) -> bool:
@@ -81,20 +82,20 @@ def _is_filler(trace: NonFiniteTrace) -> bool:
     call, each = trace.readers[0] if trace.readers else (None, None)
     if call is None or each is None or call.phase != Phase.FORWARD:
         return False
-    return call.name in operations.FILLS and each.slot != "0" and trace.tensor.encoding.size == 1
+    return call.traits.fills and each.slot != "0" and trace.tensor.encoding.size == 1
 
 
 def _only_sets_limits(trace: NonFiniteTrace) -> bool:
     """Such as the start of a running maximum, or the tensor that `where` chooses from."""
     readers = _computing_readers(trace)
-    limiting = all(call.name in operations.LIMITS or call.name in operations.FILLS for call in readers)
+    limiting = all(call.traits.limits or call.traits.fills for call in readers)
     return bool(readers) and limiting and trace.call.phase == Phase.FORWARD
 
 
 def _replaced(trace: NonFiniteTrace) -> Reason | None:
     """Missing values in the data, which the program looks for and replaces before it computes anything."""
     readers = _computing_readers(trace)
-    handled = all(call.name in operations.REPLACEMENTS and not call.flaws for call in readers)
+    handled = all(call.traits.replaces_non_finite and not call.flaws for call in readers)
     return "replaced" if trace.arrived and readers and handled and trace.call.phase == Phase.FORWARD else None
 
 
@@ -127,9 +128,9 @@ def _meets_softmax(trace: NonFiniteTrace) -> bool:
     while current and current not in visited:
         visited.add(current)
         for call, _ in current.readers:
-            if operations.normalises(call.name):
+            if call.traits.normalises:
                 return True
-            if call.name not in operations.CARRIERS and not call.is_module and call.flaws:
+            if not call.traits.keeps_inf and not call.traits.is_module and call.flaws:
                 return False
         current = current.merged_into
     return False

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from dumpscope.diagnosis.faults import Fault
 from dumpscope.diagnosis.loss_scaling import reaches_weights
-from dumpscope.formats import operations
-from dumpscope.graph.step_graph import NAN, NEG_INF, OVERFLOW, POS_INF, Phase, flaws
+from dumpscope.graph.call_table import Phase
+from dumpscope.graph.flaws import NAN, NEG_INF, OVERFLOW, POS_INF, flaws
 from dumpscope.model.diagnosis import Operand, Origin, Reason
+from dumpscope.model.tensors import is_operation
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 
 REASONS: dict[Reason, str] = {
@@ -46,9 +47,9 @@ def inferences(fault: Fault) -> Iterator[str]:
         yield f"The value began outside the selected nodes, at {fault.began_at.node}."
     elif fault.received:
         yield "A collective returned it, and no rank that was read made it: it overflowed, or another rank sent it."
-    elif not call.tensors[0].op_type:
+    elif call.is_plain:
         yield "Plain files record no order or inputs: inputs count as earliest, then activations, gradients, weights."
-    elif call.is_stored:
+    elif not call.has_operation:
         yield "No dumped operation reads or writes this value."
     elif fault.kind == "input" and (call.phase != Phase.FORWARD or (call.index and not graph.has_edges)):
         yield "No recorded operation made this value. It is data, or one that the dump leaves out made it."
@@ -60,7 +61,7 @@ def inferences(fault: Fault) -> Iterator[str]:
         yield "The dump lacks some of this operation's inputs; that they were sound is inferred from earlier results."
     elif fault.kind == "operation" and not graph.has_inputs:
         yield "The dump holds outputs only, so the inputs shown are their producers' outputs."
-    if fault.kind == "operation" and call.is_module:
+    if fault.kind == "operation" and call.traits.is_module:
         yield "The dump does not show the operation inside this module. Dump at level L1 or mix to see it."
     if _may_be_scaled_gradient(fault):
         yield "A loss scaler may have skipped this step: without graph files, gradients look like activations."
@@ -68,16 +69,15 @@ def inferences(fault: Fault) -> Iterator[str]:
 
 def _may_read_bad_weight(fault: Fault) -> bool:
     call = fault.call
-    weighted = operations.takes_weights(call.name) or call.name.endswith(("matmul", "biasadd", "gather"))
-    return weighted and not call.inputs and not fault.step.continues and reaches_weights(fault.step)
+    return call.traits.may_take_weights and not call.inputs and not fault.step.continues and reaches_weights(fault.step)
 
 
 def _may_be_scaled_gradient(fault: Fault) -> bool:
     """MindSpore 2.0 leaves the scope, which tells the phase, out of its file names."""
     call, graph = fault.call, fault.step.graph
     unscoped = not graph.has_edges and fault.tensor.timestamp is not None and call.phase == Phase.FORWARD
-    tested = any(each.name in operations.FINITE_TESTS for each in graph.calls[call.index :])
-    return fault.kind == "operation" and unscoped and tested and not reaches_weights(fault.step)
+    tested = graph.table.having(lambda traits: traits.tests_finite)[call.index :].any()
+    return fault.kind == "operation" and unscoped and bool(tested) and not reaches_weights(fault.step)
 
 
 def explanation(origin: Origin) -> str:
@@ -122,7 +122,7 @@ def spread_sentences(origin: Origin) -> Iterator[str]:
 def event(origin: Origin) -> str:
     when = "" if origin.iteration is None else f"At iteration {origin.iteration} on rank {origin.rank}, "
     where = f" ({origin.source.file}:{origin.source.line})" if origin.source else ""
-    if origin.op_type in ("", "Parameter"):
+    if not is_operation(origin.op_type):
         return f"{when}{origin.node} holds {origin.holds}."
     if origin.kind == "operation":
         forward = next((each.node for each in origin.forward if each.node), None)

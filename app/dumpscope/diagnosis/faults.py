@@ -1,12 +1,16 @@
-"""The judgement of one iteration on one rank."""
+"""Finds the first unexpected NaN or Inf of one step, and whether an operation, an input or a weight brought it."""
 
 from collections.abc import Container
+from functools import cached_property
 from typing import NamedTuple
 
 from dumpscope.diagnosis.expected_values import mark_expected
 from dumpscope.diagnosis.traces import NonFiniteTrace, NonFiniteTraces, is_destination
-from dumpscope.formats import operations
-from dumpscope.graph.step_graph import NAN, Call, Phase, StepGraph, flaws
+from dumpscope.formats.operations.shared_names import DATA_SLOTS, SCALE_SLOT
+from dumpscope.graph.call import Call
+from dumpscope.graph.call_table import Phase
+from dumpscope.graph.flaws import NAN, flaws
+from dumpscope.graph.step_graph import StepGraph
 from dumpscope.model.diagnosis import OriginKind
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 
@@ -28,19 +32,26 @@ class Fault(NamedTuple):
 
 
 class StepFaults:
+    """The NaN and Inf of one step, sorted into expected and unexpected ones."""
+
     def __init__(self, graph: StepGraph, set_aside: Container[int], continues: bool) -> None:
         """`continues` says that the dump has the iteration before this one."""
         self.graph = graph
         self.continues = continues
+        self.near_flaws = graph.edges.near_flaws
         self.traces = NonFiniteTraces(graph, set_aside)
         mark_expected(self.traces)
         self.roots = sorted((s for s in self.traces.all if s.is_root), key=lambda trace: trace.call.index)
+
+    def calls_from(self, index: int) -> list[Call]:
+        """The calls near a flaw, from this place in the step on."""
+        return [call for call in self.near_flaws if call.index >= index]
 
     def is_unexpected(self, tensor: IndexedTensor) -> bool:
         trace = self.traces.of.get(tensor.id)
         return trace is not None and not trace.reason
 
-    @property
+    @cached_property
     def may_have_overflowed(self) -> bool:
         """Whether to ask the other ranks and iterations about loss scaling. The scaled loss is a forward scalar."""
         return all(
@@ -49,7 +60,8 @@ class StepFaults:
 
     def awaits_readers(self, trace: NonFiniteTrace) -> bool:
         """In a step that is still being written: whether the files so far end before the value's fate."""
-        in_forward = self.graph.calls[-1].phase == Phase.FORWARD and self.graph.calls[-1].role != "weight"
+        table = self.graph.table
+        in_forward = bool(table.phases[-1] == Phase.FORWARD and table.roles[-1] != "weight")
         return in_forward and self.graph.has_edges and all(self.traces.of[t.id] is trace for t in self._results(trace))
 
     def _results(self, trace: NonFiniteTrace) -> list[IndexedTensor]:
@@ -62,7 +74,7 @@ class StepFaults:
         fault = self._fault(self.roots[0])
         if nodes is None or fault.call.tensors[0].node_id in nodes:
             return fault
-        for call in self.graph.calls:
+        for call in self.near_flaws:
             for tensor in call.tensors if call.tensors[0].node_id in nodes else ():
                 if self.is_unexpected(tensor):
                     trace = self.traces.of[tensor.id]
@@ -85,15 +97,15 @@ class StepFaults:
 
     def _arrival(self, trace: NonFiniteTrace) -> Fault:
         call, tensor = trace.call, trace.tensor
-        if not call.is_stored:
+        if call.has_operation:
             return Fault(self, trace, "parameter" if self._is_parameter(call, tensor) else "input", call, tensor)
         if tensor.role == "input":
-            reader = next((each for each in self.graph.calls if each.flaws and not each.is_stored), None)
+            reader = next((each for each in self.near_flaws if each.flaws and each.has_operation), None)
             return Fault(self, trace, "input", call if self.graph.has_edges else reader or call, tensor)
         if tensor.role in ("weight", "optimizer_state", "constant"):
             return Fault(self, trace, "parameter", call, tensor)
         # Plain files have no order, and a weight that is bad in the first one explains all else.
-        weights = (t for each in self.graph.calls if each.role == "weight" for t in each.outputs if flaws(t))
+        weights = (t for each in self.near_flaws if each.role == "weight" for t in each.outputs if flaws(t))
         if not self.continues and (weight := next(weights, None)):
             return Fault(self, self.traces.of[weight.id], "parameter", self.traces.of[weight.id].call, weight)
         return Fault(self, trace, "operation", call, tensor)
@@ -102,23 +114,23 @@ class StepFaults:
         stored = [e.source.role for e in call.inputs if e.tensor is tensor and e.source and e.source is not tensor]
         if {tensor.role, *stored} & {"weight", "constant"} or "optimizer_state" in stored:
             return True
-        if stored or tensor.role == "input" or call.is_module:
+        if stored or tensor.role == "input" or call.traits.is_module:
             return False
         if call.phase != Phase.FORWARD:
-            return call.phase == Phase.UPDATE and tensor.slot == "0" and call.tensors[0].op_type.endswith("_")
-        if operations.takes_weights(call.name):
-            return tensor.slot not in ("0", "input")
+            return call.phase == Phase.UPDATE and tensor.slot == "0" and call.traits.in_place
+        if call.traits.takes_weights:
+            return tensor.slot not in DATA_SLOTS
         # Otherwise a module lists it as its parameter, or the optimizer finds it bad before updating it.
         return any(
             flaws(other) and other.encoding.shape == tensor.encoding.shape
-            for later in self.graph.calls[call.index :]
+            for later in self.calls_from(call.index)
             for other in later.tensors
             if other.io == "parameter" or (is_applying(later) and other.io == "input" and other.slot == "0")
         )
 
     def _weight_bad_before(self, call: Call) -> IndexedTensor | None:
         """A weight that was saved after the step, yet explains its reader's result better than the reader does."""
-        if self.continues or call.phase == Phase.UPDATE or call.name in operations.SINGULAR | operations.EXPONENTIALS:
+        if self.continues or call.phase == Phase.UPDATE or (call.traits.singular or call.traits.is_exponential):
             return None
         for each in call.inputs:
             held = flaws(each.tensor)
@@ -129,5 +141,12 @@ class StepFaults:
 
 def is_applying(call: Call) -> bool:
     """Whether it moves a weight along its gradient."""
-    descends = call.name == "add" and call.arguments.get("alpha", "").startswith("-")
-    return operations.is_update(call.name) or (descends and call.phase == Phase.UPDATE)
+    if call.traits.is_addition and call.phase == Phase.UPDATE:
+        return call.arguments.get(SCALE_SLOT, "").startswith("-")
+    return call.traits.updates_weight
+
+
+def applying_calls(graph: StepGraph) -> list[Call]:
+    table = graph.table
+    additions = table.having(lambda traits: traits.is_addition) & (table.phases == Phase.UPDATE)
+    return list(filter(is_applying, graph.where(additions | table.having(lambda traits: traits.updates_weight))))

@@ -1,9 +1,10 @@
 """The diagnose job: walks the iterations in order, and stops at the first with a value that nothing excuses."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from dumpscope.catalog import problems, selection, steps, tensors
+from dumpscope.catalog import problems, steps, tensors
+from dumpscope.catalog.selection import JobSelection
 from dumpscope.diagnosis import explanation
 from dumpscope.diagnosis.faults import Fault
 from dumpscope.diagnosis.origin_report import OriginReporter
@@ -12,10 +13,10 @@ from dumpscope.diagnosis.set_aside import SetAsideGroups
 from dumpscope.diagnosis.step_analysis import StepAnalyser, iteration_span
 from dumpscope.formats.records import CONSTANT_ITERATION
 from dumpscope.indexing import coverage_gaps
-from dumpscope.indexing.freshness import current_dump
+from dumpscope.indexing.freshness import FreshDump
 from dumpscope.jobs.context import JobContext
+from dumpscope.jobs.step_progress import estimate_totals
 from dumpscope.model.diagnosis import DiagnoseRequest, Diagnosis
-from dumpscope.model.jobs import Coverage, Progress
 from dumpscope.model.select import within
 from dumpscope.model.wording import counted
 from dumpscope.tensors.indexed_tensor import IndexedTensor
@@ -24,24 +25,30 @@ _UNDECIDED = "have statistics that cannot tell"
 
 
 def diagnose(context: JobContext) -> Diagnosis:
-    return _Walk(context).diagnosis()
+    with FreshDump(context, context.job.dump) as fresh:
+        return _Walk(context, fresh).diagnosis()
+
+
+def _by_iteration(sizes: Mapping[tuple[int, int], int | None]) -> dict[int, list[int]]:
+    found: dict[int, list[int]] = {}
+    for (iteration, _), size in sizes.items():
+        found.setdefault(iteration, []).append(size or 0)
+    return found
 
 
 class _Walk:
-    def __init__(self, context: JobContext) -> None:
+    def __init__(self, context: JobContext, fresh: FreshDump) -> None:
         self._context = context
-        self._dump = current_dump(context, context.job.dump)
+        self._dump = fresh.dump
         request = DiagnoseRequest.model_validate(context.job.request)
-        with context.catalog.reading() as connection:
-            self._wanted = selection.selected(connection, self._dump.id, request.select)
-            context.coverage = Coverage(unreadable=coverage_gaps.count_unindexed(context, self._wanted))
-        self._analyser = StepAnalyser(context, self._dump, request.set_aside, self._wanted.ranks)
-        self._sizes: Counter[int] = Counter()
-        for step in self._analyser.steps:
-            if within(step.iteration, self._wanted.iterations):
-                self._sizes[step.iteration] += step.tensors
-        context.progress = Progress(total=self._sizes.total())
+        self._selection = JobSelection(self._dump.id, request.select)
+        self._wanted = self._selection.steps
+        self._analyser = StepAnalyser(context, fresh, request.set_aside, self._wanted.ranks)
+        context.restart()
         self._groups = SetAsideGroups()
+        self._unindexed = 0
+        self._sizes: Mapping[tuple[int, int], int | None] | None = None
+        self._by_iteration: dict[int, list[int]] = {}
         self._unseen_recovery: list[int] = []
         self._doubts: Counter[str] = Counter()
         self._example: dict[str, str] = {}
@@ -49,10 +56,13 @@ class _Walk:
     def diagnosis(self) -> Diagnosis:
         # Constants and unnumbered files have no place in time. An operation that reads one is met on the way.
         ranks = RankFaults()
-        for iteration in sorted(self._sizes, key=lambda each: (each == CONSTANT_ITERATION, each)):
+        iterations = {iteration for iteration, _ in self._selected_sizes()}
+        self._count_unindexed()
+        for iteration in sorted(iterations, key=lambda each: (each == CONSTANT_ITERATION, each)):
             self._examine(iteration, ranks)
             if ranks.earliest:
                 break
+        self._context.steps.total = self._context.steps.done
         self._context.progress.total = self._context.progress.done
         fault = ranks.earliest
         doubts = list(self._doubts_in_words(fault))
@@ -80,10 +90,26 @@ class _Walk:
             )
         return found or ([] if self._context.coverage.checked else [coverage_gaps.nothing_checked(self._context)])
 
+    def _selected_sizes(self) -> dict[tuple[int, int], int | None]:
+        return {step: size for step, size in self._analyser.sizes.items() if within(step[0], self._wanted.iterations)}
+
+    def _count_unindexed(self) -> None:
+        before, self._unindexed = self._unindexed, coverage_gaps.count_unindexed(self._context, self._wanted)
+        self._context.coverage.unreadable += self._unindexed - before
+
     def _examine(self, iteration: int, ranks: RankFaults) -> None:
         context, span = self._context, iteration_span(iteration)
-        screening = self._analyser.screen(self._wanted, span)
-        for rank in sorted(screening.flawed_ranks):
+        self._analyser.index(iteration)
+        if self._sizes is not self._analyser.sizes:  # more was indexed
+            self._sizes = self._analyser.sizes
+            self._by_iteration = _by_iteration(self._selected_sizes())
+            estimate_totals(context, self._selected_sizes().values())
+            self._count_unindexed()
+            with context.catalog.reading() as connection:
+                self._wanted = self._selection.current(connection)
+        sizes = self._by_iteration.get(iteration, [])
+        screening = self._analyser.screen(self._wanted, iteration)
+        for rank in screening.flawed_ranks:
             step = self._analyser.step(iteration, rank)
             skip = self._analyser.skip(iteration) if step.roots and step.may_have_overflowed else None
             skipped = bool(skip and skip.skipped)
@@ -96,19 +122,20 @@ class _Walk:
             count, statistics_only = tensors.count(connection, self._wanted, span)
             left = steps.of_dump(connection, self._dump.id, ((iteration, iteration),), self._wanted.ranks)
         # Indexing on behalf of another client may have found files cut or gone, and taken their tensors away.
-        context.coverage.unreadable += max(self._sizes[iteration] - sum(step.tensors for step in left), 0)
+        context.coverage.unreadable += max(sum(sizes) - sum(step.tensors for step in left), 0)
         unreadable = sum(tensor.stats is None for tensor in screening.doubtful)
         context.coverage.checked += count - unreadable
         context.coverage.statistics_only += statistics_only
         context.coverage.unreadable += unreadable
         context.coverage.undecided += len(screening.doubtful) - unreadable
-        context.progress.done += self._sizes[iteration]
+        context.progress.done += sum(sizes)
+        context.steps.done += len(sizes)
         context.report_progress()
         self._count_doubts(screening.doubtful, ranks.earliest)
 
     def _count_doubts(self, doubtful: list[IndexedTensor], fault: Fault | None) -> None:
         """Those that could hide an earlier origin."""
-        last = fault.call.tensors[-1] if fault and not fault.call.is_stored else None
+        last = fault.call.tensors[-1] if fault and fault.call.has_operation else None
         for tensor in doubtful:
             if not (last and tensor.rank == last.rank and tensor.position > last.position):
                 what = _UNDECIDED if tensor.stats else "could not be read"

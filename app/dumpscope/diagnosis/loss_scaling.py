@@ -5,10 +5,14 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dumpscope.diagnosis.faults import StepFaults, is_applying
+import numpy as np
+
+from dumpscope.diagnosis.faults import StepFaults, applying_calls, is_applying
 from dumpscope.diagnosis.traces import NonFiniteTrace
-from dumpscope.formats import operations
-from dumpscope.graph.step_graph import Call, Phase, flaws
+from dumpscope.graph.call import Call
+from dumpscope.graph.call_table import Phase
+from dumpscope.graph.flaws import flaws
+from dumpscope.model.tensors import is_operation
 
 _SCALE_NAME = re.compile(r"loss_?scale|scale_sense|(^|[._/])sens$", re.I)
 _SEED_CALLS = 4
@@ -76,17 +80,19 @@ class OverflowStreak(NamedTuple):
 
 def overflow_of(step: StepFaults) -> Overflow | None:
     """For a step that holds unexpected values."""
-    scale = _scale(step)
-    if reaches_weights(step) or _applied(step) or not all(_in_backward(root, scale) for root in _beginnings(step)):
+    if reaches_weights(step):
         return None
-    half_precision = any(tensor.encoding.dtype == "float16" for call in step.graph.calls for tensor in call.tensors)
+    scale = _scale(step)
+    if _applied(step) or not all(_in_backward(root, scale) for root in _beginnings(step)):
+        return None
+    half_precision = any(encoding.dtype == "float16" for encoding in step.graph.columns.encoding)
     return Overflow(scale, half_precision, any(_at_pole(step, root.call) for root in step.roots))
 
 
 def reaches_weights(step: StepFaults) -> bool:
     return any(
         step.is_unexpected(tensor)
-        for call in step.graph.calls
+        for call in step.near_flaws
         for tensor in call.tensors
         if tensor.role == "weight" or (tensor.io == "output" and is_applying(call))
     )
@@ -96,16 +102,22 @@ def _beginnings(step: StepFaults) -> list[NonFiniteTrace]:
     """With neither edges nor inputs every bad result is a root, though up to a scaler's test the first explains it."""
     if step.graph.has_edges or step.graph.has_inputs:
         return step.roots
-    tested = max((call.index for call in step.graph.calls if call.name in operations.FINITE_TESTS), default=-1)
+    tested = max((call.index for call in _finite_tests(step)), default=-1)
     return [*step.roots[:1], *(root for root in step.roots[1:] if root.call.index > tested)]
+
+
+def _finite_tests(step: StepFaults) -> list[Call]:
+    return step.graph.having(lambda traits: traits.tests_finite)
 
 
 def _in_backward(root: NonFiniteTrace, scale: float | None) -> bool:
     call = root.call
     factors = [each.tensor.stats.max for each in call.inputs if each.tensor and each.tensor.stats]
-    scales_loss = call.name == "mul" and root.tensor.encoding.size == 1 and not root.arrived and scale in factors
+    scales_loss = (
+        call.traits.is_multiplication and root.tensor.encoding.size == 1 and not root.arrived and scale in factors
+    )
     # After the backward pass, only the gradients' own handling counts: it may be followed by an evaluation.
-    handles_gradients = root.arrived or "norm" in call.name or call.name in operations.CASTS
+    handles_gradients = root.arrived or call.traits.is_norm or call.traits.is_cast
     if call.phase == Phase.UPDATE and handles_gradients:
         return True
     return call.phase == Phase.BACKWARD or root.received or (scale is not None and scales_loss)
@@ -113,35 +125,48 @@ def _in_backward(root: NonFiniteTrace, scale: float | None) -> bool:
 
 def _applied(step: StepFaults) -> bool:
     """Whether the bad values vanished before any scaler could notice them, so that the step went ahead."""
-    calls = step.graph.calls
-    tests = [call for call in calls[step.roots[0].call.index :] if call.name in operations.FINITE_TESTS]
+    tests = [call for call in _finite_tests(step) if call.index >= step.roots[0].call.index]
     if any(not call.inputs or any(flaws(each.tensor) for each in call.inputs) for call in tests):
         return False
-    if updates := [call for call in calls if is_applying(call)]:
+    if updates := applying_calls(step.graph):
         return not any(flaws(each.tensor) for call in updates for each in call.inputs)
-    of_weights = [call for call in calls if ".parameters_grad" in call.node]
+    of_weights = step.graph.having(lambda traits: traits.is_parameter_gradient)
     later = any(root.call.phase == Phase.UPDATE for root in step.roots)
     return bool(of_weights) and not later and not any(call.flaws for call in of_weights)
 
 
 def _scale(step: StepFaults) -> float | None:
     """A backward pass starts from 1, or from the scale."""
-    backward = [call for call in step.graph.calls if call.phase == Phase.BACKWARD and not call.is_stored]
-    named = [call for call in step.graph.calls if call.is_stored and _SCALE_NAME.search(call.node)]
-    seeds = [call for call in backward if not any(e.producer and e.producer.role == "gradient" for e in call.inputs)]
-    for call in (*named, *backward[:_SEED_CALLS], *(seeds if step.graph.has_edges else ())):
+    graph, table = step.graph, step.graph.table
+    operations = np.array(list(map(is_operation, table.op_types)), bool)
+    in_backward = np.flatnonzero(operations & (table.phases == Phase.BACKWARD))
+    backward = graph.calls(in_backward[:_SEED_CALLS])
+    named = graph.calls(
+        index for index in np.flatnonzero(~operations).tolist() if _SCALE_NAME.search(table.nodes[index])
+    )
+    seeds = []
+    if graph.has_edges:
+        every = graph.calls()
+        seeds = [every[index] for index in in_backward if not _reads_gradient(every[index])]
+    for call in (*named, *backward, *seeds):
         for tensor in (*call.tensors, *(each.tensor for each in call.inputs)):
             stats = tensor.stats if tensor and "float" in tensor.encoding.dtype else None
             value = (stats.max or 0.0) if stats and stats.size == 1 else 0.0
             # The derivative of a square has a 2 of its own.
             power_of_two = math.frexp(value)[0] == 0.5 and (value > 2 or call in backward[:2])
-            if value > 1 and (call.is_stored or power_of_two or (value >= _LEAST_ODD_SCALE and value.is_integer())):
+            if value > 1 and (
+                not call.has_operation or power_of_two or (value >= _LEAST_ODD_SCALE and value.is_integer())
+            ):
                 return value
     return None
 
 
+def _reads_gradient(call: Call) -> bool:
+    return any(each.producer and each.producer.role == "gradient" for each in call.inputs)
+
+
 def _at_pole(step: StepFaults, call: Call) -> bool:
-    if call.name.removesuffix("grad") not in operations.SINGULAR:
+    if not (call.traits.singular or call.traits.is_singular_derivative):
         return False
     forward = [found for name in (call.record.forward if call.record else ()) if (found := step.graph.latest(name))]
     operands = [each.tensor for one in forward or [call] for each in one.inputs[-1:]]

@@ -5,17 +5,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dumpscope.catalog import structures, tensors
+from dumpscope.catalog import tensors
 from dumpscope.catalog.dumps import Registration
-from dumpscope.catalog.tensors import TensorFilter
+from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.diagnosis import explanation, propagation
 from dumpscope.diagnosis.causes import likely_cause
-from dumpscope.diagnosis.faults import Fault, is_applying
+from dumpscope.diagnosis.faults import Fault, applying_calls
 from dumpscope.diagnosis.loss_scaling import reaches_weights
 from dumpscope.diagnosis.step_analysis import StepAnalyser
 from dumpscope.errors import Unreadable
 from dumpscope.formats.mindspore.trace_markers import trace_of
-from dumpscope.graph.step_graph import NAN, Call, flaws
+from dumpscope.graph.call import Call
+from dumpscope.graph.flaws import NAN, flaws
 from dumpscope.jobs.context import JobContext, place_of
 from dumpscope.model.diagnosis import Operand, Origin, RankReached, RunUp
 from dumpscope.model.select import within
@@ -25,7 +26,7 @@ from dumpscope.nodes.stacks import source_frame
 from dumpscope.storage.files import Files
 from dumpscope.tensors.dtypes import as_float64
 from dumpscope.tensors.encoding import TensorLocation
-from dumpscope.tensors.indexed_tensor import IndexedTensor, public_iteration
+from dumpscope.tensors.indexed_tensor import public_iteration
 from dumpscope.tensors.reader import Reader
 from dumpscope.tensors.slices import select
 
@@ -68,15 +69,16 @@ class OriginReporter:
         call, tensor, first = fault.call, fault.tensor, fault.call.tensors[0]
         sources = Sources(place_of(self._context.settings, self._dump), self._context.settings.source_map)
         with self._context.catalog.reading() as connection:
-            structure = structures.of_folder(connection, first.folder)
-            forward = sources.forward(connection, self._dump.id, first.net, structure, call.record)
+            forward = sources.forward(
+                connection, self._dump.id, first.net, fault.step.graph.structure.nodes, call.record
+            )
         sourced = _nearest_with_source(call)
         inferred = [*explanation.inferences(fault), *self._gaps(fault)]
         if sourced is not call:
             inferred.append(
                 f"This operation has no source line; the one given is that of its neighbour {sourced.node}."
             )
-        # Beside a mask's -Inf, it is the NaN that is news.
+        # Beside a mask's -Inf, it is the NaN that matters.
         nan_only = fault.kind == "operation" and bool(fault.trace.parents) and NAN in flaws(tensor)
         located = tensor.has_values and tensor.stats and tensor.stats.non_finite
         origin = Origin(
@@ -161,11 +163,8 @@ def _nearest_with_source(call: Call) -> Call:
 def _weights_reached(fault: Fault) -> bool | None:
     if reaches_weights(fault.step):
         return True
-    later = fault.step.graph.calls[fault.call.index + 1 :]
-    shown: list[IndexedTensor] = [
-        tensor
-        for call in later
-        if is_applying(call) or (call.is_stored and call.role == "weight")
-        for tensor in call.outputs
-    ]
+    graph = fault.step.graph
+    saved = [call for call in graph.where(graph.table.roles == "weight") if not call.has_operation]
+    later = [call for call in (*applying_calls(graph), *saved) if call.index > fault.call.index]
+    shown = [tensor for call in later for tensor in call.outputs]
     return False if shown and all(tensor.stats and tensor.stats.non_finite is False for tensor in shown) else None

@@ -6,7 +6,8 @@ from typing import Literal
 
 from dumpscope.diagnosis.explanation import holds
 from dumpscope.diagnosis.faults import Fault
-from dumpscope.graph.step_graph import Call, flaws
+from dumpscope.graph.call import Call
+from dumpscope.graph.flaws import flaws
 from dumpscope.model.diagnosis import Magnitude, Path, PathEdge, PathNode, RunUp
 from dumpscope.nodes.stacks import frame_of
 from dumpscope.tensors.indexed_tensor import IndexedTensor, public_iteration
@@ -22,7 +23,7 @@ _DIP = 0.8
 
 def path_of(fault: Fault, reaches_weights: bool | None) -> Path:
     step, origin = fault.step, fault.call
-    later = step.graph.calls[origin.index + 1 :]
+    later = step.calls_from(origin.index + 1)
     infected = [call for call in later if any(map(step.is_unexpected, call.outputs))]
     feeders = [*dict.fromkeys(each.producer for each in origin.inputs if each.producer)][:_MOST_FEEDERS]
     states: dict[Call, Literal["before", "origin", "infected", "absorbed"]] = dict.fromkeys(feeders, "before")
@@ -33,7 +34,7 @@ def path_of(fault: Fault, reaches_weights: bool | None) -> Path:
             break
         bad = any(map(step.is_unexpected, call.outputs))
         reads = any(each.producer in spreading and each.slot and flaws(each.tensor) for each in call.inputs)
-        wraps = call.is_module and any(not each.slot for each in call.inputs)
+        wraps = call.traits.is_module and any(not each.slot for each in call.inputs)
         if call.outputs and not wraps and (reads or (bad and not joined)):
             states[call] = "infected" if bad else "absorbed"
             spreading |= {call} if bad else set()

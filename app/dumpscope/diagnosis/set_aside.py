@@ -4,6 +4,7 @@ from collections.abc import Container
 
 from dumpscope.diagnosis.explanation import REASONS
 from dumpscope.diagnosis.faults import StepFaults
+from dumpscope.formats.operations.lookup import plain_name
 from dumpscope.model.diagnosis import Reason, SetAside
 from dumpscope.model.tensors import INIT_ITERATION
 from dumpscope.nodes.stacks import frame_of
@@ -25,7 +26,7 @@ class SetAsideGroups:
             if reason is None or not tensors:
                 continue
             source, first = frame_of(trace.call.record), tensors[0]
-            place = (source.file, source.line) if source else trace.call.name
+            place = (source.file, source.line) if source else plain_name(trace.call.tensors[0].op_type)
             key = reason, place if trace.reason else None
             if key not in self._groups:
                 self._groups[key] = SetAside(
@@ -41,7 +42,8 @@ class SetAsideGroups:
                 )
             group = self._groups[key]
             group.tensors += len(tensors)
-            group.nodes = [*dict.fromkeys([*group.nodes, *(tensor.node for tensor in tensors)])][:_MOST_NODES]
+            if len(group.nodes) < _MOST_NODES:
+                group.nodes = [*dict.fromkeys([*group.nodes, *(tensor.node for tensor in tensors)])][:_MOST_NODES]
             iteration = trace.call.tensors[0].iteration
             if iteration >= INIT_ITERATION and group.iterations[-1:] != [iteration]:
                 group.iterations.append(iteration)

@@ -1,47 +1,44 @@
 """Reads a dump iteration by iteration, and judges the steps that hold NaN or Inf. Diagnoses and checks share it."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import NamedTuple
 
-from dumpscope.catalog import selection, steps, structures, tensors
-from dumpscope.catalog.dumps import Registration
+import numpy as np
+from cachetools import LRUCache
+
+from dumpscope.catalog import steps, tensors
 from dumpscope.catalog.screens import Screen
-from dumpscope.catalog.tensors import Span, TensorFilter, step_span
-from dumpscope.diagnosis.faults import StepFaults
+from dumpscope.catalog.selection import NodeSelection
+from dumpscope.catalog.tensor_filters import Span, TensorFilter, step_span
+from dumpscope.diagnosis.faults import Fault, StepFaults
 from dumpscope.diagnosis.loss_scaling import Overflow, OverflowStreak, overflow_of
 from dumpscope.formats.records import CONSTANT_ITERATION
-from dumpscope.graph.step_graph import Records, StepGraph, flaws
+from dumpscope.graph.flaws import flawed, flaws
+from dumpscope.graph.step_graph import StepGraph
+from dumpscope.graph.step_loader import load_step
+from dumpscope.indexing.freshness import FreshDump
 from dumpscope.indexing.summariser import Summariser
-from dumpscope.jobs.batches import BATCH_TENSORS
 from dumpscope.jobs.context import JobContext
-from dumpscope.model.select import LARGEST, Spans
+from dumpscope.model.select import LARGEST, Spans, within
+from dumpscope.tensors import stats_columns
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 
-_KEPT_STEPS = 4
-_KEPT_STRUCTURES = 4
+_CACHED_TENSORS = 100_000
 
 
 @dataclass
 class Screening:
-    """The tensors of a span that are not known to be sound."""
+    """What an iteration's statistics show at a glance."""
 
-    flawed_ranks: set[int] = field(default_factory=set)
+    flawed_ranks: list[int] = field(default_factory=list)
     doubtful: list[IndexedTensor] = field(default_factory=list)
-    """Those that could not be read, or whose statistics cannot decide."""
-
-
-class _IterationOverflow(NamedTuple):
-    """The little that is kept of an iteration once it is judged."""
-
-    overflow: Overflow | None
-    starts_with_bad_weights: bool
+    """The tensors that could not be read, or whose statistics cannot decide."""
 
 
 class SkipDecision(NamedTuple):
-    """What loss scaling makes of an iteration whose backward pass alone went bad."""
+    """Whether a loss scaler skipped an iteration whose backward pass alone went bad."""
 
     skipped: bool
     streak: OverflowStreak
@@ -51,92 +48,140 @@ def iteration_span(iteration: int) -> Span:
     return Span(step_span(iteration, -LARGEST).after, step_span(iteration, LARGEST).until)
 
 
+def _weight(graph: StepGraph) -> int:
+    """The latest step stays in a cache however large it is."""
+    return min(len(graph.columns) + _CACHED_TENSORS // 16, _CACHED_TENSORS)
+
+
 class StepAnalyser:
+    """Indexes, reads and judges steps as they are asked about."""
+
     def __init__(
-        self, context: JobContext, dump: Registration, set_aside: Sequence[str] = (), ranks: Spans | None = None
+        self, context: JobContext, fresh: FreshDump, set_aside: Sequence[str] = (), ranks: Spans | None = None
     ) -> None:
         self._context = context
         self._catalog = context.catalog
-        self._everything = TensorFilter(dump.id, ranks=ranks)
-        self._summariser = Summariser(context, dump)
-        patterns = [*context.settings.set_aside, *set_aside]
-        with self._catalog.reading() as connection:
-            self._set_aside = selection.node_ids(connection, dump.id, patterns or None) or set()
-            self.steps = steps.of_dump(connection, dump.id, ranks=ranks)
-        self._dumped = {(step.iteration, step.rank) for step in self.steps}
-        self.iterations = sorted({step.iteration for step in self.steps} - {CONSTANT_ITERATION})
-        self._overflows: dict[int, _IterationOverflow] = {}
+        self._fresh = fresh
+        self._everything = TensorFilter(fresh.dump.id, ranks=ranks)
+        self._summariser = Summariser(context, fresh.dump)
+        self._set_aside = NodeSelection(fresh.dump.id, [*context.settings.set_aside, *set_aside] or None)
+        self._overflows: dict[int, Overflow | None] = {}
         self._skips: dict[int, SkipDecision] = {}
-        self.step = lru_cache(_KEPT_STEPS)(self._step)
-        self._records = lru_cache(_KEPT_STRUCTURES)(self._load_records)
-        self._constants = lru_cache(_KEPT_STEPS)(lambda rank: self._tensors(CONSTANT_ITERATION, rank))
+        self._steps: LRUCache[tuple[int, int], StepFaults] = LRUCache(_CACHED_TENSORS, lambda each: _weight(each.graph))
+        self._constants: LRUCache[int, StepGraph] = LRUCache(_CACHED_TENSORS, _weight)
+        self.sizes: dict[tuple[int, int], int | None] = {}
+        """By iteration and rank: how many tensors a step has; None until it is indexed."""
+        self.iterations: list[int] = []
+        self._list_steps()
 
-    def screen(self, wanted: TensorFilter, span: Span) -> Screening:
-        """Reads what is unread. Only the tensors that SQL cannot clear come into memory, a batch at a time."""
+    def index(self, iteration: int) -> None:
+        self._fresh.index(iteration)
+        if self._listed_pending != self._fresh.pending_count:
+            self._list_steps()
+
+    def screen(self, wanted: TensorFilter, iteration: int) -> Screening:
+        """Reads what is unread. Only the tensors in doubt become objects."""
+        self.index(iteration)
+        span, found = iteration_span(iteration), Screening()
         for _ in self._summariser.read_ahead((None, batch) for batch in self._summariser.unread(wanted, span)):
             self._context.report_progress()
-        found = Screening()
+        ranks = set()
         while True:
             with self._catalog.reading() as connection:
-                batch = tensors.find(connection, wanted, span, BATCH_TENSORS, Screen(overflowed=True))
-            for tensor in self._summariser.summarised(batch):
+                columns, rest = tensors.screened(connection, wanted, span, [Screen(overflowed=True)])
+            bad = flawed(columns)
+            ranks.update(np.unique(columns.rank[bad]).tolist())
+            for tensor in self._summariser.summarised(columns.tensors(~bad & ~stats_columns.finite(columns.stats))):
                 if flaws(tensor):
-                    found.flawed_ranks.add(tensor.rank)
+                    ranks.add(tensor.rank)
                 elif not tensor.gone and (tensor.stats is None or tensor.stats.non_finite is None):
                     found.doubtful.append(tensor)
-            if len(batch) < BATCH_TENSORS:
+            if rest is None:
+                found.flawed_ranks = sorted(ranks)
                 return found
-            span = Span(batch[-1].key, span.until)
+            span = rest
+
+    def step(self, iteration: int, rank: int) -> StepFaults:
+        if (iteration, rank) not in self._steps:
+            graph = self._graph(iteration, rank, None if iteration == CONSTANT_ITERATION else self._constants_of(rank))
+            with self._catalog.reading() as connection:
+                set_aside = self._set_aside.ids(connection) or set()
+            self._context.report_progress()
+            self._steps[iteration, rank] = StepFaults(graph, set_aside, (iteration - 1, rank) in self.sizes)
+        return self._steps[iteration, rank]
 
     def skip(self, iteration: int) -> SkipDecision | None:
         """Looks at the iterations on both sides, selected or not, for as long as they overflow too."""
-        if iteration == CONSTANT_ITERATION or not self._overflow_in(iteration).overflow:
+        if iteration == CONSTANT_ITERATION or not (own := self._overflow_in(iteration)):
             return None
         if iteration not in self._skips:
-            start = end = bisect_left(self.iterations, iteration)
-            while start and self._overflow_in(self.iterations[start - 1]).overflow:
-                start -= 1
-            while end < len(self.iterations) and self._overflow_in(self.iterations[end]).overflow:
-                end += 1
-            members = self.iterations[start:end]
-            followed = end < len(self.iterations)
+            earlier, before = self._overflows_beside(iteration, later=False)
+            later, after = self._overflows_beside(iteration, later=True)
+            members = dict(sorted((earlier | {iteration: own} | later).items()))
             streak = OverflowStreak(
-                [overflow for each in members if (overflow := self._overflow_in(each).overflow)],
-                after_health=start > 0 and self.iterations[start - 1] >= 0,
-                followed=followed,
-                ends_in_bad_weights=followed and self._overflow_in(self.iterations[end]).starts_with_bad_weights,
+                list(members.values()),
+                after_health=before is not None and before >= 0,
+                followed=after is not None,
+                ends_in_bad_weights=after is not None and any(f.kind == "parameter" for f in self._first_faults(after)),
             )
             skipped = streak.skipped
             self._skips |= {each: SkipDecision(place < skipped, streak) for place, each in enumerate(members)}
         return self._skips[iteration]
 
-    def _overflow_in(self, iteration: int) -> _IterationOverflow:
+    def _overflows_beside(self, iteration: int, later: bool) -> tuple[dict[int, Overflow], int | None]:
+        """The iterations in a row that overflow on one side, and the next one, which does not."""
+        found: dict[int, Overflow] = {}
+        while True:
+            place = (
+                bisect_left(self.iterations, iteration + 1) if later else bisect_left(self.iterations, iteration) - 1
+            )
+            if not 0 <= place < len(self.iterations):
+                return found, None
+            neighbour = self.iterations[place]
+            overflow = self._overflow_in(neighbour)
+            if overflow:
+                found[neighbour] = overflow
+            elif neighbour in self.iterations:  # indexing may have shown it to be empty
+                return found, neighbour
+            iteration = neighbour
+
+    def _overflow_in(self, iteration: int) -> Overflow | None:
+        """None unless every rank with a fault has only an overflow."""
         if iteration not in self._overflows:
-            ranks = sorted(self.screen(self._everything, iteration_span(iteration)).flawed_ranks)
-            overflows, starts_with_bad_weights = [], False
-            for rank in ranks:
-                if fault := self.step(iteration, rank).first_fault():
-                    overflows.append(overflow_of(fault.step))
-                    starts_with_bad_weights |= fault.kind == "parameter"
-            self._overflows[iteration] = _IterationOverflow(Overflow.of_all(overflows), starts_with_bad_weights)
+            found = []
+            for fault in self._first_faults(iteration):
+                found.append(overflow_of(fault.step))
+                if found[-1] is None:
+                    break
+            self._overflows[iteration] = Overflow.of_all(found)
         return self._overflows[iteration]
 
-    def _step(self, iteration: int, rank: int) -> StepFaults:
-        found = self._tensors(iteration, rank)
-        with self._catalog.reading() as connection:
-            used = {structures.of_folder(connection, folder) for folder in {tensor.folder for tensor in found}}
-        records = {key: record for structure in used if structure for key, record in self._records(structure).items()}
-        constants = self._constants(rank) if iteration != CONSTANT_ITERATION and records else []
-        self._context.report_progress()
-        return StepFaults(StepGraph(found, records, constants), self._set_aside, (iteration - 1, rank) in self._dumped)
+    def _first_faults(self, iteration: int) -> Iterator[Fault]:
+        for rank in self.screen(self._everything, iteration).flawed_ranks:
+            if fault := self.step(iteration, rank).first_fault():
+                yield fault
 
-    def _tensors(self, iteration: int, rank: int) -> list[IndexedTensor]:
-        with self._catalog.reading() as connection:
-            found = tensors.find(connection, self._everything, step_span(iteration, rank))
-        return self._summariser.summarised(found)
+    def _constants_of(self, rank: int) -> StepGraph | None:
+        if (CONSTANT_ITERATION, rank) in self.sizes and rank not in self._constants:
+            self._constants[rank] = self._graph(CONSTANT_ITERATION, rank, None)
+            self._constants[rank].calls()
+        return self._constants.get(rank)
 
-    def _load_records(self, structure: int) -> Records:
+    def _graph(self, iteration: int, rank: int, constants: StepGraph | None) -> StepGraph:
+        dump = self._everything.dump
         with self._catalog.reading() as connection:
-            return {
-                (each.graph, each.name): each for each in structures.load(connection, self._everything.dump, structure)
-            }
+            graph = load_step(connection, dump, iteration, rank, constants)
+        if unread := graph.columns.tensors(graph.columns.stats["size"] == stats_columns.UNKNOWN):
+            self._summariser.summarised(unread)
+            with self._catalog.reading() as connection:
+                graph = load_step(connection, dump, iteration, rank, constants)
+        return graph
+
+    def _list_steps(self) -> None:
+        ranks = self._everything.ranks
+        with self._catalog.reading() as connection:
+            known = steps.of_dump(connection, self._everything.dump, ranks=ranks)
+        self.sizes = {(step.iteration, step.rank): step.tensors for step in known}
+        self.sizes |= {step: None for step in self._fresh.pending_steps if within(step[1], ranks)}
+        self.iterations = sorted({iteration for iteration, _ in self.sizes} - {CONSTANT_ITERATION})
+        self._listed_pending = self._fresh.pending_count

@@ -1,19 +1,21 @@
-"""Sorts a step's bad tensors into traces: a value from where it appears, for as long as it is only handed on."""
+"""Follows each NaN or Inf of a step from where it appears through the operations that pass it on unchanged."""
 
 from collections.abc import Container
 from dataclasses import dataclass, field
 
-from dumpscope.formats import operations
-from dumpscope.graph.step_graph import NAN, NEG_INF, OVERFLOW, POS_INF, Call, Flaws, Input, Phase, StepGraph, flaws
+from dumpscope.formats.operations.shared_names import OUT_SLOT, RECEIVING_SLOTS
+from dumpscope.graph.call import Call, Input
+from dumpscope.graph.call_table import Phase
+from dumpscope.graph.flaws import NAN, NEG_INF, OVERFLOW, POS_INF, Flaws, flaws
+from dumpscope.graph.step_graph import StepGraph
 from dumpscope.model.diagnosis import Reason
 from dumpscope.tensors.indexed_tensor import IndexedTensor
-
-#: PyTorch's collectives whose first argument is what they send. MindSpore's take nothing else.
-_READ_FIRST = ("allreduce", "reduce", "send", "isend", "gather")
 
 
 @dataclass(eq=False)
 class NonFiniteTrace:
+    """A NaN or Inf, the operation that produced it, and the tensors that carry it on unchanged."""
+
     call: Call
     """The call that made it, or else its first reader."""
     tensor: IndexedTensor
@@ -34,27 +36,28 @@ class NonFiniteTrace:
 
     @property
     def received(self) -> bool:
-        return self.call.is_collective and not self.arrived
+        return self.call.traits.is_collective and not self.arrived
 
 
 def is_destination(call: Call, each: Input) -> bool:
     """Whether the call overwrites this argument rather than reading it."""
     first = each.slot.partition(".")[0]
-    if call.is_collective:
-        receives = call.node.startswith("Distributed.") and call.name not in _READ_FIRST
-        return receives and first in ("0", "tensor", "output", "tensor_list", "output_tensor")
-    return first == "out" or (first == "0" and call.name in operations.WRITES)
+    if call.traits.is_collective:
+        return call.traits.receives_into_first and first in RECEIVING_SLOTS
+    return first == OUT_SLOT or (first == "0" and call.traits.writes_into_first)
 
 
 class NonFiniteTraces:
+    """All traces of one step."""
+
     def __init__(self, graph: StepGraph, set_aside: Container[int]) -> None:
-        """`set_aside` holds the ids of the nodes that the user vouches for."""
+        """`set_aside` holds the ids of the nodes that the user has set aside."""
         self.all: list[NonFiniteTrace] = []
         """In execution order."""
         self.of: dict[int, NonFiniteTrace] = {}
         """By tensor id."""
         self._set_aside = set_aside
-        for call in graph.calls:
+        for call in graph.edges.near_flaws:
             self._visit(call)
 
     def _visit(self, call: Call) -> None:
@@ -65,7 +68,7 @@ class NonFiniteTraces:
         stale = [each.tensor for each in call.inputs if each.stale and each.tensor and each.tensor.io == "input"]
         if not made:
             return
-        if call.is_collective:
+        if call.traits.is_collective:
             incoming = [(e, s) for e, s in incoming if not (is_destination(call, e) and s.arrived and not s.parents)]
         traces = list(dict.fromkeys(trace for _, trace in incoming))
         if traces and not is_set_aside and _hands_on(call, incoming):
@@ -75,7 +78,9 @@ class NonFiniteTraces:
                     other.merged_into = trace
         else:
             trace = self._begin(
-                NonFiniteTrace(call, made[0], call.is_stored, traces, reason="pattern" if is_set_aside else None)
+                NonFiniteTrace(
+                    call, made[0], not call.has_operation, traces, reason="pattern" if is_set_aside else None
+                )
             )
         for tensor in (*made, *filter(flaws, stale)):
             self._add(trace, tensor)
@@ -91,7 +96,7 @@ class NonFiniteTraces:
                 self.of[each.source.id] = trace
         elif is_set_aside and not trace.reason and each.tensor.io != "output":
             self._add(self._begin(NonFiniteTrace(call, each.tensor, parents=[trace], reason="pattern")), each.tensor)
-        if trace.call.is_stored and not trace.readers and not call.is_stored:
+        if not trace.call.has_operation and not trace.readers and call.has_operation:
             trace.call = call
         self._add(trace, each.tensor)
         if each.slot:
@@ -110,7 +115,7 @@ class NonFiniteTraces:
 
 def _expectedness(trace: NonFiniteTrace) -> tuple[bool, bool, bool]:
     """Where traces meet, the result belongs to the one least likely to be expected."""
-    return bool(trace.reason), trace.call.name in operations.CARRIERS and not trace.parents, trace.arrived
+    return bool(trace.reason), trace.call.traits.keeps_inf and not trace.parents, trace.arrived
 
 
 def _is_bad(each: Input) -> bool:
@@ -125,8 +130,8 @@ def _hands_on(call: Call, incoming: list[tuple[Input, NonFiniteTrace]]) -> bool:
     if NAN in read:
         if all(trace.reason == "pattern" for _, trace in incoming):
             return call.phase != Phase.UPDATE
-        moves = call.name in operations.VIEWS | operations.CASTS or all(is_destination(call, e) for e, _ in incoming)
-        return moves or call.is_module
-    flipped = call.name in operations.SIGNED and made in ({POS_INF}, {NEG_INF})
-    carries = call.name in operations.CARRIERS or call.is_module or call.is_collective
+        moves = (call.traits.is_view or call.traits.is_cast) or all(is_destination(call, e) for e, _ in incoming)
+        return moves or call.traits.is_module
+    flipped = call.traits.may_flip_sign and made in ({POS_INF}, {NEG_INF})
+    carries = call.traits.keeps_inf or call.traits.is_module or call.traits.is_collective
     return carries and (made <= read or flipped)

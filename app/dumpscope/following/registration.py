@@ -92,7 +92,7 @@ class Registrar:
         if layout:
             dumps.change(connection, dump, format=layout)
         self._apply(connection, dump, new)
-        request = IndexRequest(on_error=new.on_error) if new.on_error else IndexRequest()
+        request = IndexRequest(**new.model_dump(include={"on_error", "lazy"}, exclude_defaults=True))
         self._runner.submit(connection, "index", dump, request)
         return dumps.announce(connection, dump), known is None
 

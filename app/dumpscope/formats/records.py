@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from dumpscope.errors import Incomplete, Unreadable
+from dumpscope.model.arrays import Array
 from dumpscope.model.tensors import Io, Role
 from dumpscope.storage.files import Entry, Files
 from dumpscope.tensors.encoding import Encoding
@@ -25,11 +26,16 @@ class Folder(NamedTuple):
     net: str = ""
     graph: int = 0
     structure: tuple[str, ...] = ()
-    """The files that `Format.structure` reads for this folder. Some may not exist."""
+    """The files that give its nodes, edges and stacks. Some may not exist."""
     side_files: tuple[str, ...] = ()
     """Files, or folders of files, elsewhere that `Format.read` also rests on. Some may not exist."""
     side_names: tuple[str, ...] = ()
     """For `Format.read`: the names in the folder that `Format.is_side_file` accepts, which spares it a listing."""
+
+    @property
+    def has_own_structure(self) -> bool:
+        """Whether its structure's files lie in it. They then describe its step alone, and `Format.read` reads them."""
+        return bool(self.structure) and all(path.startswith(f"{self.path}/") for path in self.structure)
 
 
 class TensorRecord(NamedTuple):
@@ -77,10 +83,41 @@ class Problem(NamedTuple):
         return cls(file, error.detail, source, isinstance(error, Incomplete))
 
 
+class StatisticsTable(NamedTuple):
+    """All tensors of a folder that holds statistics only, in execution order. The columns are `TensorRecord`'s."""
+
+    source: str
+    label: list[str]
+    op_type: list[str]
+    role: list[Role]
+    io: list[Io]
+    slot: list[str]
+    encoding: list[Encoding]
+    timestamp: Array | None
+    overflowed: Array
+    stats: Array
+    """See `stats_columns`."""
+
+
+class PackedStructure(NamedTuple):
+    """See `packed_structures`."""
+
+    digest: str
+    data: bytes
+    problems: list[Problem]
+
+
 @dataclass
 class FolderContents:
+    """What reading some of a folder's files yields. Its tensors are either in `tensors` or in `table`."""
+
     tensors: list[TensorRecord] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    table: StatisticsTable | None = None
+    structure: PackedStructure | None = None
+    """Of a folder that `has_own_structure`."""
+    arguments: bytes | None = None
+    """Its nodes' scalar arguments, packed. They vary from step to step, so the structure leaves them out."""
 
 
 class Frame(NamedTuple):
@@ -92,6 +129,8 @@ class Frame(NamedTuple):
 
 #: Innermost frame first.
 Stack = tuple[Frame, ...]
+#: Scalar arguments: each slot with its value, as Python would print it.
+Arguments = Sequence[tuple[str, str]]
 
 
 class Edge(NamedTuple):
@@ -115,8 +154,7 @@ class NodeRecord(NamedTuple):
     parent: str | None = None
     """The module that it ran inside, where the dump records nesting."""
     inputs: tuple[Edge, ...] = ()
-    arguments: tuple[tuple[str, str], ...] = ()
-    """Its scalar arguments: slot and value, the value as Python would print it."""
+    arguments: Arguments = ()
     stack: Stack = ()
     forward: tuple[str, ...] = ()
     """For a backward operation: the full names of the forward operations that it came from."""
@@ -162,6 +200,9 @@ class Format(Protocol):
     def is_side_file(self, name: str) -> bool:
         """Whether a file of a folder bears on its other files, so that a change to it has them all read again."""
 
+    def parses_whole(self, name: str) -> bool:
+        """Whether `read` parses all of a file of this name, and not just its header."""
+
     def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> FolderContents:
         """The tensors that some of a folder's files declare. Reads headers, never values.
 
@@ -169,7 +210,7 @@ class Format(Protocol):
         """
 
     def structure(self, files: Files, paths: tuple[str, ...]) -> Structure:
-        """What the files of a `Folder.structure` say."""
+        """What the files of a `Folder.structure` say, where several folders share them."""
 
 
 class Structured(Format, Protocol):

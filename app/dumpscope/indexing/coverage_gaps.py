@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 
 from dumpscope.catalog import dumps, jobs, problems, selection, steps
-from dumpscope.catalog.tensors import TensorFilter
+from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.errors import Unreadable
 from dumpscope.jobs.context import JobContext
 from dumpscope.model.select import LARGEST, Select, Spans, as_spans, listed, within
@@ -67,6 +67,7 @@ def of_steps(context: JobContext, wanted: TensorFilter) -> list[str]:
     with context.catalog.reading() as connection:
         dump = dumps.get(connection, wanted.dump)
         every = steps.sizes(connection, dump.id)
+        pending = dumps.pending_steps(connection, dump.id)
     sizes = {step: size for step, size in every.items() if step[0] >= 0 and step[1] != steps.ANY_RANK}
     registered = dump.select or Select()
     covers = registered.covers()
@@ -76,6 +77,7 @@ def of_steps(context: JobContext, wanted: TensorFilter) -> list[str]:
 
     # Where only some nodes are registered, a step can be without them.
     empty = [step for step, size in sizes.items() if not size and registered.node is None and asked(step)]
+    empty = [step for step in empty if step not in pending]
     found = [
         *_by_rank(empty, "{ranks} began {iterations}, but left no usable tensor there; the job was probably killed."),
         *_by_rank(list(filter(asked, _missing(sizes))), "{ranks} did not dump {iterations}, though another rank did."),

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, func, select, update
 
-from dumpscope.catalog import problems, schema, summaries, tensors
+from dumpscope.catalog import problems, schema, summaries, tensor_rows
 from dumpscope.catalog.bulk import among, insert_columns, insert_rows, json_rows, last_id
-from dumpscope.catalog.schema import GONE, IOS, ROLES, STATISTICS_ONLY, WITH_VALUES
+from dumpscope.catalog.schema import GONE, IN_BLOCK, IOS, ROLES, STATISTICS_ONLY, WITH_VALUES
 from dumpscope.formats.records import Folder, TensorRecord
 from dumpscope.model.tensors import Role
 from dumpscope.tensors.encoding import Encoding
@@ -24,6 +24,7 @@ class KnownFolder(NamedTuple):
     digest: str | None
     basis: str | None
     structure: int | None = None
+    pending: bool = False
 
 
 class KnownTensor(NamedTuple):
@@ -38,7 +39,7 @@ Placed = tuple[TensorRecord, int, Role, int, int, int]
 
 
 def known(connection: Connection, dump: int, paths: Iterable[str] | None = None) -> dict[str, KnownFolder]:
-    query = select(_f.path, _f.id, _f.digest, _f.basis, _f.structure).where(_f.dump == dump)
+    query = select(_f.path, _f.id, _f.digest, _f.basis, _f.structure, _f.pending).where(_f.dump == dump)
     query = query if paths is None else query.where(among(_f.path, paths))
     return {path: KnownFolder(*rest) for path, *rest in json_rows(query)(connection)}
 
@@ -61,7 +62,9 @@ def describe(connection: Connection, changes: Sequence[dict[str, Any]]) -> None:
 
 
 _tensors_in = json_rows(
-    select(_t.folder, _t.source, _t.part, _t.id, _t.stamp, _t.state).where(among(_t.folder, bindparam("ids")))
+    select(_t.folder, _t.source, _t.part, _t.id, _t.stamp, _t.state).where(
+        among(_t.folder, bindparam("ids")), _t.state != IN_BLOCK
+    )
 )
 
 
@@ -73,13 +76,15 @@ def tensors_by_source(connection: Connection, ids: Iterable[int]) -> dict[int, d
     return found
 
 
-def add_tensors(connection: Connection, dump: int, placed: Sequence[Placed]) -> None:
+def add_tensors(connection: Connection, dump: int, placed: Sequence[Placed], ids: Sequence[int] | None = None) -> None:
+    """`ids` are for tensors that have had them in a block."""
     if not placed:
         return
     first = last_id(connection, schema.tensors) + 1
-    columns = _columns(connection, placed)
+    columns = _columns(connection, placed) | ({"id": ids} if ids else {})
     insert_columns(connection, schema.tensors, columns, _USUAL, dump=dump, occurrence=0, superseded=0)
-    summaries.add(connection, {first + index: p[0].stats for index, p in enumerate(placed) if p[0].stats})
+    numbered = zip(ids or range(first, first + len(placed)), placed, strict=True)
+    summaries.add(connection, {tensor: each[0].stats for tensor, each in numbered if each[0].stats})
 
 
 def replace_tensors(connection: Connection, pairs: Sequence[tuple[KnownTensor, Placed]]) -> tuple[int, bool]:
@@ -130,7 +135,7 @@ _encoding_ids = json_rows(select(_e.spec, _e.id).where(among(_e.spec, bindparam(
 
 
 def _intern_encodings(connection: Connection, encodings: set[Encoding]) -> dict[Encoding, int]:
-    specs = {tensors.encode(encoding): encoding for encoding in encodings}
+    specs = {tensor_rows.encode(encoding): encoding for encoding in encodings}
     ids = {specs.pop(spec): number for spec, number in _encoding_ids(connection, specs=specs)}
     new = list(enumerate(specs, last_id(connection, schema.encodings) + 1))
     rows = [(number, spec, min(specs[spec].nbytes, 2**63 - 1)) for number, spec in new]
@@ -145,9 +150,9 @@ def mark_gone(connection: Connection, ids: Iterable[int]) -> int:
 
 def empty(connection: Connection, dump: int, folder: int, limit: int) -> int:
     """Marks up to `limit` tensors of a folder that is no longer part of the dump."""
-    describe(connection, [{"folder": folder, "digest": None, "basis": None}])
+    describe(connection, [{"folder": folder, "digest": None, "basis": None, "pending": False}])
     problems.clear_folders(connection, [folder])
-    live = select(_t.id).where(_t.folder == folder, _t.state != GONE).limit(limit)
+    live = select(_t.id).where(_t.folder == folder, tensor_rows.LIVE).limit(limit)
     gone = mark_gone(connection, connection.scalars(live).all())
     if gone < limit:
         number_occurrences(connection, dump, [folder])
@@ -155,7 +160,7 @@ def empty(connection: Connection, dump: int, folder: int, limit: int) -> int:
     return gone
 
 
-_LIVE = select(_t.id).where(_t.folder == _f.id, _t.state != GONE).exists()
+_LIVE = select(_t.id).where(_t.folder == _f.id, tensor_rows.LIVE).exists()
 _COUNTED = select(_steps.folder).where(_steps.folder == _f.id).exists()
 _in_use = json_rows(select(_f.id).where(_f.dump == bindparam("dump"), _f.digest.is_not(None) | _COUNTED | _LIVE))
 
@@ -169,7 +174,7 @@ def _misnumbered(connection: Connection, dump: int, iteration: int, rank: int) -
     number = func.row_number().over(partition_by=_SAME, order_by=(_t.position, _t.id)) - 1
     total = func.count().over(partition_by=_SAME)
     ranked = select(_t.id, _t.occurrence, _t.superseded, number.label("number"), total.label("total"))
-    rows = ranked.where(_t.dump == dump, _t.iteration == iteration, _t.rank == rank, _t.state != GONE).subquery()
+    rows = ranked.where(_t.dump == dump, _t.iteration == iteration, _t.rank == rank, tensor_rows.LIVE).subquery()
     later = rows.c.number + 1 < rows.c.total
     wrong = (rows.c.occurrence != rows.c.number) | (rows.c.superseded != later)
     found = json_rows(select(rows.c.id, rows.c.number, later).where(wrong))(connection)

@@ -1,51 +1,123 @@
-"""Looks at the disk before an answer is given, by indexing what has changed."""
+"""Looks at the disk before an answer is given, and indexes what the answer needs of what has changed."""
 
 import json
 import time
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Self
 
 from sqlalchemy import Connection
 
 from dumpscope.catalog import dumps, jobs
 from dumpscope.catalog.dumps import Registration
-from dumpscope.errors import Conflict, NotFound
+from dumpscope.errors import Conflict, NotFound, Unavailable
+from dumpscope.formats.records import Folder
 from dumpscope.indexing import folder_queries
 from dumpscope.indexing.indexer import Indexer
 from dumpscope.jobs.context import JobContext, Stopped, TaskContext, place_of
 from dumpscope.jobs.runner import Runner
-from dumpscope.model.jobs import IndexRequest, Progress
-from dumpscope.model.select import Numbers, Select
+from dumpscope.model.jobs import IndexRequest
+from dumpscope.model.select import Numbers, Select, as_spans, within
 
 # A request that has seen the dump change leaves the rest of the indexing to a job after this long.
 _REQUEST_SECONDS = 1
 _REQUEST_STALL_SECONDS = 30
+# A job indexes ahead of the iteration that it needs for about this long, so that small steps come in batches.
+_READ_AHEAD_SECONDS = 0.5
 
 
-def current_dump(context: JobContext, dump_id: int, iterations: Numbers | None = None) -> Registration:
-    """The dump as it is on disk now, at least in `iterations`. Notes on the job which version it covers."""
-    with context.catalog.reading() as connection:
-        dump = dumps.get(connection, dump_id)
-        if not dump.indexed and jobs.get(connection, dump.job).state == "cancelled":
-            raise Conflict(f"Indexing {dump.name} was cancelled, so index it again.")
-    place_of(context.settings, dump)
-    if not (context.job.following and dump.indexed):  # following has just looked
-        _index(context, dump, IndexRequest(iterations=iterations if dump.indexed else None))
-    with context.committing() as connection:
-        if not dump.indexed:
-            dumps.change(connection, dump_id, indexed=True)
-        dump = dumps.get(connection, dump_id)
-        # A job that resumes has done part of its work on the version that it began with.
-        if context.job.version is None:
-            _note_version(connection, context, dump)
-    return dump
+class FreshDump:
+    """A dump as it is on disk now, for a job. Pending iterations are indexed as the job comes to them.
+
+    It notes on the job which version it covers. With `iterations`, known folders of other iterations are not looked at.
+    """
+
+    def __init__(self, context: JobContext, dump_id: int, iterations: Numbers | None = None) -> None:
+        self._context = context
+        self._wanted = as_spans(iterations)
+        self._pending: dict[int, list[Folder]] = {}
+        self._folders_ahead = context.worker_count
+        with context.catalog.reading() as connection:
+            dump = dumps.get(connection, dump_id)
+            if not dump.indexed and jobs.get(connection, dump.job).state == "cancelled":
+                raise Conflict(f"Indexing {dump.name} was cancelled, so index it again.")
+            just_looked = context.job.following and dump.indexed and not dumps.pending_steps(connection, dump_id)
+        place_of(context.settings, dump)
+        self._indexer = Indexer(context, dump_id)
+        if not just_looked:
+            with _announcing(context, dump):
+                for folder in self._indexer.look(IndexRequest(iterations=iterations if dump.indexed else None)):
+                    self._pending.setdefault(folder.iteration or 0, []).append(folder)
+        with context.committing() as connection:
+            if not dump.indexed and not self._pending:
+                dumps.change(connection, dump_id, indexed=True)
+            self.dump = dumps.get(connection, dump_id)
+            # A job that resumes has done part of its work on the version that it began with.
+            if context.job.version is None:
+                _note_version(connection, context, self.dump)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Leaves what is still pending to an index job, unless the dump is indexed lazily."""
+        with suppress(NotFound, Unavailable), self._context.catalog.writing() as connection:
+            latest = jobs.get(connection, dumps.get(connection, self.dump.id).job)
+            was_whole = latest.state == "succeeded" and not latest.request.get("lazy")
+            if was_whole and dumps.pending_steps(connection, self.dump.id):
+                kept = {name: value for name, value in latest.request.items() if name == "on_error"}
+                jobs.add(connection, "index", self.dump.id, IndexRequest(**kept))
+
+    @property
+    def pending_steps(self) -> set[tuple[int, int]]:
+        """The iterations and ranks that are on disk, and that this job has not yet asked for."""
+        return {(iteration, folder.rank or 0) for iteration, folders in self._pending.items() for folder in folders}
+
+    @property
+    def pending_count(self) -> int:
+        """How many iterations those are."""
+        return len(self._pending)
+
+    def is_pending(self, iteration: int) -> bool:
+        return iteration in self._pending
+
+    def index(self, iteration: int) -> bool:
+        """Makes sure of one iteration, and perhaps some after it. Says whether it was pending."""
+        if iteration not in self._pending:
+            return False
+        folders, started = self._pending.pop(iteration), time.monotonic()
+        for later in [each for each in self._pending if each > iteration and within(each, self._wanted)]:
+            if len(folders) >= self._folders_ahead:
+                break
+            folders += self._pending.pop(later)
+        self._read(folders)
+        if time.monotonic() - started < _READ_AHEAD_SECONDS:
+            self._folders_ahead = 2 * len(folders)
+        else:
+            self._folders_ahead = max(self._folders_ahead // 2, self._context.worker_count)
+        return True
+
+    def index_before(self, iteration: int | None = None) -> None:
+        """Makes sure of all earlier iterations; without a number, of all."""
+        if earlier := [each for each in self._pending if iteration is None or each < iteration]:
+            self._read([folder for each in earlier for folder in self._pending.pop(each)])
+
+    def _read(self, folders: list[Folder]) -> None:
+        self._indexer.read(folders)
+        if not self._pending:
+            with self._context.committing() as connection:
+                if not dumps.pending_steps(connection, self.dump.id):
+                    dumps.change(connection, self.dump.id, indexed=True)
+                dumps.announce(connection, self.dump.id)
 
 
 def refresh_folder(context: TaskContext, dump_id: int, folder: int) -> None:
     """For a request that finds a tensor's file to be another than the one that was indexed."""
     with context.catalog.reading() as connection:
         dump, paths = dumps.get(connection, dump_id), folder_queries.paths(connection, [folder])
-    _index(context, dump, IndexRequest(folders=paths))
+    with _announcing(context, dump):
+        indexer = Indexer(context, dump_id)
+        indexer.read([each for each in indexer.look(IndexRequest(folders=paths)) if each.path in paths])
 
 
 def refresh_dump(runner: Runner, dump_id: int) -> None:
@@ -55,23 +127,27 @@ def refresh_dump(runner: Runner, dump_id: int) -> None:
     with context.catalog.reading() as connection:
         dump = dumps.get(connection, dump_id)
 
-    def enough() -> bool:
+    def changed() -> bool:
         with context.catalog.reading() as connection:
-            changed = dumps.get(connection, dump.id).version != dump.version
-        return changed and time.monotonic() - started > _REQUEST_SECONDS
+            return dumps.get(connection, dump.id).version != dump.version
 
+    indexer = Indexer(context, dump_id, enough=lambda: time.monotonic() - started > _REQUEST_SECONDS and changed())
     try:
-        _index(context, dump, IndexRequest(), retry=False, enough=enough)
+        with _announcing(context, dump):
+            pending = indexer.look(IndexRequest(), retry=False)
+            if changed():
+                indexer.read(pending)
     except Stopped:
         with context.catalog.writing() as connection:
             if not any(job.kind == "index" and job.dump == dump.id for job in jobs.unfinished(connection)):
                 runner.submit(connection, "index", dump.id, IndexRequest())
 
 
-def _index(context: TaskContext, dump: Registration, request: IndexRequest, **options: Any) -> None:
-    """Takes the options of `Indexer.index`, and tells listeners if the dump changed."""
+@contextmanager
+def _announcing(context: TaskContext, dump: Registration) -> Iterator[None]:
+    """Tells listeners if the dump has changed by the end."""
     try:
-        Indexer(context, dump.id, Progress()).index(request, **options)
+        yield
     finally:
         with suppress(NotFound), context.catalog.writing() as connection:
             if dumps.get(connection, dump.id).version != dump.version:

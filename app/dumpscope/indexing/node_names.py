@@ -1,18 +1,26 @@
 """Gives the nodes that files name by a label their full names, roles and order, from the structure."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from dumpscope.catalog import dumps, problems, structures
+from cachetools import LRUCache
+
+from dumpscope.catalog import problems, structures
 from dumpscope.catalog.dumps import Registration
 from dumpscope.formats.records import Folder, NodeRecord
 from dumpscope.indexing import scan_tasks
 from dumpscope.jobs.context import TaskContext
+from dumpscope.jobs.tasks import Parsing
 from dumpscope.model.digests import digest
 from dumpscope.model.tensors import Role
 
-_KEPT_STRUCTURES = 4
+_CACHED_LABELS = 500_000
+# Graph files take about this many times as long to parse as JSON of their size.
+_PARSING_COST = 8
+
+#: A net, and a digest of the stamps of its structure's files.
+_Files = tuple[str, str]
 
 
 class Named(NamedTuple):
@@ -36,45 +44,84 @@ def _by_graph(structure: int, records: Sequence[NodeRecord]) -> dict[int, Naming
     return {graph: Naming(structure, labels, digest(json.dumps(labels))) for graph, labels in graphs.items()}
 
 
+def _weight(graphs: dict[int, Naming]) -> int:
+    return min(sum(len(naming.labels) for naming in graphs.values()) + 100, _CACHED_LABELS // 2)
+
+
 class Namer:
-    """Parses each version of a set of graph files once, for good: the catalog keeps the result."""
+    """Parses the structure files that folders share. Equal files are parsed once, and the catalog keeps the result."""
 
     def __init__(self, context: TaskContext, dump: Registration, policy: problems.Policy) -> None:
         self._policy = policy
         self._context = context
         self._dump = dump
-        self._recent: dict[tuple[str, str], tuple[int, dict[int, Naming]]] = {}
+        self._structures: dict[_Files, int] = {}
+        self._namings: LRUCache[int, dict[int, Naming]] = LRUCache(_CACHED_LABELS, _weight)
+
+    def prepare(self, folders: Iterable[tuple[Folder, str]]) -> bool:
+        """Takes each folder with its `Survey.structure_digest`. Says whether the dump's problems changed."""
+        unknown = {
+            (folder.net, stamps): folder
+            for folder, stamps in folders
+            if folder.structure and (folder.net, stamps) not in self._structures and not folder.has_own_structure
+        }
+        with self._context.catalog.reading() as connection:
+            for files in list(unknown):
+                if structure := structures.read_from(connection, self._dump.id, *files):
+                    self._structures[files] = structure
+                    del unknown[files]
+        tasks = ((files, scan_tasks.digest_files, (folder.structure,)) for files, folder in unknown.items())
+        contents = dict(self._context.map(self._dump, tasks))
+        changed = False
+        while unknown := self._without_known_contents(unknown, contents):
+            distinct = {(files[0], contents[files][0]): files for files in unknown}.values()
+            changed |= self._parse({files: unknown.pop(files) for files in distinct}, contents)
+        return changed
 
     def naming(self, folder: Folder, stamps: str) -> Naming:
-        if not folder.structure:
+        structure = self._structures.get((folder.net, stamps))
+        if structure is None:
             return Naming(None, {}, "")
-        key = folder.net, stamps
-        if key not in self._recent:
-            if len(self._recent) == _KEPT_STRUCTURES:
-                del self._recent[next(iter(self._recent))]
-            structure, records = self._stored(*key) or self._parse(folder, stamps)
-            self._recent[key] = structure, _by_graph(structure, records)
-        structure, graphs = self._recent[key]
-        return graphs.get(folder.graph) or Naming(structure, {}, "")
+        if structure not in self._namings:
+            with self._context.catalog.reading() as connection:
+                self._namings[structure] = _by_graph(structure, structures.load(connection, [structure]).records)
+        return self._namings[structure].get(folder.graph) or Naming(structure, {}, "")
 
-    def _stored(self, net: str, stamps: str) -> tuple[int, list[NodeRecord]] | None:
-        with self._context.catalog.reading() as connection:
-            structure = structures.read_from(connection, self._dump.id, net, stamps)
-            return None if structure is None else (structure, structures.load(connection, self._dump.id, structure))
+    def _without_known_contents(
+        self, unknown: dict[_Files, Folder], contents: dict[_Files, tuple[str, int]]
+    ) -> dict[_Files, Folder]:
+        if unknown:
+            with self._context.catalog.writing() as connection:
+                for files, folder in unknown.items():
+                    if structure := structures.read_from(connection, self._dump.id, folder.net, contents[files][0]):
+                        structures.remember_files(connection, self._dump.id, *files, structure)
+                        problems.replace(
+                            connection, self._dump.id, "structure", [], self._policy, files=folder.structure
+                        )
+                        self._structures[files] = structure
+        return {files: folder for files, folder in unknown.items() if files not in self._structures}
 
-    def _parse(self, folder: Folder, stamps: str) -> tuple[int, list[NodeRecord]]:
-        context, dump = self._context, self._dump
-        found = context.call(dump, scan_tasks.read_structure, dump.format, folder.structure)
-        with context.catalog.writing() as connection:
-            structure = structures.intern(connection, dump.id, folder.net, digest(json.dumps(found.nodes)), found.nodes)
-            # Files in the folder itself describe its step alone; others may serve every step of the rank.
-            own = all(path.startswith(f"{folder.path}/") for path in folder.structure)
-            where = None, folder.iteration if own else None, folder.rank
-            if problems.replace(
-                connection, dump.id, "structure", found.problems, self._policy, where, folder.structure
-            ):
-                dumps.next_version(connection, dump.id, self._policy.settle_seconds)
-            # A failure may pass, so files that gave one are parsed again next time.
-            if not found.problems:
-                structures.remember_files(connection, dump.id, folder.net, stamps, structure)
-        return structure, found.nodes
+    def _parse(self, folders: dict[_Files, Folder], contents: dict[_Files, tuple[str, int]]) -> bool:
+        dump, changed = self._dump, False
+        tasks = (
+            (
+                files,
+                Parsing(scan_tasks.read_structure, _PARSING_COST * contents[files][1]),
+                (dump.format, folder.structure),
+            )
+            for files, folder in folders.items()
+        )
+        for files, (packed, content_after) in self._context.map(dump, tasks):
+            folder = folders[files]
+            with self._context.catalog.writing() as connection:
+                structure = structures.intern(connection, dump.id, folder.net, packed)
+                where = None, None, folder.rank
+                changed |= problems.replace(
+                    connection, dump.id, "structure", packed.problems, self._policy, where, folder.structure
+                )
+                # A failure may pass, so files that gave one are parsed again next time.
+                if not packed.problems and content_after == contents[files][0]:
+                    structures.remember_files(connection, dump.id, *files, structure)
+                    structures.remember_files(connection, dump.id, folder.net, content_after, structure)
+            self._structures[files] = structure
+        return changed

@@ -5,11 +5,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from dumpscope.errors import Gone, Incomplete, Invalid, Unreadable
-from dumpscope.formats import detection
-from dumpscope.formats.records import Folder, FolderContents, Layout, Problem, Structure
+from dumpscope.formats import detection, packed_structures, statistics_tables
+from dumpscope.formats.records import Folder, FolderContents, Layout, PackedStructure, Problem
 from dumpscope.model.digests import digest
 from dumpscope.storage.files import Entry, Files, join
 from dumpscope.storage.parallel_io import overlapped
+
+_LARGEST_STRUCTURE_FILE = 1 << 30
 
 
 class DirectoryGone(Gone):
@@ -110,13 +112,38 @@ def survey(
     return overlapped(look, folders)
 
 
-def read_headers(
-    files: Files, name: str, parts: Sequence[tuple[Folder, list[Entry]]], opaque_dtype: str | None
+def read_folders(
+    files: Files, name: str, parts: Sequence[tuple[Folder, list[Entry], bool]], opaque_dtype: str | None
 ) -> list[FolderContents]:
-    read = detection.FORMATS[name].read
-    files.expected_files = sum(len(entries) for _, entries in parts)
-    return overlapped(lambda part: read(files, *part, opaque_dtype) if part[1] else FolderContents(), parts)
+    """Takes entries of folders, each with whether the result may be a table."""
+    layout = detection.FORMATS[name]
+    files.expected_files = sum(len(entries) for _, entries, _ in parts)
+
+    def read(part: tuple[Folder, list[Entry], bool]) -> FolderContents:
+        folder, entries, as_table = part
+        found = layout.read(files, folder, entries, opaque_dtype) if entries else FolderContents()
+        if as_table and (table := statistics_tables.from_records(found.tensors)):
+            found.table, found.tensors = table, []
+        elif found.table and not as_table:
+            found.tensors, found.table = statistics_tables.to_records(found.table, folder), None
+        return found
+
+    return overlapped(read, parts)
 
 
-def read_structure(files: Files, name: str, paths: tuple[str, ...]) -> Structure:
-    return detection.FORMATS[name].structure(files, paths)
+def digest_files(files: Files, paths: tuple[str, ...]) -> tuple[str, int]:
+    """A digest of the names and contents of a structure's files, wherever they lie, and their size."""
+    described, size = [], 0
+    for path in paths:
+        try:
+            content = files.read(path, _LARGEST_STRUCTURE_FILE)
+            described.append((path.rpartition("/")[2], digest(content)))
+            size += len(content)
+        except Unreadable:  # parsing reports it
+            described.append((path, ""))
+    return digest(ascii(described)), size
+
+
+def read_structure(files: Files, name: str, paths: tuple[str, ...]) -> tuple[PackedStructure, str]:
+    """Also gives the files' digest afterwards, which shows whether they changed meanwhile."""
+    return packed_structures.pack(detection.FORMATS[name].structure(files, paths)), digest_files(files, paths)[0]

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from dumpscope.catalog import problems, summaries, tensors
 from dumpscope.catalog.dumps import Registration
 from dumpscope.catalog.summaries import Unread
-from dumpscope.catalog.tensors import Span, TensorFilter
+from dumpscope.catalog.tensor_filters import Span, TensorFilter
 from dumpscope.errors import Changed, Gone, Unreadable
 from dumpscope.formats.records import Problem
 from dumpscope.jobs.batches import BATCH_TENSORS, Assembler, by_size

@@ -1,15 +1,13 @@
 """What a running job works with: the workers, and commits that carry its progress."""
 
-import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
 from threading import Event
-from typing import Any, TypeVar
-from uuid import uuid4
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -17,21 +15,16 @@ from dumpscope.catalog import jobs, problems
 from dumpscope.catalog.database import Catalog
 from dumpscope.catalog.dumps import Registration
 from dumpscope.errors import Forbidden, Unavailable
+from dumpscope.jobs.tasks import LARGE_PARSE_BYTES, THIS_PROCESS, Parsing, Result, Tag, Task, with_files
 from dumpscope.model.base import Record
-from dumpscope.model.jobs import Job
+from dumpscope.model.jobs import Coverage, Job, Progress
 from dumpscope.model.select import OnError
 from dumpscope.settings import Settings
 from dumpscope.storage.confinement import Place, root_of
-from dumpscope.storage.files import Files
 from dumpscope.storage.thread_pool import Workers
-
-Tag = TypeVar("Tag")
-Result = TypeVar("Result")
-Task = tuple[Tag, Callable[..., Result] | None, tuple[Any, ...]]
 
 _ANNOUNCE_SECONDS = 0.25
 _WAKE_SECONDS = 0.1
-_THIS_PROCESS = uuid4().hex
 _NOTHING: Future[Any] = Future()
 _NOTHING.set_result(None)
 
@@ -51,26 +44,8 @@ def place_of(settings: Settings, dump: Registration) -> Place:
     return place
 
 
-def _with_files(place: Place, sender: str | None, task: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
-    """`sender` is None for a dump that may still be empty."""
-    with Files(place) as files:
-        # A worker that lacks the mount would otherwise report every file as gone.
-        if sender not in (None, _THIS_PROCESS) and not _has_content(place.path):
-            raise Unavailable(
-                f"A worker on {os.uname().nodename} cannot see {place.path}. "
-                "If the dump still exists, mount it there at the same path."
-            )
-        return task(files, *arguments)
-
-
-def _has_content(path: str) -> bool:
-    with suppress(OSError), os.scandir(path) as entries:
-        return any(entries)
-    return False
-
-
 class TaskContext:
-    """Hands tasks to the workers. A task is a module-level function whose first argument is the dump's `Files`."""
+    """Hands tasks to the workers, for a job or for a request."""
 
     def __init__(self, catalog: Catalog, settings: Settings, workers: Workers, on_error: OnError | None = None) -> None:
         self.catalog = catalog
@@ -80,6 +55,10 @@ class TaskContext:
         self.stall_seconds = settings.stall_seconds
         self.stop = Event()
         self._workers = workers
+
+    @property
+    def worker_count(self) -> int:
+        return self._workers.size
 
     def committing(self) -> AbstractContextManager[Connection]:
         return self.catalog.writing()
@@ -92,27 +71,26 @@ class TaskContext:
         Few tasks are in flight, so jobs take turns. A task of None only keeps its tag's place in line, and gives None.
         """
         place = place_of(self.settings, dump)
-        sender = None if dump.follow and dump.format is None else _THIS_PROCESS
+        sender = None if dump.follow and dump.format is None else THIS_PROCESS
         waiting = iter(tasks)
-        flying: deque[tuple[Tag, Future[Result]]] = deque()
+        in_flight: deque[tuple[Tag, Future[Result]]] = deque()
         gathered: list[tuple[Tag, Result]] = []
         deadline = 0.0
         try:
             while True:
-                for tag, task, arguments in islice(waiting, max(2 * self._workers.size + 1 - len(flying), 0)):
-                    future = self._workers.submit(_with_files, place, sender, task, arguments) if task else _NOTHING
-                    flying.append((tag, future))
+                for tag, task, arguments in islice(waiting, max(2 * self._workers.size + 1 - len(in_flight), 0)):
+                    in_flight.append((tag, self._submit(place, sender, task, arguments) if task else _NOTHING))
                 left = deadline - time.monotonic()
-                if gathered and not (flying and left > 0 and wait([flying[0][1]], left).done):
+                if gathered and not (in_flight and left > 0 and wait([in_flight[0][1]], left).done):
                     yield gathered
                     gathered = []
-                if not flying:
+                if not in_flight:
                     return
-                result = self._result(flying[0][1], dump)
+                result = self._result(in_flight[0][1], dump)
                 deadline = deadline if gathered else time.monotonic() + linger_seconds
-                gathered.append((flying.popleft()[0], result))
+                gathered.append((in_flight.popleft()[0], result))
         finally:
-            for _, future in flying:
+            for _, future in in_flight:
                 self._workers.abandon(future)
 
     def map(self, dump: Registration, tasks: Iterable[Task[Tag, Result]]) -> Iterator[tuple[Tag, Result]]:
@@ -123,6 +101,13 @@ class TaskContext:
     def call(self, dump: Registration, task: Callable[..., Result], *arguments: Any) -> Result:
         ((_, result),) = self.map(dump, [(None, task, arguments)])
         return result
+
+    def _submit(
+        self, place: Place, sender: str | None, task: Callable[..., Result], arguments: tuple[Any, ...]
+    ) -> Future[Result]:
+        if isinstance(task, Parsing) and task.size >= LARGE_PARSE_BYTES:
+            return self._workers.submit_parsing(task.size, with_files, place, sender, task, arguments)
+        return self._workers.submit(with_files, place, sender, task, arguments)
 
     def _result(self, future: Future[Result], dump: Registration) -> Result:
         """The watchdog. Time in the queue does not count: whoever holds the workers up is the one to fail."""
@@ -150,10 +135,12 @@ class JobContext(TaskContext):
         self.job = job
         self.checkpoint = checkpoint
         self.progress = job.progress
+        self.steps = job.steps or Progress()
         self.coverage = job.coverage
         self.partial_result: Record | None = None
         """What the job has to show if it fails."""
-        self._announced = time.monotonic()
+        self._started = self._announced = time.monotonic()
+        self._done_at_start = job.progress.done
 
     @contextmanager
     def committing(self, checkpoint: Record | None = None) -> Iterator[Connection]:
@@ -162,10 +149,24 @@ class JobContext(TaskContext):
             yield connection
             due = time.monotonic() - self._announced > _ANNOUNCE_SECONDS
             self._announced = time.monotonic() if due else self._announced
-            state = {"done": self.progress.done, "total": self.progress.total, "coverage": self.coverage}
+            state = self.standing | {"seconds_left": self._seconds_left()}
             state |= {"checkpoint": checkpoint} if checkpoint else {}
             if self.stop.is_set() or not jobs.advance(connection, self.job.id, due, **state):
                 raise Stopped
+
+    def restart(self) -> None:
+        """For a job that has no checkpoint: forgets the progress and coverage of a run that was interrupted."""
+        self.progress, self.steps, self.coverage, self._done_at_start = Progress(), Progress(), Coverage(), 0
+
+    @property
+    def standing(self) -> dict[str, Any]:
+        """Progress and coverage, as the columns of `jobs.advance`."""
+        found = {"done": self.progress.done, "total": self.progress.total, "coverage": self.coverage}
+        return found | {"steps_done": self.steps.done, "steps_total": self.steps.total}
+
+    def _seconds_left(self) -> float | None:
+        gained, left = self.progress.done - self._done_at_start, self.progress.total - self.progress.done
+        return round((time.monotonic() - self._started) * max(left, 0) / gained, 1) if gained > 0 else None
 
     def report_progress(self) -> None:
         """For a job with nothing else to write; cheap enough to call for every batch."""

@@ -114,19 +114,26 @@ class Runner:
                 troubled = True
 
     def _due(self, unfinished: list[Unfinished]) -> list[Unfinished]:
-        """A job waits for the index jobs that were queued before it on its dumps."""
+        """A job waits for the index jobs that were queued before it on its dumps.
+
+        A check or a diagnosis that a client asked for waits only until they run: it takes iterations as they come.
+        """
         room = (1 if self._settings.debug else self._settings.max_running_jobs) - len(self._running)
-        due, indexing = [], set[int]()
+        due: list[Unfinished] = []
+        indexing, not_started = set[int](), set[int]()
         for job in unfinished:
-            if (
-                job.id not in self._running
-                and job.id not in self.unrecorded
-                and not indexing & {job.dump, job.other_dump}
-            ):
+            if job.id in self.unrecorded:
+                continue
+            runs_beside = job.kind in ("check", "diagnose") and not job.following
+            blocked = not {job.dump, job.other_dump}.isdisjoint(not_started if runs_beside else indexing)
+            starts = job.id not in self._running and not blocked and len(due) < room
+            if starts:
                 due.append(job)
-            if job.kind == "index" and job.id not in self.unrecorded:
+            if job.kind == "index":
                 indexing.add(job.dump)
-        return due[: max(room, 0)]
+                if not starts and job.id not in self._running:
+                    not_started.add(job.dump)
+        return due
 
     def _start_due(self) -> None:
         with self._catalog.writing() as connection, self._lock:
@@ -150,14 +157,7 @@ class Runner:
                 if not jobs.advance(connection, job.id, True, state="running"):
                     raise Stopped
             result = self._kinds[job.kind](context)
-            self._end(
-                job.id,
-                "succeeded",
-                result=result,
-                coverage=context.coverage,
-                done=context.progress.done,
-                total=context.progress.total,
-            )
+            self._end(job.id, "succeeded", result=result, **context.standing)
         except Stopped:
             pass
         except Exception as error:

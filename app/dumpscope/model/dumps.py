@@ -23,6 +23,8 @@ class NewDump(DumpOptions):
     path: Annotated[Text, Field(min_length=1)]
     """On the server: absolute, or relative to a root."""
     on_error: OnError | None = None
+    lazy: bool = False
+    """Leave the iterations to be indexed by the checks and diagnoses that come to them."""
 
 
 class Counts(Record):

@@ -31,6 +31,8 @@ class IndexRequest(Request):
     """Of the known folders, look only into those that can hold these iterations."""
     folders: Annotated[list[Text], Field(max_length=100_000)] | None = None
     """Look only into these known folders, relative to the dump. New and vanished ones are always noticed."""
+    lazy: bool = False
+    """Only notice the iterations that are new or rewritten. A check or a diagnosis indexes each as it comes to it."""
 
 
 class CheckRequest(JobRequest):
@@ -64,6 +66,10 @@ class CheckResult(Judged):
     hits: int = 0
     undecided: int = 0
     """Hits with that outcome."""
+    repeated_hits: int = 0
+    """Further hits on recorded NaN or Inf, which were only counted, since thousands before them say the same."""
+    repeated_undecided: int = 0
+    """Further undecided hits on recorded statistics, which were only counted."""
     set_aside: dict[str, int] = {}
     """How many tensors with expected NaN or Inf were left out, by reason."""
     unmatched: list[int] = []
@@ -81,6 +87,11 @@ class Job(Record):
     """Started by following the dump, not by a client."""
     request: dict[str, Any]
     progress: Progress
+    """In tensors, or in folders for an index job. The total is an estimate while the dump is being indexed."""
+    steps: Progress | None = None
+    """The same in steps, each one iteration on one rank. Null until the job has counted them."""
+    seconds_left: float | None = None
+    """At its pace so far, while it runs. A diagnosis ends sooner if it finds an origin."""
     coverage: Coverage
     result: dict[str, Any] | None
     """By kind: an `IndexResult`, `CheckResult`, `Diagnosis` or `Comparison`."""

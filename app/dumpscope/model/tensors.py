@@ -9,6 +9,14 @@ Role = Literal["weight", "optimizer_state", "input", "constant", "gradient", "ac
 
 INIT_ITERATION = -1
 HOST_LAYOUT = "host"
+#: The `op_type` of a plain file, whose dump says nothing of operations.
+NO_OPERATION = ""
+#: The `op_type` of a value that a graph is given: a weight, a constant or a batch.
+GRAPH_PARAMETER = "Parameter"
+
+
+def is_operation(op_type: str) -> bool:
+    return op_type not in (NO_OPERATION, GRAPH_PARAMETER)
 
 
 class Summary(Record):

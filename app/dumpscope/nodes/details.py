@@ -7,14 +7,16 @@ from sqlalchemy import Connection
 from dumpscope.catalog import dumps, nodes, tensors
 from dumpscope.catalog.cursors import Paging
 from dumpscope.catalog.nodes import NodeName
-from dumpscope.catalog.tensors import TensorFilter, step_span
+from dumpscope.catalog.structures import NodeIndex
+from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.errors import NotFound
 from dumpscope.formats.mindspore.trace_markers import trace_of
 from dumpscope.formats.records import NodeRecord
-from dumpscope.graph.step_graph import StepGraph
+from dumpscope.graph.step_loader import load_step, load_structure
 from dumpscope.jobs.context import place_of
 from dumpscope.model.base import Page
 from dumpscope.model.nodes import Link, Node, NodeEntry
+from dumpscope.model.tensors import is_operation
 from dumpscope.nodes import node_queries
 from dumpscope.nodes.node_queries import Site
 from dumpscope.nodes.source_lines import Sources
@@ -26,9 +28,7 @@ from dumpscope.tensors.indexed_tensor import public_iteration
 _End = tuple[str, str, str]
 
 
-def listing(
-    connection: Connection, dump: int, found: Sequence[NodeName], scope: str | None, paging: Paging
-) -> Page[NodeEntry]:
+def listing(connection: Connection, found: Sequence[NodeName], scope: str | None, paging: Paging) -> Page[NodeEntry]:
     """By id, which a scope takes from its first node, so that nodes indexed meanwhile do not shift a page."""
     if scope and not scope.endswith(("/", ".")):
         scope += "/" if any(node.name.startswith(scope + "/") for node in found) else "."
@@ -39,7 +39,7 @@ def listing(
     (after,) = paging.after(1) or (-1,)
     rest = [(name, members) for (_, name), members in children.items() if members[0].id > after]
     shown = rest[: paging.limit]
-    records = node_queries.first_records(connection, dump, [each[0].id for name, each in shown if each[0].name == name])
+    records = node_queries.first_records(connection, [each[0].id for name, each in shown if each[0].name == name])
 
     def entry(name: str, members: list[NodeName]) -> NodeEntry:
         node, is_node = members[0], members[0].name == name
@@ -62,20 +62,19 @@ def describe(
     connection: Connection, settings: Settings, node_id: int, rank: int | None, graph: int | None, iteration: int | None
 ) -> Node:
     node = nodes.get(connection, node_id)
-    sites = node_queries.sites(connection, node.dump, node.id, iteration)
+    sites = node_queries.sites(connection, node, iteration)
     site = next((each for each in sites if rank in (None, each.rank) and graph in (None, each.graph)), None)
     if site is None and (rank, graph, iteration) != (None, None, None):
         raise NotFound(f"{node.name} is not at that rank, graph and iteration. Leave them out to see where it is.")
-    structure = site.structure if site else None
-    records = node_queries.named(connection, node.dump, structure, [node.name]) if structure else []
-    record = next((each for each in records if site and each.graph == site.graph), None)
-    record = record or node_queries.first_records(connection, node.dump, [node.id]).get(node.name)
+    structure = load_structure(connection, [site.folder] if site else [])
+    record = structure.nodes.in_graph(site.graph, node.name) if site else None
+    record = record or node_queries.first_records(connection, [node.id]).get(node.name)
     own = tensors.find(connection, TensorFilter(node.dump, [node.id]), limit=1)
-    producers, consumers = _recorded_ends(connection, node, site, record)
-    inferred = not (producers or consumers) and node.op_type not in ("", "Parameter")
+    producers, consumers = _recorded_ends(structure.nodes, record) if site and record else ([], [])
+    inferred = not (producers or consumers) and is_operation(node.op_type)
     if site and inferred:
         producers, consumers = _inferred_ends(connection, node, site)
-    known = node_queries.ids(connection, node.dump, node.net, {name for name, _, _ in producers + consumers})
+    known = nodes.named(connection, node.dump, node.net, {name for name, _, _ in producers + consumers})
 
     def links(ends: list[_End]) -> list[Link]:
         return [
@@ -96,32 +95,29 @@ def describe(
         parent=record.parent if record else None,
         source=sources.of(source_frame(record)),
         stack=frames(record.stack) if record else [],
-        forward=sources.forward(connection, node.dump, node.net, structure, record),
+        forward=sources.forward(connection, node.dump, node.net, structure.nodes, record),
         trace=trace_of(node.name, record.subgraph if record else ""),
-        arguments=dict(record.arguments) if record else {},
+        arguments=dict(structure.arguments(record)),
         producers=links(producers),
         consumers=links(consumers),
         edges_inferred=inferred,
     )
 
 
-def _recorded_ends(
-    connection: Connection, node: NodeName, site: Site | None, record: NodeRecord | None
-) -> tuple[list[_End], list[_End]]:
-    if not (site and site.structure and record):
-        return [], []
-    readers = node_queries.mentioning(connection, node.dump, site.structure, site.graph, node.name)
+def _recorded_ends(structure: NodeIndex, record: NodeRecord) -> tuple[list[_End], list[_End]]:
+    readers = [each for each in structure.consumers.get(record.name, ()) if each.graph == record.graph]
     return (
         [(edge.producer, edge.producer_slot, edge.slot) for edge in record.inputs],
-        [(r.name, edge.producer_slot, edge.slot) for r in readers for edge in r.inputs if edge.producer == node.name],
+        [(r.name, edge.producer_slot, edge.slot) for r in readers for edge in r.inputs if edge.producer == record.name],
     )
 
 
 def _inferred_ends(connection: Connection, node: NodeName, site: Site) -> tuple[list[_End], list[_End]]:
-    graph = StepGraph(tensors.find(connection, TensorFilter(node.dump), step_span(site.iteration, site.rank)), {})
+    graph = load_step(connection, node.dump, site.iteration, site.rank)
+    own = graph.calls(graph.table.of_nodes([node.name]))
     edges = [
         (each.producer.node, call.node, each.source.slot, each.slot)
-        for call in graph.calls
+        for call in (*own, *graph.edges.consumers(own))
         for each in call.inputs
         if each.producer and each.source and each.slot
     ]

@@ -1,16 +1,20 @@
-"""Where nodes ran, and the parts of a structure that concern some of them."""
+"""Queries on where a node ran, and on the structures that hold it."""
 
-import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 from sqlalchemy import Connection, func, select
 
-from dumpscope.catalog import schema, structures
-from dumpscope.catalog.bulk import among, last_id
+from dumpscope.catalog import blocks, schema, structures
+from dumpscope.catalog.bulk import among, in_spans, last_id
+from dumpscope.catalog.nodes import NodeName
+from dumpscope.catalog.tensor_filters import EVERYTHING, TensorFilter
 from dumpscope.formats.records import NodeRecord
+from dumpscope.model.select import Spans
 
-_p, _f, _n, _t = schema.placements.c, schema.folders.c, schema.nodes.c, schema.tensors.c
+_f, _n, _t, _steps = schema.folders.c, schema.nodes.c, schema.tensors.c, schema.steps.c
 
 
 class Site(NamedTuple):
@@ -19,50 +23,44 @@ class Site(NamedTuple):
     rank: int
     iteration: int
     graph: int
-    structure: int | None
+    folder: int
 
 
-def sites(connection: Connection, dump: int, node: int, iteration: int | None) -> list[Site]:
-    """From the node's tensors; for one that has none, from the structures that place it."""
-    at = [] if iteration is None else [_t.iteration == iteration]
-    query = select(_t.rank, func.min(_t.iteration), _t.graph, _f.structure).join(schema.folders, _f.id == _t.folder)
-    found = connection.execute(query.where(_t.node == node, *at).group_by(_t.rank, _t.graph)).all()
-    if not found:
-        steps = schema.steps.c
-        query = select(steps.rank, func.min(steps.iteration), _p.graph, _p.structure).select_from(schema.placements)
-        query = query.join(schema.folders, (_f.dump == dump) & (_f.structure == _p.structure))
-        query = query.join(schema.steps, steps.folder == _f.id).where(_p.node == node)
-        query = query.where(*([] if iteration is None else [steps.iteration == iteration]))
-        found = connection.execute(query.group_by(steps.rank, _p.graph)).all()
-    return sorted((Site(*row) for row in found), key=lambda site: site[:3])
+def sites(connection: Connection, node: NodeName, iteration: int | None) -> list[Site]:
+    """From the node's tensors; for one that has none, from the structures that hold it."""
+    iterations = None if iteration is None else ((iteration, iteration),)
+    query = select(_t.rank, func.min(_t.iteration), _t.graph, _t.folder).group_by(_t.rank, _t.graph)
+    query = query.where(_t.dump == node.dump, _t.node == node.id, in_spans(_t.iteration, iterations))
+    found = [Site(*row) for row in connection.execute(query).all()]
+    matches = blocks.matching(connection, TensorFilter(node.dump, [node.id], iterations), EVERYTHING)
+    found += [Site(block.rank, block.iteration, block.graph, block.folder) for block, *_ in matches]
+    first: dict[tuple[int, int], Site] = {}
+    for site in sorted(found or _sites_in_structures(connection, node, iterations)):
+        first.setdefault((site.rank, site.graph), site)
+    return list(first.values())
 
 
-def named(connection: Connection, dump: int, structure: int, names: Iterable[str]) -> list[NodeRecord]:
-    return structures.load(connection, dump, structure, among(_n.name, names))
+def _sites_in_structures(connection: Connection, node: NodeName, iterations: Spans | None) -> list[Site]:
+    """A dump may have a structure for each step, so this loads only each rank's first, and the node's own first."""
+    query = select(_steps.rank, func.min(_steps.iteration), _f.structure, _f.id)
+    query = query.join_from(schema.steps, schema.folders, _f.id == _steps.folder)
+    query = query.where(_steps.dump == node.dump, _f.net == node.net, in_spans(_steps.iteration, iterations))
+    own = select(_n.structure).where(_n.id == node.id).scalar_subquery()
+    found = []
+    for rank, first, structure, folder in connection.execute(query.group_by(_steps.rank, _f.structure == own)).all():
+        records = structures.load(connection, [structure]).records
+        found += [Site(rank, first, record.graph, folder) for record in records if record.name == node.name]
+    return found
 
 
-def mentioning(connection: Connection, dump: int, structure: int, graph: int, name: str) -> list[NodeRecord]:
-    """The nodes of a graph whose details name this one: its consumers, and perhaps others."""
-    return structures.load(connection, dump, structure, _p.graph == graph, func.instr(_p.detail, json.dumps(name)) > 0)
-
-
-def first_records(connection: Connection, dump: int, nodes: Collection[int]) -> dict[str, NodeRecord]:
-    """Each node as the first structure that has it gives it, by name."""
-    first = select(_p.structure, func.min(_p.id)).where(among(_p.node, nodes)).group_by(_p.node)
-    by_structure: dict[int, list[int]] = {}
-    for structure, placement in connection.execute(first).all():
-        by_structure.setdefault(structure, []).append(placement)
-    return {
-        record.name: record
-        for structure, placements in by_structure.items()
-        for record in structures.load(connection, dump, structure, among(_p.id, placements))
-    }
-
-
-def ids(connection: Connection, dump: int, net: str, names: Iterable[str]) -> dict[str, tuple[int, str]]:
-    """Each node's id and type."""
-    query = select(_n.name, _n.id, _n.op_type).where(_n.dump == dump, _n.net == net, among(_n.name, names))
-    return {name: (node, op_type) for name, node, op_type in connection.execute(query).all()}
+def first_records(connection: Connection, nodes: Collection[int]) -> dict[str, NodeRecord]:
+    """By name: each node as the first structure that holds it gives it."""
+    query = select(_n.structure, _n.name).where(among(_n.id, nodes), _n.structure.is_not(None)).order_by(_n.structure)
+    found: dict[str, NodeRecord] = {}
+    for structure, rows in groupby(connection.execute(query).all(), itemgetter(0)):
+        by_name = structures.load(connection, [structure]).by_name
+        found |= {name: by_name[name] for _, name in rows}
+    return found
 
 
 def latest_event(connection: Connection) -> int:

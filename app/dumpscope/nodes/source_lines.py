@@ -6,10 +6,11 @@ from pathlib import PurePosixPath
 
 from sqlalchemy import Connection
 
+from dumpscope.catalog import nodes
+from dumpscope.catalog.structures import NodeIndex
 from dumpscope.errors import Unreadable
 from dumpscope.formats.records import Frame, NodeRecord
 from dumpscope.model.nodes import Forward, Source, SourceLine
-from dumpscope.nodes import node_queries
 from dumpscope.nodes.stacks import forward_pairs, frames, user_frame
 from dumpscope.storage.confinement import Place
 from dumpscope.storage.files import Files
@@ -31,12 +32,12 @@ class Sources:
         return Source(**frame._asdict(), lines=self._lines(frame)) if frame else None
 
     def forward(
-        self, connection: Connection, dump: int, net: str, structure: int | None, record: NodeRecord | None
+        self, connection: Connection, dump: int, net: str, structure: NodeIndex, record: NodeRecord | None
     ) -> list[Forward]:
-        if record is None or structure is None:
+        if record is None:
             return []
-        stacks = {each.name: each.stack for each in node_queries.named(connection, dump, structure, record.forward)}
-        ids = node_queries.ids(connection, dump, net, record.forward)
+        stacks = {name: structure.by_name[name].stack for name in record.forward if name in structure.by_name}
+        ids = nodes.named(connection, dump, net, record.forward)
         return [
             Forward(
                 node=name,

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 from dumpscope.formats import records
 from dumpscope.formats.records import NodeRecord, Stack
+from dumpscope.formats.spellings import is_framework_file
 from dumpscope.model.nodes import Frame
 
 _LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python\d[\d.]*[/\\]|^<frozen ")
-_FRAMEWORK = re.compile(r"(^|[/\\])(torch|torch_npu|mindspore|msprobe)[/\\]")
 
 
 def user_frame(stack: Stack) -> records.Frame | None:
     """The innermost frame outside libraries; in a program that is itself installed, outside the framework."""
-    outside = [frame for frame in stack if not _FRAMEWORK.search(frame.file)]
+    outside = [frame for frame in stack if not is_framework_file(frame.file)]
     own = (frame for frame in (*outside, *stack) if not _LIBRARY.search(frame.file))
     return next(own, None) or next(iter(outside or stack), None)
 

@@ -13,6 +13,10 @@ class Workers(Executor):
 
     size = 1
 
+    def submit_parsing(self, size: int, fn: Callable[..., Any], /, *args: Any) -> Future[Any]:
+        """For a call that parses `size` bytes in Python, and so gains from a process of its own."""
+        return self.submit(fn, *args)
+
     def abandon(self, future: Future[Any]) -> None:
         future.cancel()
 

@@ -47,6 +47,9 @@ class MindSporeBin:
     def reads(self, name: str) -> bool:
         return name.endswith(".bin") and not name.startswith(".")
 
+    def parses_whole(self, name: str) -> bool:
+        return False
+
     def is_side_file(self, name: str) -> bool:
         return False
 

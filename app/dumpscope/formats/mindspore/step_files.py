@@ -44,6 +44,9 @@ class StepFiles:
     def is_side_file(self, name: str) -> bool:
         return name in (MAPPING, STATISTICS) or name.startswith(RECORD_PREFIX)
 
+    def parses_whole(self, name: str) -> bool:
+        return name == STATISTICS
+
     def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> FolderContents:
         contents = FolderContents()
         step = _Step(files, folder, opaque_dtype, heads_of(files, folder.path, entries))

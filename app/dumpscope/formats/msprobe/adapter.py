@@ -7,8 +7,7 @@ from contextlib import suppress
 
 from dumpscope.errors import Unreadable
 from dumpscope.formats.msprobe.documents import CONSTRUCT, DUMP, STACK, STEP, VALUES
-from dumpscope.formats.msprobe.structure import read_structure
-from dumpscope.formats.msprobe.tensors import read_tensors
+from dumpscope.formats.msprobe.tensors import read_folder
 from dumpscope.formats.records import Folder, FolderContents, Layout, Problem, Structure
 from dumpscope.formats.shapes import is_count
 from dumpscope.storage.files import Entry, Files, join
@@ -62,11 +61,14 @@ class Msprobe:
     def is_side_file(self, name: str) -> bool:
         return name == CONSTRUCT
 
+    def parses_whole(self, name: str) -> bool:
+        return name == DUMP
+
     def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> FolderContents:
-        return read_tensors(files, folder) if any(entry.name == DUMP for entry in entries) else FolderContents()
+        return read_folder(files, folder) if any(entry.name == DUMP for entry in entries) else FolderContents()
 
     def structure(self, files: Files, paths: tuple[str, ...]) -> Structure:
-        return read_structure(files, *paths)
+        return Structure()  # each folder has its own
 
 
 def _both_ends(names: list[str]) -> list[str]:

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 
 from dumpscope.errors import Incomplete, Unreadable
 from dumpscope.formats.containers.contents import LONGEST_NAME, checked_name
@@ -15,6 +15,7 @@ STEP = re.compile(r"step([0-9]+)")
 LARGEST_JSON_BYTES = 512 << 20
 DEEPEST_NESTING = 64
 
+_TOO_DEEP = f"its items nest more than {DEEPEST_NESTING} deep, or have too long a name; dump less"
 _SECTIONS: dict[str, Io] = {
     "input_args": "input",
     "input": "input",
@@ -24,18 +25,15 @@ _SECTIONS: dict[str, Io] = {
 }
 
 
-class Item(NamedTuple):
-    io: Io
-    slot: str
-    fields: dict[str, Any]
-
-    @property
-    def is_tensor(self) -> bool:
-        return "shape" in self.fields or "data_name" in self.fields or "Max" in self.fields
+#: A tensor or a scalar of an entry: its io, its slot and its fields.
+Item = tuple[Io, str, dict[str, Any]]
 
 
-def load(files: Files, path: str) -> dict[str, Any]:
-    text = files.read(path, LARGEST_JSON_BYTES)
+def read(files: Files, path: str) -> bytes:
+    return files.read(path, LARGEST_JSON_BYTES)
+
+
+def parse(text: bytes) -> dict[str, Any]:
     try:
         document = json.loads(text)
     except RecursionError:
@@ -52,15 +50,16 @@ def load(files: Files, path: str) -> dict[str, Any]:
 
 def load_entries(files: Files, path: str) -> dict[str, Any]:
     """The entries of `dump.json` by key, as the file orders them."""
-    entries = load(files, path).get("data")
+    entries = parse(read(files, path)).get("data")
     if not isinstance(entries, dict):
         raise Unreadable('it has no "data" object, so msprobe did not write it; record the step again')
     return {checked_name(key): entry for key, entry in entries.items()}
 
 
-def load_parents(files: Files, path: str) -> dict[str, str]:
+def parse_parents(text: bytes) -> dict[str, str]:
+    """From `construct.json`: the module that each entry ran inside."""
     parents = {}
-    for key, recorded in load(files, path).items():
+    for key, recorded in parse(text).items():
         # Under Megatron a parent comes with the number of its micro-step.
         parent = recorded[0] if isinstance(recorded, list) and recorded else recorded
         if isinstance(parent, str) and parent != key:
@@ -68,24 +67,40 @@ def load_parents(files: Files, path: str) -> dict[str, str]:
     return parents
 
 
-def items_of(entry: object, *, parameter_gradients: bool) -> Iterator[Item]:
+def items_of(entry: object, *, parameter_gradients: bool) -> list[Item]:
     """Tensors and scalars: the inputs, then the parameters, then the outputs."""
     if not isinstance(entry, dict):
         raise Unreadable("its entry is not a JSON object; record the step again")
+    found: list[Item] = []
     if parameter_gradients:
         for name, value in entry.items():
-            yield from _flatten("output", name, value[0] if isinstance(value, list) and len(value) == 1 else value, 0)
-        return
+            only = value[0] if isinstance(value, list) and len(value) == 1 else value
+            _flatten(found, "output", _slot("", name), only, 0)
+        return found
     for section, io in _SECTIONS.items():
-        yield from _flatten(io, "", entry.get(section), 0)
+        if value := entry.get(section):
+            _flatten(found, io, "", value, 0)
+    return found
 
 
-def _flatten(io: Io, slot: str, value: object, depth: int) -> Iterator[Item]:
-    if depth > DEEPEST_NESTING or len(slot) > LONGEST_NAME:
-        raise Unreadable(f"its items nest more than {DEEPEST_NESTING} deep, or have too long a name; dump less")
-    # Below a dict of arguments, an argument called `type` or `dtype` is an object and never a string.
-    if isinstance(value, dict) and (isinstance(value.get("type"), str) or isinstance(value.get("dtype"), str)):
-        yield Item(io, checked_name(slot) or "0", value)
-    elif isinstance(value, dict | list):
-        for name, child in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _flatten(io, f"{slot}.{name}" if slot else str(name), child, depth + 1)
+def _flatten(found: list[Item], io: Io, slot: str, value: object, depth: int) -> None:
+    if depth > DEEPEST_NESTING:
+        raise Unreadable(_TOO_DEEP)
+    if isinstance(value, list):
+        for place, child in enumerate(value):
+            _flatten(found, io, _slot(slot, place), child, depth + 1)
+    elif isinstance(value, dict):
+        # Below a dict of arguments, an argument called `type` or `dtype` is an object and never a string.
+        if isinstance(value.get("type"), str) or isinstance(value.get("dtype"), str):
+            found.append((io, slot or "0", value))
+        else:
+            for name, child in value.items():
+                _flatten(found, io, _slot(slot, name), child, depth + 1)
+
+
+@lru_cache(4096)
+def _slot(outer: str, name: str | int) -> str:
+    slot = f"{outer}.{name}" if outer else str(name)
+    if len(slot) > LONGEST_NAME:
+        raise Unreadable(_TOO_DEEP)
+    return checked_name(slot)

@@ -1,70 +1,117 @@
-"""What msprobe's Max, Min, Mean and Norm prove about a tensor."""
+"""What msprobe's Max, Min, Mean and Norm prove about tensors, worked out for a whole step at once."""
 
-import math
-from typing import Any
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any, NamedTuple
 
-from dumpscope.formats.signs import proven_signs
+import numpy as np
+
+from dumpscope.model.arrays import Array
+from dumpscope.tensors import stats_columns
 from dumpscope.tensors.dtypes import DTYPES
-from dumpscope.tensors.stats import TensorStats
+from dumpscope.tensors.encoding import Encoding
+from dumpscope.tensors.stats import COUNTS, FLAGS
+from dumpscope.tensors.stats_columns import UNKNOWN
 
 # A norm is never below the largest magnitude, rounding apart, unless its squares underflowed.
 _LEAST_NORM_SHARE = 0.9
+_NO_NAN_OR_INF = (*FLAGS, "nan_count", "pos_inf_count", "neg_inf_count")
 
 
-def recorded_stats(item: dict[str, Any], dtype: str, size: int) -> TensorStats:
-    if size == 0:
-        return TensorStats(0, False, False, False, 0, 0, 0, 0, 0, 0)
-    low, high, mean, norm = (_number(item.get(name)) for name in ("Min", "Max", "Mean", "Norm"))
+class _Recorded(NamedTuple):
+    """One of the four figures, for every tensor."""
+
+    value: Array
+    """NaN also where none was recorded."""
+    given: Array
+
+    @classmethod
+    def of(cls, items: Sequence[dict[str, Any]], name: str) -> "_Recorded":
+        numbers = [value if type(value := item.get(name)) is float else _number(value) for item in items]
+        return cls(np.array(numbers, float), np.array([number is not None for number in numbers], bool))
+
+    @property
+    def is_nan(self) -> Array:
+        return self.given & np.isnan(self.value)
+
+    @property
+    def finite(self) -> Array:
+        return np.where(np.isfinite(self.value), self.value, np.nan)
+
+
+def recorded_stats(items: Sequence[dict[str, Any]], encodings: Sequence[Encoding]) -> Array:
+    """Takes each tensor's item of `dump.json`. Gives `stats_columns`."""
+    low, high, mean, norm = (_Recorded.of(items, name) for name in ("Min", "Max", "Mean", "Norm"))
+    facts = {each: (each.size, _holds_whole_numbers(each.dtype), each.dtype == "float64") for each in set(encodings)}
+    size, whole, double = np.array([*map(facts.get, encodings)], np.int64).reshape(-1, 3).T
     # The versions that give a float64 tensor a Mean narrow it to float32 first: their 0 may be 1e-60, their Inf 1e60.
-    is_tensor = bool(item.get("shape")) and item.get("type") != "numpy.ndarray"
-    narrowed = dtype == "float64" and is_tensor and mean is not None
-    finite_low = _finite(low, _number(item.get("Min_except_inf_nan")))
-    finite_high = _finite(high, _number(item.get("Max_except_inf_nan")))
-    known = TensorStats(size, min=finite_low, max=finite_high)
-    if _is_nan(low) or _is_nan(high):
-        return _all_non_finite(size, nan=1) if size == 1 else known._replace(has_nan=True)
-    if low is None or high is None or low > high:
-        whole_numbers = dtype in DTYPES and DTYPES[dtype].kind in "biu"
-        return TensorStats(size, False, False, False, 0, 0, 0) if whole_numbers else TensorStats(size)
-    if math.isinf(low) or math.isinf(high):
-        return _with_infinity(known, low, high, narrowed)
-    if _is_nan(norm):  # no sum of finite squares is NaN, so this device's Max and Min passed over one
-        return TensorStats(size)
-    return _all_finite(size, low, high, _finite(mean), _finite(norm), narrowed)
+    narrowed = (double == 1) & mean.given
+    for row in np.flatnonzero(narrowed).tolist():
+        narrowed[row] = bool(items[row].get("shape")) and items[row].get("type") != "numpy.ndarray"
+
+    with_nan = (size > 0) & (low.is_nan | high.is_nan)
+    in_order = (size > 0) & (low.value <= high.value)
+    with_inf = in_order & (np.isinf(low.value) | np.isinf(high.value))
+    # No sum of finite squares is NaN, so where the norm is, this device's Max and Min passed over a NaN.
+    finite = in_order & ~with_inf & ~norm.is_nan
+
+    stats = stats_columns.unknown(len(items))
+    stats["size"] = size
+    _set(stats, size == 0, **dict.fromkeys((*FLAGS, *COUNTS), 0))
+    _set(stats, (whole == 1) & ~with_nan & ~in_order, **dict.fromkeys(_NO_NAN_OR_INF, 0))
+    _set_finite(stats, finite, low.value, high.value, mean.finite, norm.finite, narrowed)
+    if (non_finite := with_nan | with_inf).any():
+        for name, recorded in ("Min", low), ("Max", high):
+            of_finite = _Recorded.of(list(compress(items, non_finite)), f"{name}_except_inf_nan")
+            own = recorded.finite[non_finite]
+            stats[name.lower()][non_finite] = np.where(np.isnan(own), of_finite.finite, own)
+        _set(stats, with_nan, has_nan=1)
+        _set_uniform(stats, with_nan & (size == 1), "nan")
+        _set_infinite(stats, with_inf, low.value, high.value, narrowed)
+    return stats
 
 
-def _with_infinity(known: TensorStats, low: float, high: float, narrowed: bool) -> TensorStats:
-    if low == high and not narrowed:
-        return _all_non_finite(known.size, **{"positive" if low > 0 else "negative": known.size})
-    seen = None if narrowed else True
-    return known._replace(
-        has_nan=False,
-        has_pos_inf=seen if high == math.inf else False,
-        has_neg_inf=seen if low == -math.inf else False,
-        nan_count=0,
-        pos_inf_count=None if high == math.inf else 0,
-        neg_inf_count=None if low == -math.inf else 0,
-        zero_count=0 if low > 0 or high < 0 else None,
-    )
+def _set(stats: Array, rows: Array, **fields: Any) -> None:
+    for name, value in fields.items():
+        np.copyto(stats[name], value, "unsafe", rows)
 
 
-def _all_non_finite(size: int, nan: int = 0, positive: int = 0, negative: int = 0) -> TensorStats:
-    return TensorStats(size, nan > 0, positive > 0, negative > 0, nan, positive, negative, zero_count=0)
+def _set_uniform(stats: Array, rows: Array, kind: str) -> None:
+    """For tensors whose every value is NaN, +Inf or -Inf."""
+    _set(stats, rows, **dict.fromkeys(_NO_NAN_OR_INF, 0), zero_count=0, min=np.nan, max=np.nan)
+    _set(stats, rows, **{f"has_{kind}": 1, f"{kind}_count": stats["size"]})
 
 
-def _all_finite(
-    size: int, low: float, high: float, mean: float | None, norm: float | None, narrowed: bool
-) -> TensorStats:
-    zeros, negatives, positives = proven_signs(size, low, high, zero_is_exact=not narrowed)
-    deviation = None
-    if low == high and not narrowed:
-        mean, norm, deviation = low, _finite(abs(low) * math.sqrt(size)), 0.0
-    if norm is not None and norm < _LEAST_NORM_SHARE * max(high, -low):
-        norm = None
-    abs_mean = abs(mean) if mean is not None and (low >= 0 or high <= 0) else None
-    return TensorStats(
-        size, False, False, False, 0, 0, 0, zeros, negatives, positives, low, high, mean, abs_mean, deviation, norm
-    )
+def _set_infinite(stats: Array, rows: Array, low: Array, high: Array, narrowed: Array) -> None:
+    _set(stats, rows, **dict.fromkeys(_NO_NAN_OR_INF, 0))
+    _set(stats, rows & ((low > 0) | (high < 0)), zero_count=0)
+    for kind, reached in ("pos_inf", high == np.inf), ("neg_inf", low == -np.inf):
+        _set(stats, rows & reached, **{f"has_{kind}": np.where(narrowed, UNKNOWN, 1), f"{kind}_count": UNKNOWN})
+    for kind, infinity in ("pos_inf", np.inf), ("neg_inf", -np.inf):
+        _set_uniform(stats, rows & (low == infinity) & (high == infinity) & ~narrowed, kind)
+
+
+def _set_finite(stats: Array, rows: Array, low: Array, high: Array, mean: Array, norm: Array, narrowed: Array) -> None:
+    size, exact = stats["size"], rows & ~narrowed
+    constant = exact & (low == high)
+    with np.errstate(all="ignore"):
+        norm = np.where(constant, np.abs(low) * np.sqrt(size), norm)
+    credible = np.isfinite(norm) & (norm >= _LEAST_NORM_SHARE * np.maximum(high, -low))
+    mean = np.where(constant, low, mean)
+    _set(stats, rows, **dict.fromkeys(_NO_NAN_OR_INF, 0), min=low, max=high, mean=mean)
+    _set(stats, rows & credible, l2_norm=norm)
+    _set(stats, rows & ((low >= 0) | (high <= 0)), abs_mean=np.abs(mean))
+    _set(stats, constant, sd=0)
+    # Rounding never changes a sign, but narrowing can turn a tiny extreme into 0.
+    _set(stats, rows & (low > 0), zero_count=0, negative_count=0, positive_count=size)
+    _set(stats, rows & (high < 0), zero_count=0, negative_count=size, positive_count=0)
+    _set(stats, exact & (low == 0), negative_count=0)
+    _set(stats, exact & (high == 0), positive_count=0)
+    _set(stats, constant & (low == 0), zero_count=size)
+
+
+def _holds_whole_numbers(dtype: str) -> bool:
+    return dtype in DTYPES and DTYPES[dtype].kind in "biu"
 
 
 def _number(recorded: object) -> float | None:
@@ -73,11 +120,3 @@ def _number(recorded: object) -> float | None:
         return float(recorded) if isinstance(recorded, int | float | str) else None
     except (ValueError, OverflowError):
         return None
-
-
-def _finite(*candidates: float | None) -> float | None:
-    return next((number for number in candidates if number is not None and math.isfinite(number)), None)
-
-
-def _is_nan(number: float | None) -> bool:
-    return number is not None and math.isnan(number)

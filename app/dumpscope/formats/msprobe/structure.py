@@ -1,43 +1,83 @@
-"""The nodes of one rank folder: their order, nesting, scalar arguments and source lines."""
+"""The nodes of one rank folder: their order, nesting and source lines."""
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Collection
+from threading import Lock
+from typing import NamedTuple, TypeVar
+
+from cachetools import LRUCache
 
 from dumpscope.errors import Gone, Unreadable
-from dumpscope.formats.msprobe.documents import items_of, load, load_entries, load_parents
-from dumpscope.formats.msprobe.keys import BACKWARD, FORWARD, PARAMETERS_GRAD, Key, in_execution_order
-from dumpscope.formats.records import Frame, NodeRecord, Problem, Stack, Structure
-from dumpscope.storage.files import Files, printable
+from dumpscope.formats.msprobe.documents import CONSTRUCT, STACK, parse, parse_parents, read
+from dumpscope.formats.msprobe.keys import BACKWARD, FORWARD, PARAMETERS_GRAD, Key, ancestors, in_execution_order
+from dumpscope.formats.packed_structures import pack
+from dumpscope.formats.records import Frame, NodeRecord, PackedStructure, Problem, Stack, Structure
+from dumpscope.model.digests import digest
+from dumpscope.model.tensors import Role
+from dumpscope.storage.files import Files, join, printable
+
+Value = TypeVar("Value")
 
 _FRAME = re.compile(r"File (.*?), line (\d{1,9}), in ([^\n]*?),? ?(?:\n(.*))?\Z", re.DOTALL)
 _OWN_FRAME = re.compile(r"[/\\]msprobe[/\\](core|pytorch|mindspore)[/\\]")
 _LONGEST_TEXT = 4_000
 # A parameter's gradient comes from every call of its module, and a recurrent cell has thousands.
 _MOST_FORWARD_CALLS = 16
+_OPTIMIZER = "optimizer"
 
 
-def read_structure(files: Files, dump: str, stack: str, construct: str) -> Structure:
-    structure = Structure()
-    try:
-        entries = load_entries(files, dump)
-    except Unreadable:  # reading its tensors reports it
-        return structure
+class RankStructure(NamedTuple):
+    keys: list[Key]
+    """In execution order."""
+    roles: list[Role]
+    """For each key, the role of its inputs and outputs."""
+    packed: PackedStructure
 
-    def optional(loader: Callable[[Files, str], dict[str, Any]], path: str) -> dict[str, Any]:
+
+# By a digest of the files' contents: most ranks and steps of a run have the same.
+_parsed: LRUCache[str, RankStructure] = LRUCache(100_000, lambda found: min(len(found.keys) + 100, 50_000))
+_parsed_lock = Lock()
+
+
+def read_structure(files: Files, folder: str, names: Collection[str]) -> RankStructure:
+    """`names` are the keys of the folder's `dump.json`."""
+    problems: list[Problem] = []
+
+    def attempt(file: str, action: Callable[[], Value], otherwise: Value) -> Value:
         try:
-            return loader(files, path)
+            return action()
         except Gone:
-            return {}
+            return otherwise
         except Unreadable as error:
-            structure.problems.append(Problem.from_error(path, error))
-            return {}
+            problems.append(Problem.from_error(join(folder, file), error))
+            return otherwise
 
-    stacks: dict[str, Stack] = optional(_load_stacks, stack)
-    parents: dict[str, str] = optional(load_parents, construct)
-    keys = in_execution_order(entries, parents)
+    stack = attempt(STACK, lambda: read(files, join(folder, STACK)), b"{}")
+    construct = attempt(CONSTRUCT, lambda: read(files, join(folder, CONSTRUCT)), b"{}")
+    identity = digest(stack) + digest(construct) + digest(repr(list(names)))
+    with _parsed_lock:
+        if not problems and identity in _parsed:
+            return _parsed[identity]
+    stacks: dict[str, Stack] = attempt(STACK, lambda: _parse_stacks(stack), {})
+    parents: dict[str, str] = attempt(CONSTRUCT, lambda: parse_parents(construct), {})
+    keys = in_execution_order(names, parents)
+    packed = pack(Structure(_nodes(keys, parents, stacks), problems))
+    found = RankStructure(keys, [_role(key, parents) for key in keys], packed)
+    if not problems:
+        with _parsed_lock:
+            _parsed[identity] = found
+    return found
+
+
+def _role(key: Key, parents: dict[str, str]) -> Role:
+    if key.phase != FORWARD:
+        return "gradient"
+    return "optimizer_state" if _OPTIMIZER in ancestors(key.name, parents) else "activation"
+
+
+def _nodes(keys: list[Key], parents: dict[str, str], stacks: dict[str, Stack]) -> list[NodeRecord]:
+    nodes = []
     calls = defaultdict(list)
     for key in keys:
         if key.phase == FORWARD:
@@ -48,41 +88,24 @@ def read_structure(files: Files, dump: str, stack: str, construct: str) -> Struc
             forward = (key.forward,)
         elif key.phase == PARAMETERS_GRAD:
             forward = tuple(calls[key.subject][:_MOST_FORWARD_CALLS])
-        structure.nodes.append(
+        nodes.append(
             NodeRecord(
                 key.name,
                 key.op_type,
                 order=order,
                 parent=parents.get(key.name),
-                arguments=_arguments(key, entries[key.name]),
                 stack=stacks.get(key.name, ()),
                 forward=forward,
                 forward_stacks=tuple(stacks[name] for name in forward if stacks.get(name)),
             )
         )
-    return structure
+    return nodes
 
 
-def _arguments(key: Key, entry: object) -> tuple[tuple[str, str], ...]:
-    with suppress(Unreadable, RecursionError):
-        return tuple(
-            (item.slot, _printed(item.fields))
-            for item in items_of(entry, parameter_gradients=key.phase == PARAMETERS_GRAD)
-            if item.io == "input" and "value" in item.fields and not item.is_tensor
-        )
-    return ()
-
-
-def _printed(scalar: dict[str, Any]) -> str:
-    value = scalar["value"]
-    text = f"slice{tuple(value)}" if scalar.get("type") == "slice" and isinstance(value, list) else str(value)
-    return printable(text[:_LONGEST_TEXT])
-
-
-def _load_stacks(files: Files, path: str) -> dict[str, Stack]:
+def _parse_stacks(text: bytes) -> dict[str, Stack]:
     stacks: dict[str, Stack] = {}
     parsed: dict[str, Frame | None] = {}
-    for name, recorded in load(files, path).items():
+    for name, recorded in parse(text).items():
         match recorded:
             case [list() as keys, list() as lines]:  # since msprobe 8, keys share their stack
                 pass
@@ -91,8 +114,8 @@ def _load_stacks(files: Files, path: str) -> dict[str, Stack]:
             case _:
                 continue
         texts = [line for line in lines if isinstance(line, str)]
-        parsed.update({text: _frame(text) for text in texts if text not in parsed})
-        stack = tuple(frame for text in texts if (frame := parsed[text]))
+        parsed.update({line: _frame(line) for line in texts if line not in parsed})
+        stack = tuple(frame for line in texts if (frame := parsed[line]))
         stacks.update({printable(key): stack for key in keys if isinstance(key, str)})
     return stacks
 

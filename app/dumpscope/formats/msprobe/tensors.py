@@ -1,69 +1,57 @@
-"""The tensors of one rank folder: what `dump.json` declares, joined with the files that hold their values."""
+"""Reads one rank folder: the tensors and scalar arguments that `dump.json` declares."""
 
-import hashlib
 from contextlib import suppress
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from dumpscope.errors import Gone, Incomplete, Unreadable
-from dumpscope.formats.containers.contents import checked_name, quoted, refusals_in_brief
-from dumpscope.formats.containers.pt import read_pt
-from dumpscope.formats.msprobe.documents import (
-    CONSTRUCT,
-    DUMP,
-    STEP,
-    VALUES,
-    Item,
-    items_of,
-    load_entries,
-    load_parents,
-)
-from dumpscope.formats.msprobe.keys import FORWARD, PARAMETERS_GRAD, Key, ancestors, in_execution_order
+import numpy as np
+
+from dumpscope.errors import Unreadable
+from dumpscope.formats import statistics_tables
+from dumpscope.formats.containers.contents import checked_name, refusals_in_brief
+from dumpscope.formats.msprobe import value_files
+from dumpscope.formats.msprobe.documents import DUMP, STEP, items_of, load_entries
+from dumpscope.formats.msprobe.keys import PARAMETERS_GRAD, Key
 from dumpscope.formats.msprobe.statistics import recorded_stats
-from dumpscope.formats.npy import read_header
-from dumpscope.formats.records import Folder, FolderContents, Problem, TensorRecord
+from dumpscope.formats.msprobe.structure import read_structure
+from dumpscope.formats.packed_structures import pack_arguments
+from dumpscope.formats.records import Folder, FolderContents, Problem, StatisticsTable
 from dumpscope.formats.shapes import checked_shape
 from dumpscope.model.tensors import Role
 from dumpscope.storage.files import Files, join, printable
-from dumpscope.storage.parallel_io import overlapped
-from dumpscope.tensors.dtypes import DTYPES, EXTENDED
+from dumpscope.tensors.dtypes import DTYPES
 from dumpscope.tensors.encoding import Encoding
 
 _ENTRIES_PER_FLUSH = 1000
-_OPTIMIZER = "optimizer"
-_NOT_SAVED = (None, "", "-1")
+_LONGEST_ARGUMENT = 4_000
+_NOT_SAVED = ("", "-1")
 
 
-class _Declared(NamedTuple):
-    record: TensorRecord
-    """With statistics only."""
-    data_name: str | None
-
-
-def read_tensors(files: Files, folder: Folder) -> FolderContents:
+def read_folder(files: Files, folder: Folder) -> FolderContents:
     path = join(folder.path, DUMP)
     try:
         entries = load_entries(files, path)
     except Unreadable as error:
         return FolderContents(problems=[Problem.from_error(path, error, DUMP)])
-    parents: dict[str, str] = {}
-    with suppress(Unreadable):  # the structure reports it
-        parents = load_parents(files, join(folder.path, CONSTRUCT))
-    declared, refused = _declared(folder, entries, parents)
-    found = FolderContents()
-    for record, problem in overlapped(partial(_with_values, files, folder.path), declared):
-        found.tensors.append(record)
-        if problem:
-            found.problems.append(problem)
-    found.problems = list({problem.file: problem for problem in found.problems}.values())
-    if refused:
-        found.problems.append(Problem(path, refusals_in_brief(refused), DUMP))
+    structure = read_structure(files, folder.path, entries)
+    declared = _Declared()
+    for key, role in zip(structure.keys, structure.roles, strict=True):
+        declared.add(key, role, entries.pop(key.name))
+    table, data_names = declared.table()
+    found = FolderContents(structure=structure.packed, arguments=pack_arguments(declared.arguments))
+    if any(data_names):
+        records = statistics_tables.to_records(table, folder)
+        found.tensors, found.problems = value_files.with_values(files, folder.path, records, data_names)
+    elif table.label:
+        found.table = table
+    if declared.refused:
+        found.problems.append(Problem(path, refusals_in_brief(declared.refused), DUMP))
     else:
-        found.problems += _undeclared_values(files, folder.path, {tensor.data_name for tensor in declared})
-    if not found.problems and _ends_at_flush(files, folder, len(entries)):
+        found.problems += value_files.undeclared_values(files, folder.path, set(data_names))
+    del declared  # before another step's file is loaded
+    if not found.problems and _ends_at_flush(files, folder, len(structure.keys)):
         reason = (
-            f"it ends after {len(entries):,} entries, where the step before goes on, so the job was probably killed "
-            "in this step and the rest was never written; record the step again"
+            f"it ends after {len(structure.keys):,} entries, where the step before goes on, so the job was probably "
+            "killed in this step and the rest was never written; record the step again"
         )
         found.problems.append(Problem(path, reason, DUMP, incomplete=True))
     return found
@@ -81,66 +69,64 @@ def _ends_at_flush(files: Files, folder: Folder, count: int) -> bool:
     return False
 
 
-def _declared(
-    folder: Folder, entries: dict[str, Any], parents: dict[str, str]
-) -> tuple[list[_Declared], list[tuple[str, str]]]:
-    declared: list[_Declared] = []
-    refused = []
-    parts: set[str] = set()
-    for key in in_execution_order(entries, parents):
+class _Declared:
+    """Gathers the items of a step's entries."""
+
+    def __init__(self) -> None:
+        self.arguments: dict[str, list[tuple[str, str]]] = {}
+        self.refused: list[tuple[str, str]] = []
+        """The entries and tensors that cannot be used, each with the reason."""
+        self._rows: list[tuple[Any, ...]] = []
+        self._encodings: dict[tuple[Any, ...], Encoding] = {}
+        self._op_types: dict[str, str] = {}
+
+    def add(self, key: Key, role: Role, entry: object) -> None:
+        name = key.name
         try:
-            items = list(items_of(entries[key.name], parameter_gradients=key.phase == PARAMETERS_GRAD))
+            items = items_of(entry, parameter_gradients=key.phase == PARAMETERS_GRAD)
         except Unreadable as error:
-            refused.append((key.name, error.detail))
-            continue
-        in_optimizer = _OPTIMIZER in ancestors(key.name, parents)
-        for item in items:
-            if not item.is_tensor:
-                continue
-            part = f"{key.name}.{item.io}.{item.slot}"
-            try:
-                if part in parts:
-                    raise Unreadable("it is listed twice; record the step again")
-                parts.add(part)
-                declared.append(_tensor(folder, key, item, part, _role(key, item, in_optimizer), len(declared)))
-            except Unreadable as error:
-                refused.append((part, error.detail))
-    return declared, refused
+            self.refused.append((name, error.detail))
+            return
+        op_type = self._op_types.get(key.subject) or self._op_types.setdefault(key.subject, key.op_type)
+        taken = set()
+        for io, slot, fields in items:
+            if "shape" in fields or "data_name" in fields or "Max" in fields:
+                try:
+                    if (io, slot) in taken:
+                        raise Unreadable("it is listed twice; record the step again")
+                    taken.add((io, slot))
+                    own_role = "weight" if io == "parameter" else role
+                    self._rows.append((name, op_type, own_role, io, slot, self._encoding(fields), fields))
+                except Unreadable as error:
+                    self.refused.append((f"{name}.{io}.{slot}", error.detail))
+            elif io == "input" and "value" in fields:
+                with suppress(RecursionError):
+                    self.arguments.setdefault(name, []).append((slot, _printed(fields)))
+
+    def table(self) -> tuple[StatisticsTable, list[str | None]]:
+        """Also gives the name of each tensor's file of values, if it has one."""
+        columns: list[list[Any]] = [list(column) for column in zip(*self._rows, strict=True)] or [[]] * 7
+        label, op_type, role, io, slot, encoding, items = columns
+        stats, overflowed = recorded_stats(items, encoding), np.zeros(len(items), bool)
+        data_names = [None if (name := item.get("data_name")) in _NOT_SAVED else name for item in items]
+        return StatisticsTable(DUMP, label, op_type, role, io, slot, encoding, None, overflowed, stats), data_names
+
+    def _encoding(self, fields: dict[str, Any]) -> Encoding:
+        dtype, shape = fields.get("dtype"), fields.get("shape")
+        if not isinstance(dtype, str) or ("data_name" in fields and not isinstance(fields["data_name"], str | None)):
+            raise Unreadable("its dtype or data_name is not a string; record the step again")
+        try:
+            return self._encodings[dtype, type(shape), *shape]  # type: ignore[misc]
+        except (KeyError, TypeError):
+            encoding = Encoding(_dtype(dtype), checked_shape(shape))
+            self._encodings[dtype, list, *encoding.shape] = encoding
+            return encoding
 
 
-def _role(key: Key, item: Item, in_optimizer: bool) -> Role:
-    if item.io == "parameter":
-        return "weight"
-    if key.phase != FORWARD:
-        return "gradient"
-    return "optimizer_state" if in_optimizer else "activation"
-
-
-def _tensor(folder: Folder, key: Key, item: Item, part: str, role: Role, position: int) -> _Declared:
-    dtype, data_name = item.fields.get("dtype"), item.fields.get("data_name")
-    if not isinstance(dtype, str) or not isinstance(data_name, str | None):
-        raise Unreadable("its dtype or data_name is not a string; record the step again")
-    encoding = Encoding(_dtype(dtype), checked_shape(item.fields.get("shape")))
-    stats = recorded_stats(item.fields, encoding.dtype, encoding.size)
-    digest = hashlib.blake2b(repr((encoding[:2], tuple(stats))).encode(), digest_size=8).digest()
-    record = TensorRecord(
-        source=DUMP,
-        part=part,
-        label=key.name,
-        op_type=key.op_type,
-        role=role,
-        io=item.io,
-        slot=item.slot,
-        iteration=folder.iteration or 0,
-        rank=folder.rank or 0,
-        position=position,
-        timestamp=None,
-        encoding=encoding,
-        offset=None,
-        stamp=int.from_bytes(digest) >> 1,
-        stats=stats,
-    )
-    return _Declared(record, None if data_name in _NOT_SAVED else data_name)
+def _printed(scalar: dict[str, Any]) -> str:
+    value = scalar["value"]
+    text = f"slice{tuple(value)}" if scalar.get("type") == "slice" and isinstance(value, list) else str(value)
+    return printable(text[:_LONGEST_ARGUMENT])
 
 
 def _dtype(recorded: str) -> str:
@@ -148,59 +134,3 @@ def _dtype(recorded: str) -> str:
     name = checked_name(recorded).rpartition(".")[2].lower()
     respelt = name.replace("float8e", "float8_e")
     return respelt if respelt in DTYPES else name
-
-
-def _with_values(files: Files, folder: str, declared: _Declared) -> tuple[TensorRecord, Problem | None]:
-    record, data_name = declared
-    if data_name is None:
-        return record, None
-    file = f"{VALUES}/{printable(data_name[:1000])}"
-    path = join(folder, file)
-    try:
-        if data_name.startswith("/") or ".." in data_name.split("/"):
-            raise Unreadable(f"{DUMP} gives a name that points outside {VALUES}; correct its data_name")
-        entry = files.entry(path)
-        encoding, offset = read_header(files, path, entry.size) if path.endswith(".npy") else _only_tensor(files, path)
-        _ensure_agreement(record.encoding, encoding)
-    except Gone:
-        missing = Incomplete(f"{DUMP} names it, but it is not there; copy it in, or record the step again")
-        return record, Problem.from_error(path, missing, DUMP)
-    except Unreadable as error:
-        return record, Problem.from_error(path, error, DUMP)
-    return record._replace(encoding=encoding, offset=offset, stamp=entry.stamp, file=file, stats=None), None
-
-
-def _only_tensor(files: Files, path: str) -> tuple[Encoding, int]:
-    contents = read_pt(files, path)
-    if contents.refused:
-        raise Unreadable(refusals_in_brief(contents.refused))
-    if len(contents.members) != 1:
-        raise Unreadable(f"it holds {len(contents.members)} tensors where msprobe writes one; record the step again")
-    return contents.members[0].encoding, contents.members[0].offset
-
-
-def _ensure_agreement(declared: Encoding, stored: Encoding) -> None:
-    # msprobe widens the types that NumPy lacks before it saves them.
-    widened = declared.dtype in EXTENDED and stored.dtype == "float32"
-    if declared.shape != stored.shape or not (declared.dtype == stored.dtype or widened):
-        raise Unreadable(
-            f"it holds {stored.dtype} {list(stored.shape)}, but {DUMP} says {declared.dtype} {list(declared.shape)}; "
-            "two runs may have shared this folder, so record into an empty one"
-        )
-
-
-def _undeclared_values(files: Files, folder: str, declared: set[str | None]) -> list[Problem]:
-    """msprobe saves values at once and `dump.json` now and then, so a job that dies leaves some unlisted."""
-    path = join(folder, VALUES)
-    try:
-        names = files.names(path)[1]
-    except Unreadable:
-        return []
-    unlisted = [name for name in names if name not in declared and name.endswith((".pt", ".npy")) and name[0] != "."]
-    if not unlisted:
-        return []
-    reason = (
-        f"{DUMP} does not list {len(unlisted):,} of its files, such as {quoted(unlisted[0])}; the job was stopped "
-        "within this step or an earlier run left them, so copy them to a plain folder to read them"
-    )
-    return [Problem(path, reason, DUMP, incomplete=True)]

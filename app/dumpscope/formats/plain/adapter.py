@@ -76,6 +76,9 @@ class Plain:
     def reads(self, name: str) -> bool:
         return is_tensor_file(name) or is_shard_index(name)
 
+    def parses_whole(self, name: str) -> bool:
+        return False
+
     def is_side_file(self, name: str) -> bool:
         return False
 

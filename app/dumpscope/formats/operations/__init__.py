@@ -1,0 +1,1 @@
+"""What operations do, as traits, from a table of their names for each framework."""

@@ -1,0 +1,46 @@
+"""What the frameworks' spelling of a node's name or a source path says about it."""
+
+import re
+from functools import lru_cache
+
+_OP_NUMBER = re.compile(r"-op\d+$")
+_CALL_NUMBER = re.compile(r"\.(\d{1,9})(?=\.(?:forward|backward)$)|(?:(?<=\.forward)|(?<=\.backward))\.(\d{1,9})$")
+_BACKWARD = re.compile(r"\.backward(?=(?:\.\d+)?$)")
+# MindSpore 2.0 writes `gradLog-expand` where 2.10 writes `Grad_Log`.
+_GRADIENT_SCOPE = re.compile(r"(?<=/)grad([A-Z]\w*)(?:-expand|-meta)?(?=/)")
+_FLATTEN = str.maketrans("/.", "__")
+_FRAMEWORK_FILE = re.compile(r"(^|[/\\])(torch|torch_npu|mindspore|msprobe)[/\\]")
+
+#: Stands for the number in a `stem`.
+NUMBER = "#"
+
+
+def is_compiled(name: str) -> bool:
+    """Whether a graph compiler numbered this operation, so that another compilation may number it otherwise."""
+    return bool(_OP_NUMBER.search(name))
+
+
+def call_number(name: str) -> int | None:
+    """Which call of its API or module this node is, where calls are numbered as they run."""
+    found = _CALL_NUMBER.search(name)
+    return int(found[1] or found[2]) if found else None
+
+
+def is_backward_call(name: str) -> bool:
+    return bool(_BACKWARD.search(name))
+
+
+def forward_call(name: str) -> str:
+    """The name of the forward call that a backward call belongs to."""
+    return _BACKWARD.sub(".forward", name)
+
+
+@lru_cache(maxsize=1 << 16)
+def stem(name: str) -> str:
+    """Scope and type without the number, spelt alike whether a graph or a file's name gave it."""
+    unnumbered = _CALL_NUMBER.sub(NUMBER, _OP_NUMBER.sub(NUMBER, name))
+    return _GRADIENT_SCOPE.sub(r"Grad_\1", unnumbered).translate(_FLATTEN)
+
+
+def is_framework_file(path: str) -> bool:
+    return bool(_FRAMEWORK_FILE.search(path))

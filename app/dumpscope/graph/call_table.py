@@ -1,0 +1,106 @@
+"""The calls of a step: which tensors belong to each, in which order they ran, and in which phase."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from enum import IntEnum
+from functools import cached_property, partial
+
+import numpy as np
+
+from dumpscope.catalog.name_patterns import natural_order
+from dumpscope.formats.operations.lookup import framework_of, traits_of
+from dumpscope.formats.operations.traits import Traits
+from dumpscope.model.arrays import Array
+from dumpscope.model.tensors import GRAPH_PARAMETER, NO_OPERATION
+from dumpscope.tensors.tensor_columns import TensorColumns, codes
+
+# For values that are no operation's: how a training step goes. Weights are saved after their update.
+_USUAL_ORDER = ("constant", "input", "activation", "gradient", "optimizer_state", "weight")
+
+
+class Phase(IntEnum):
+    FORWARD = 0
+    BACKWARD = 1
+    UPDATE = 2
+
+
+class CallTable:
+    """Columns with an item for each call, in execution order. A call's number is its place in them."""
+
+    def __init__(self, columns: TensorColumns, has_edges: bool) -> None:
+        self.is_output = columns.io == "output"
+        """For each tensor."""
+        call_of_row, first_rows = _grouped(columns)
+        order = _execution_order(columns, call_of_row, first_rows, self.is_output)
+        self.call_of_row = np.argsort(order)[call_of_row]
+        self.first_rows = first_rows[order]
+        self.rows = np.argsort(self.call_of_row, kind="stable")
+        """The tensors' rows, call after call."""
+        self.starts = np.searchsorted(self.call_of_row[self.rows], np.arange(len(order) + 1))
+        """Where each call's begin in `rows`."""
+        self.nodes: list[str] = columns.node[self.first_rows].tolist()
+        self.roles = columns.role[self.first_rows]
+        self.op_types = columns.op_type[self.first_rows]
+        self.traits = list(map(partial(traits_of, framework_of(self.nodes)), self.op_types, self.nodes))
+        self.phases = _phases(self.roles, has_edges)
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def having(self, test: Callable[[Traits], bool]) -> Array:
+        """For each call, whether its traits pass the test."""
+        kinds, kind_of_call = self._kinds
+        return np.array(list(map(test, kinds)), bool)[kind_of_call]
+
+    def of_nodes(self, nodes: Iterable[str]) -> list[int]:
+        return [call for node in nodes for call in self.by_node.get(node, ())]
+
+    @cached_property
+    def by_node(self) -> dict[str, list[int]]:
+        found = defaultdict(list)
+        for call, node in enumerate(self.nodes):
+            found[node].append(call)
+        return dict(found)
+
+    @cached_property
+    def _kinds(self) -> tuple[list[Traits], Array]:
+        return codes(self.traits)
+
+
+def _grouped(columns: TensorColumns) -> tuple[Array, Array]:
+    """Numbers the runs of nodes. Gives each tensor's number, and the first tensor of each."""
+    keys = columns.occurrence, columns.graph, columns.node_id
+    order = np.lexsort(keys)
+    begins = np.ones(len(order), bool)
+    begins[1:] = np.logical_or.reduce([np.diff(key[order]) != 0 for key in keys])
+    numbers = np.empty(len(order), np.int64)
+    numbers[order] = np.cumsum(begins) - 1
+    return numbers, order[begins]
+
+
+def _execution_order(columns: TensorColumns, call_of_row: Array, first_rows: Array, is_output: Array) -> Array:
+    """An operation counts from its first result. Values that are no operation's go by their role."""
+    places = first_rows.copy()
+    calls, first_outputs = np.unique(call_of_row[is_output], return_index=True)
+    places[calls] = np.flatnonzero(is_output)[first_outputs]
+    op_types, roles = columns.op_type[first_rows], columns.role[first_rows]
+    is_plain, is_parameter = op_types == NO_OPERATION, op_types == GRAPH_PARAMETER
+    stages = np.full(len(places), _USUAL_ORDER.index("activation"))
+    stages[is_plain | is_parameter] = codes(roles[is_plain | is_parameter].tolist(), _USUAL_ORDER)[1]
+    stages[is_parameter & (roles == "activation")] = len(_USUAL_ORDER)  # another graph passed it on
+    # Among plain files, a single number such as the loss sums the others up.
+    sums_up = is_plain & (columns.size[places] == 1)
+    names = [natural_order(name) for name in columns.node[first_rows[is_plain]]]
+    by_name = np.zeros(len(places), np.int64)
+    by_name[is_plain] = codes(names, sorted(names))[1]
+    return np.lexsort((places, by_name, sums_up, stages))
+
+
+def _phases(roles: Array, has_edges: bool) -> Array:
+    """Where no edges tell, what runs after the last gradient is the optimizer."""
+    phases = np.where(roles == "optimizer_state", Phase.UPDATE, Phase.FORWARD)
+    backward = np.flatnonzero(roles == "gradient")
+    if len(backward) and not has_edges:
+        phases[backward[-1] :] = Phase.UPDATE
+    phases[backward] = Phase.BACKWARD
+    return phases

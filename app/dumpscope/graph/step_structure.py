@@ -1,0 +1,26 @@
+"""The nodes of one step: the structure that it shares with other steps, and its own scalar arguments."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from dumpscope.catalog.structures import NodeIndex
+from dumpscope.formats.packed_structures import unpack_arguments
+from dumpscope.formats.records import Arguments, NodeRecord
+
+
+class StepStructure:
+    def __init__(self, nodes: NodeIndex, packed_arguments: Sequence[bytes] = ()) -> None:
+        self.nodes = nodes
+        self._packed_arguments = packed_arguments
+
+    def get(self, name: str) -> NodeRecord | None:
+        """The node, with the arguments that it had in this step."""
+        record = self.nodes.by_name.get(name)
+        return record and record._replace(arguments=self.arguments(record))
+
+    def arguments(self, record: NodeRecord | None) -> Arguments:
+        return self._own_arguments.get(record.name, record.arguments) if record else ()
+
+    @cached_property
+    def _own_arguments(self) -> dict[str, Arguments]:
+        return {name: each for packed in self._packed_arguments for name, each in unpack_arguments(packed).items()}
