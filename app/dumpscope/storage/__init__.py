@@ -1,1 +1,1 @@
-"""Listing, opening and identifying files, confined to the roots."""
+"""File access for dumps: listing, opening and identifying files, confined to the roots."""

@@ -1,4 +1,4 @@
-"""The only way to a dump's files: confined to the roots after resolving links, and regular files only."""
+"""Lists and reads a dump's files. All access goes through here: regular files only, and only inside the roots."""
 
 import errno
 import os
@@ -17,7 +17,7 @@ from dumpscope.errors import Gone, Unreadable
 from dumpscope.model.arrays import Array
 from dumpscope.model.tuples import from_columns
 from dumpscope.storage import batched_io
-from dumpscope.storage.confinement import Confinement, Place, Private
+from dumpscope.storage.confinement import Confinement, InStateDirectory, Place
 from dumpscope.storage.link_targets import NotData
 from dumpscope.storage.parallel_io import overlapped
 from dumpscope.storage.stamps import stamp_of
@@ -27,10 +27,12 @@ _FILE_FLAGS = os.O_RDONLY | os.O_NONBLOCK
 _FOLDERS_READ_AT_ONCE = 32
 _HEADER_BYTES = 4096
 _LISTED_AT_ONCE = 8192
-_IRREGULAR = "it is not a regular file; only those are read"
+_NOT_REGULAR = "it is not a regular file; only those are read"
 
 
 class Entry(NamedTuple):
+    """A regular file in a folder, with its size and stamp."""
+
     name: str
     size: int
     stamp: int
@@ -38,25 +40,28 @@ class Entry(NamedTuple):
 
 @dataclass
 class Listing:
+    """The contents of a folder, apart from its subfolders."""
+
     files: list[Entry] = field(default_factory=list)
     refused: dict[str, str] = field(default_factory=dict)
     """Names that are neither a folder nor a usable file, each with the reason."""
     other_links: dict[str, str] = field(default_factory=dict)
-    """Likewise, links to files that are no dump data. They matter only if a format would read such a name."""
+    """Links to files that are not dump data, each with the reason. They matter only if a format reads that name."""
 
 
 def join(folder: str, name: str) -> str:
-    """A path relative to the dump, whose own folder is the empty string."""
+    """Joins a path relative to the dump. The dump's own folder is the empty string."""
     return f"{folder}/{name}" if folder else name
 
 
 def refusal(error: OSError) -> Unreadable:
+    """Turns an OS error into an `Unreadable` that gives the reason and the next step."""
     if error.errno in (errno.ENOENT, errno.ENOTDIR):
         return Gone("it no longer exists; index the dump again")
     if error.errno in (errno.EACCES, errno.EPERM):
         return Unreadable("permission denied; run the server as the dump's owner, or make the dump readable")
     if error.errno in (errno.ESPIPE, errno.EISDIR, errno.ENXIO):
-        return Unreadable(_IRREGULAR)
+        return Unreadable(_NOT_REGULAR)
     return Unreadable(f"it cannot be read ({error.strerror}); check the file and its filesystem")
 
 
@@ -69,9 +74,9 @@ class Files:
     def __init__(self, place: Place) -> None:
         self.place = place
         self.listed: set[str] = set()
-        """The folders whose names were asked for: the ones to watch for news."""
+        """The folders that `names` has listed. Following polls them for changes."""
         self.expected_files = 0
-        """About how many files the task will touch, where it knows that."""
+        """About how many files the task will touch, or 0 if it does not know."""
         self._confinement = Confinement(place)
 
     def __enter__(self) -> Self:
@@ -81,25 +86,25 @@ class Files:
         self._confinement.close()
 
     def open(self, path: str) -> tuple[int, os.stat_result]:
-        """A descriptor that the caller closes, and the file's status."""
+        """Returns a file descriptor, which the caller must close, and the file's status."""
         try:
             descriptor = self._confinement.open(path, _FILE_FLAGS)
         except OSError as error:
             raise refusal(error) from None
         try:
-            return descriptor, _regular(os.fstat(descriptor))
+            return descriptor, _ensure_regular(os.fstat(descriptor))
         except (OSError, Unreadable) as error:
             os.close(descriptor)
             raise (refusal(error) if isinstance(error, OSError) else error) from None
 
     def read_at(self, path: str, offset: int, length: int) -> bytes:
-        """Up to `length` bytes: fewer where the file ends."""
+        """Reads up to `length` bytes, or fewer if the file ends first."""
         try:
             descriptor = self._confinement.open(path, _FILE_FLAGS)
             try:
-                # A header costs one call less this way: a pipe or a folder refuses `pread` by itself.
+                # A header is read without `fstat`, to save a call: `pread` fails on a pipe or a folder anyway.
                 if offset or length > _HEADER_BYTES:
-                    length = min(length, _regular(os.fstat(descriptor)).st_size - offset)
+                    length = min(length, _ensure_regular(os.fstat(descriptor)).st_size - offset)
                 return os.pread(descriptor, length, offset) if length > 0 else b""
             finally:
                 os.close(descriptor)
@@ -107,7 +112,10 @@ class Files:
             raise refusal(error) from None
 
     def heads(self, folder: str, names: Sequence[str], length: int) -> list[bytes | None]:
-        """The first bytes of each file, if they are many. Whatever is None is for the caller to read by itself."""
+        """Reads the first bytes of many files in one batch.
+
+        Gives None for each file that the caller must read by itself, and for all of them if they are too few to batch.
+        """
         if batched_io.should_batch(len(names), self.expected_files):
             with suppress(OSError, ValueError, Unreadable), self._confinement.folder(folder) as parent:
                 return batched_io.heads(parent, names, length)
@@ -116,26 +124,31 @@ class Files:
     def fill(
         self, content: Array, bounds: Array, paths: Sequence[str], offsets: Sequence[int], stamps: Sequence[int]
     ) -> list[int]:
-        """Reads each file from its offset into `content`, between two of the `bounds`, if they are many.
+        """Reads many files in one batch: file `i`, from its offset, into `content[bounds[i]:bounds[i + 1]]`.
 
-        Gives the places of those that are left for the caller, because they changed or for any other reason.
+        Returns the indices of the files that the caller must read by itself, because they changed, could not be read
+        this way, or are too few to batch.
         """
         if not batched_io.should_batch(len(paths), self.expected_files):
             return list(range(len(paths)))
         folders, _, names = zip(*map(str.rpartition, paths, repeat("/")), strict=True)
         runs = [(folder, len(list(group))) for folder, group in groupby(folders)]
-        done, stop = np.zeros(len(paths), bool), 0
+        done = np.zeros(len(paths), bool)
+        stop = 0
         for first in range(0, len(runs), _FOLDERS_READ_AT_ONCE):
-            own, counts = zip(*runs[first : first + _FOLDERS_READ_AT_ONCE], strict=True)
-            start, stop = stop, stop + sum(counts)
-            some, edges = slice(start, stop), bounds[start : stop + 1]
+            run_folders, counts = zip(*runs[first : first + _FOLDERS_READ_AT_ONCE], strict=True)
+            start = stop
+            stop = start + sum(counts)
+            batch = slice(start, stop)
             with suppress(OSError, ValueError, Unreadable), ExitStack() as held:
-                parents = np.repeat(overlapped(held.enter_context, [*map(self._confinement.folder, own)]), counts)
-                done[some] = batched_io.read_whole(content, edges, parents, names[some], offsets[some]) == stamps[some]
+                descriptors = overlapped(held.enter_context, [*map(self._confinement.folder, run_folders)])
+                parents = np.repeat(descriptors, counts)
+                latest = batched_io.read_whole(content, bounds[start : stop + 1], parents, names[batch], offsets[batch])
+                done[batch] = latest == stamps[batch]
         return list(compress(range(len(paths)), (~done).tolist()))
 
     def read(self, path: str, limit: int) -> bytes:
-        """A whole file, unless it has more than `limit` bytes."""
+        """Reads a whole file, or raises if it has more than `limit` bytes."""
         size = self.entry(path).size
         if size > limit:
             raise Unreadable(f"it has {size:,} bytes, and the limit for such a file is {limit:,}; dump less per step")
@@ -144,17 +157,17 @@ class Files:
     def entry(self, path: str) -> Entry:
         """A regular file's size and stamp, without opening it."""
         try:
-            status = _regular(os.stat(self._confinement.resolve(path)[1]))
+            status = _ensure_regular(os.stat(self._confinement.resolve(path)[1]))
         except OSError as error:
             raise refusal(error) from None
         return Entry(path.rpartition("/")[2], status.st_size, stamp_of(status))
 
     def real_path(self, path: str) -> str:
-        """Absolute and without links, wherever it leads."""
+        """The absolute path with links resolved, even if it lies outside the roots."""
         return os.path.realpath(os.path.join(self.place.path, path))
 
     def exists(self, path: str) -> bool:
-        """Whether there is such a name, even of a link to nothing."""
+        """True if the name exists, even as a broken link."""
         return os.path.lexists(PurePath(self.place.path, path))
 
     def is_file(self, path: str) -> bool:
@@ -171,7 +184,7 @@ class Files:
         return False
 
     def folder_stamp(self, folder: str) -> int | None:
-        """Changes when a name in the folder comes or goes. None if the folder cannot be reached."""
+        """A stamp that changes when a name is added to the folder or removed. None if it cannot be reached."""
         try:
             return stamp_of(os.stat(self._confinement.resolve(folder)[1]))
         except (OSError, Unreadable):
@@ -183,7 +196,7 @@ class Files:
         folders: list[str] = []
         others: list[str] = []
         # A dump may hold the state directory, which is then no part of it.
-        with suppress(Private), self._scan(folder) as (_, entries):
+        with suppress(InStateDirectory), self._scan(folder) as (_, entries):
             for entry in entries:
                 (folders if _is_folder(entry) else others).append(entry.name)
         return sorted(folders), sorted(others)
@@ -202,10 +215,10 @@ class Files:
                     found.files += compress(from_columns(Entry, names, sizes, stamps), plain)
                     some = list(compress(some, map(not_, plain)))
                 for entry in some:
-                    self._list(folder, entry, found)
+                    self._add_entry(folder, entry, found)
         return found
 
-    def _list(self, folder: str, entry: os.DirEntry[str], found: Listing) -> None:
+    def _add_entry(self, folder: str, entry: os.DirEntry[str], found: Listing) -> None:
         name = entry.name
         try:
             if printable(name) != name:
@@ -215,7 +228,7 @@ class Files:
                 found.files.append(Entry(name, status.st_size, stamp_of(status)))
             elif not _is_folder(entry):
                 linked = self.entry(join(folder, name))
-                os.close(self.open(join(folder, name))[0])  # judges the link's target
+                os.close(self.open(join(folder, name))[0])  # opening checks the link's target
                 found.files.append(linked)
         except FileNotFoundError:
             pass
@@ -240,13 +253,13 @@ class Files:
 
 
 def printable(name: str) -> str:
-    """A name that can be stored and sent, whatever bytes the filesystem or a metadata file gave it."""
+    """Escapes a name so that it can be stored and sent, whatever bytes the filesystem or a metadata file gave it."""
     return name.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
-def _regular(status: os.stat_result) -> os.stat_result:
+def _ensure_regular(status: os.stat_result) -> os.stat_result:
     if not stat.S_ISREG(status.st_mode):
-        raise Unreadable(_IRREGULAR)
+        raise Unreadable(_NOT_REGULAR)
     return status
 
 

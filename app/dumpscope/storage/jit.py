@@ -1,4 +1,4 @@
-"""Compiles a loop with Numba. Importing this loads Numba, which takes half a second."""
+"""A decorator that compiles a loop with Numba. Importing this loads Numba, which takes half a second."""
 
 from collections.abc import Callable
 from typing import cast

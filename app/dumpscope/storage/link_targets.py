@@ -1,4 +1,4 @@
-"""Which files a link in a dump may lead to.
+"""Checks that a symbolic link in a dump leads to dump data.
 
 A format tells what a file is by its name, and a link can give any file any name. So the target must be dump data by
 its own name or by its first bytes, as the nameless files in a model cache are.
@@ -24,19 +24,22 @@ _HEADS = re.compile(
 
 
 class NotData(Unreadable):
-    """A link leads to a file that is no part of any dump."""
+    """A link leads to a file that is not dump data."""
 
 
 def ensure_data(dump: str, link: str, target: str, descriptor: int) -> None:
-    """`dump` and `target` are resolved paths, and `descriptor` is open on the target."""
-    name, own = PurePath(link).name, PurePath(target).name
-    if name == own:
+    """Raises `NotData` unless the link's target is dump data.
+
+    `dump` and `target` are resolved paths, and `descriptor` is open on the target.
+    """
+    name, target_name = PurePath(link).name, PurePath(target).name
+    if name == target_name:
         return
     if name.endswith(".py"):
-        if not own.endswith(".py"):
+        if not target_name.endswith(".py"):
             raise NotData("it is a link to a file that is not Python source; copy the source in")
         return
     stays_inside = target.startswith(f"{dump}/") and "/." not in target[len(dump) :]
-    named_as_data = own.lower().endswith(_SUFFIXES) or _RAW_NAME.fullmatch(own)
+    named_as_data = target_name.lower().endswith(_SUFFIXES) or _RAW_NAME.fullmatch(target_name)
     if not (stays_inside or named_as_data or _HEADS.match(os.pread(descriptor, _HEAD_BYTES, 0))):
         raise NotData("it is a link to a file that is not recognisably a tensor file; if it is one, copy it in")

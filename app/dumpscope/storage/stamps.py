@@ -1,4 +1,4 @@
-"""A file's identity in 63 bits. Any write or replacement changes it, even one that restores the time."""
+"""File stamps: a file's identity in 63 bits. Any write or replacement changes it, even one that restores the mtime."""
 
 import os
 
@@ -17,9 +17,10 @@ def stamp_of(status: os.stat_result) -> int:
 
 
 def stamps_of(sizes: Array, written_ns: Array, inodes: Array, changed_ns: Array) -> Array:
-    """As `stamp_of`, for many files at once."""
+    """Computes `stamp_of` for many files at once."""
     columns = [column.tolist() for column in (sizes, written_ns, inodes, changed_ns)]
-    written, whole = (np.fromiter(map(hash, zip(*some, strict=True)), np.int64) for some in (columns[:2], columns))
+    written = np.fromiter(map(hash, zip(*columns[:2], strict=True)), np.int64)
+    whole = np.fromiter(map(hash, zip(*columns, strict=True)), np.int64)
     return written & _WRITTEN_MASK | whole & _METADATA_MASK
 
 

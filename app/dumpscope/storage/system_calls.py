@@ -1,4 +1,4 @@
-"""Compiled loops over Linux's file calls. They never take the interpreter lock, so threads run them side by side."""
+"""Numba loops over Linux's file system calls. They never take the GIL, so threads run them in parallel."""
 
 import os
 
@@ -17,23 +17,31 @@ _close = types.ExternalFunction("close", _INT(_INT))
 _clock_gettime = types.ExternalFunction("clock_gettime", _INT(_INT, _POINTER))
 
 _OPEN_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_CLOEXEC
-_AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH, _STATX_BASIC_STATS, _CLOCK_MONOTONIC = 0x100, 0x1000, 0x7FF, 1
+_AT_SYMLINK_NOFOLLOW = 0x100
+_AT_EMPTY_PATH = 0x1000
+_STATX_BASIC_STATS = 0x7FF
+_CLOCK_MONOTONIC = 1
 _STATX_BYTES = 256
-_SLOW_NANOSECONDS, _MOST_SLOW_IN_A_ROW = int(SLOW_SECONDS * 1e9), 4
+_SLOW_NANOSECONDS = int(SLOW_SECONDS * 1e9)
+_MOST_SLOW_IN_A_ROW = 4
 
 
 @compiled
 def stat_all(folder: int, names: Array, statuses: int) -> None:
-    """Takes the addresses of NUL-ended names, and of their statuses. A failed call leaves its status as it was."""
+    """Calls `statx` on each name. A failed call leaves its status as it was.
+
+    `names` holds the addresses of NUL-terminated names, and `statuses` is the address of the results.
+    """
     for i in range(len(names)):
         _statx(folder, names[i], _AT_SYMLINK_NOFOLLOW, _STATX_BASIC_STATS, statuses + i * _STATX_BYTES)
 
 
 @compiled
-def read_all(requests: Array, statuses: int, filled: Array, clock: Array, patient: bool) -> None:
-    """A request is an open folder, the addresses of a name and a buffer, a length and an offset.
+def read_all(requests: Array, statuses: int, filled: Array, clock: Array, continue_if_slow: bool) -> None:
+    """Opens, reads and closes one file for each request, and writes the byte counts to `filled`.
 
-    With `statuses` 0, none is taken. Unless `patient`, gives up on a filesystem that is slow per call, where
+    A request is a folder's descriptor, the addresses of a name and a buffer, a length and an offset. If `statuses` is
+    0, `statx` is not called. Unless `continue_if_slow`, it stops early on a filesystem that is slow per call, where
     many threads do better than one.
     """
     slow = before = 0
@@ -42,7 +50,7 @@ def read_all(requests: Array, statuses: int, filled: Array, clock: Array, patien
         now = clock[0] * 1_000_000_000 + clock[1]
         slow = slow + 1 if i and now - before > _SLOW_NANOSECONDS else 0
         before = now
-        if slow == _MOST_SLOW_IN_A_ROW and not patient:
+        if slow == _MOST_SLOW_IN_A_ROW and not continue_if_slow:
             return
         file = _openat(requests[i, 0], requests[i, 1], _OPEN_FLAGS)
         filled[i] = -1
