@@ -41,7 +41,7 @@ def compiled_calls(monkeypatch):
 
     spy(system_calls, "stat_all")
     spy(system_calls, "read_all")
-    spy(file_kernel, "tally_file")
+    spy(file_kernel, "accumulate_file")
     yield calls
     assert calls
 

@@ -22,8 +22,8 @@ def test_stats_describe_the_slice(disk, case, way):
     found, wide = disk.view(slice_stats, values, text=text, way=way), widened(expected)
     assert (found.count, found.shape, found.nan_count) == (wide.size, list(wide.shape), np.isnan(wide).sum())
     assert found.max == max(wide[np.isfinite(wide)], default=None)
-    spoilt = [(index, str(wide[tuple(index)])) for index in np.argwhere(~np.isfinite(wide))[:10].tolist()]
-    assert [(element.index, str(element.value)) for element in found.first_non_finite] == spoilt
+    non_finite = [(index, str(wide[tuple(index)])) for index in np.argwhere(~np.isfinite(wide))[:10].tolist()]
+    assert [(element.index, str(element.value)) for element in found.first_non_finite] == non_finite
 
 
 @given(case=sliced(), way=ways, bins=st.integers(1, 9), low=ends, high=ends)

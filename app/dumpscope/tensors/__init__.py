@@ -1,1 +1,1 @@
-"""A stored tensor's values: types, slices, summaries, differences and downloads."""
+"""Reads a stored tensor's values: dtypes, slices, summaries, differences and downloads."""

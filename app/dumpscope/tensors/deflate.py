@@ -1,4 +1,4 @@
-"""Reads a raw deflate stream at any position, as the members of a compressed archive need."""
+"""Random access into a raw deflate stream, for the members of a compressed archive."""
 
 import os
 import zlib
@@ -14,7 +14,10 @@ _MOST_CHECKPOINTS = 128
 
 
 class Inflater:
-    """Keeps a bounded number of checkpoints, so that a reversed or transposed read need not start over each time."""
+    """Decompresses a deflate stream from any position.
+
+    It keeps a bounded number of checkpoints, so that a reversed or transposed read need not start over each time.
+    """
 
     def __init__(self, descriptor: int, start: int) -> None:
         self._descriptor = descriptor
@@ -25,7 +28,7 @@ class Inflater:
         self._checkpoints = [(self._stream.copy(), start)]
 
     def read_into(self, raw: Array, position: int) -> int:
-        """How many bytes were filled: fewer than all where the stream ends."""
+        """Fills `raw` from `position` on. Returns the byte count, which is short if the stream ends first."""
         nearest = min(position // self._spacing, len(self._checkpoints) - 1)
         if not nearest * self._spacing <= self._position <= position:
             stream, self._file_position = self._checkpoints[nearest]
@@ -39,17 +42,17 @@ class Inflater:
             filled += len(data)
         return filled
 
-    def _inflate(self, most: int) -> bytes:
+    def _inflate(self, max_bytes: int) -> bytes:
         while not self._stream.eof:
-            packed = self._stream.unconsumed_tail
-            if not packed:
-                packed = os.pread(self._descriptor, _READ_BYTES, self._file_position)
-                self._file_position += len(packed)
+            compressed = self._stream.unconsumed_tail
+            if not compressed:
+                compressed = os.pread(self._descriptor, _READ_BYTES, self._file_position)
+                self._file_position += len(compressed)
             try:
-                data = self._stream.decompress(packed, min(most, _STEP_BYTES - self._position % _STEP_BYTES))
+                data = self._stream.decompress(compressed, min(max_bytes, _STEP_BYTES - self._position % _STEP_BYTES))
             except zlib.error as error:
                 raise Unreadable(f"its compressed values are damaged ({error}); save it again") from None
-            if data or not packed:
+            if data or not compressed:
                 self._position += len(data)
                 self._keep_checkpoint()
                 return data

@@ -18,13 +18,15 @@ _EXTENDED = (
 EXTENDED = tuple(_EXTENDED.split())
 
 
-def _extension() -> ModuleType:
-    import ml_dtypes  # a quarter of a command's start-up, which most dumps can be spared
+def _ml_dtypes() -> ModuleType:
+    import ml_dtypes  # takes a quarter of a command's start-up, and most dumps do not need it
 
     return ml_dtypes
 
 
 class _Dtypes(Mapping[str, np.dtype[Any]]):
+    """NumPy dtypes by name. It imports ml_dtypes only when one of its types is asked for."""
+
     _names = dict.fromkeys([*_NUMPY.split(), *EXTENDED])
 
     def __init__(self) -> None:
@@ -32,7 +34,7 @@ class _Dtypes(Mapping[str, np.dtype[Any]]):
 
     def __getitem__(self, name: str) -> np.dtype[Any]:
         if name not in self._loaded and name in EXTENDED:
-            self._loaded[name] = np.dtype(getattr(_extension(), name))
+            self._loaded[name] = np.dtype(getattr(_ml_dtypes(), name))
         return self._loaded[name]
 
     def __contains__(self, name: object) -> bool:
@@ -53,8 +55,8 @@ def is_float(dtype: str) -> bool:
 
 
 def largest_finite(dtype: str) -> float:
-    """Of a floating-point type."""
-    return float((_extension() if dtype in EXTENDED else np).finfo(DTYPES[dtype]).max)
+    """The largest finite value of a floating-point type."""
+    return float((_ml_dtypes() if dtype in EXTENDED else np).finfo(DTYPES[dtype]).max)
 
 
 def as_float64(values: Array) -> Array:

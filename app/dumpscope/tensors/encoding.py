@@ -1,4 +1,4 @@
-"""Where a tensor's values lie in a file, and how to decode them."""
+"""Records that say where a tensor's values lie in a file, and how to decode them."""
 
 import math
 from collections.abc import Sequence
@@ -10,9 +10,10 @@ from dumpscope.tensors.dtypes import DTYPES
 
 
 class Axis(NamedTuple):
-    """Index `i` lies `i * stride` elements in; on a blocked axis, `i // block * block_stride + i % block * stride`.
+    """The stride of one axis, in elements.
 
-    Blocks describe padded device formats, so reading one restores and crops it with no code of its own.
+    Index `i` lies at `i * stride`, or on a blocked axis at `i // block * block_stride + i % block * stride`. Blocks
+    describe padded device formats, so reading one restores and crops it with no code of its own.
     """
 
     stride: int
@@ -21,6 +22,8 @@ class Axis(NamedTuple):
 
 
 class Encoding(NamedTuple):
+    """How a tensor's values are stored: dtype, shape, byte order, strides and compression."""
+
     dtype: str
     shape: tuple[int, ...]
     layout: str = HOST_LAYOUT
@@ -36,7 +39,7 @@ class Encoding(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        """0 for a type that only a statistics dump can name."""
+        """The size of the values in bytes. It is 0 for a dtype that only a statistics dump can name."""
         return self.size * DTYPES[self.dtype].itemsize if self.dtype in DTYPES else 0
 
     @property
@@ -46,6 +49,8 @@ class Encoding(NamedTuple):
 
 
 class TensorLocation(NamedTuple):
+    """Everything needed to read a tensor: its file, offset and encoding."""
+
     file: str
     """Relative to the dump."""
     offset: int
@@ -56,7 +61,7 @@ class TensorLocation(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def bytes_of(encoding: Encoding) -> int:
-    """`nbytes`, for loops over many tensors with few encodings."""
+    """A cached `Encoding.nbytes`, for loops over many tensors with few encodings."""
     return encoding.nbytes
 
 

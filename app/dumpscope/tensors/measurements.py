@@ -1,4 +1,4 @@
-"""The questions that a summary cannot answer, each in one more pass with flat memory.
+"""Measurements that a summary does not hold, such as range counts and differences. Each is one pass in flat memory.
 
 Values are compared as float64: bool as 0 and 1, and complex values by magnitude.
 """
@@ -26,7 +26,7 @@ _SHRINK = 2.0**-80
 
 
 class Measure(NamedTuple):
-    """A question that only the values can answer. `kind` names a function of this module."""
+    """A request for one measurement of some tensors' values. `kind` names a function of this module."""
 
     kind: Literal["count_in_range", "count_flushed_in_float16", "difference", "count_apart"]
     tensors: tuple[IndexedTensor, ...]
@@ -39,18 +39,18 @@ class Measure(NamedTuple):
 
 
 def count_in_range(files: Files, location: TensorLocation, low: float, high: float) -> int:
-    """Both bounds are included and may be infinite. NaN is in no range."""
+    """Counts the values from `low` to `high`. Both bounds are included and may be infinite. NaN is in no range."""
     return sum(int(np.count_nonzero((values >= low) & (values <= high))) for values in _in_any_order(files, location))
 
 
 def count_flushed_in_float16(files: Files, location: TensorLocation) -> int:
-    """Non-zero values that a cast to float16 would make zero."""
+    """Counts the non-zero values that a cast to float16 would make zero."""
     magnitudes = map(np.abs, _in_any_order(files, location))
     return sum(int(np.count_nonzero((values > 0) & (values <= _LARGEST_FLUSHED))) for values in magnitudes)
 
 
 def difference(files: Files, current: TensorLocation, previous: TensorLocation) -> tuple[float, float]:
-    """The mean and the largest |x - p|; both 0 for empty tensors, and never NaN.
+    """The mean and the largest |current - previous|; both 0 for empty tensors, and never NaN.
 
     Equal infinities and two NaNs differ by 0, and any other pair with a non-finite value by Inf.
     """
@@ -58,17 +58,19 @@ def difference(files: Files, current: TensorLocation, previous: TensorLocation) 
     with Reader(files, current) as left, Reader(files, previous) as right, np.errstate(all="ignore"):
         for pair in paired_chunks(left, right):
             now, before = map(as_float64, pair)
-            gaps = _gaps(now, before)
-            part = float(gaps.sum())
+            abs_errors = _abs_errors(now, before)
+            part = float(abs_errors.sum())
             total += part
-            largest = max(largest, float(gaps.max()))
-            shrunk_total += part * _SHRINK if part < math.inf else float(_gaps(now * _SHRINK, before * _SHRINK).sum())
+            largest = max(largest, float(abs_errors.max()))
+            shrunk_total += (
+                part * _SHRINK if part < math.inf else float(_abs_errors(now * _SHRINK, before * _SHRINK).sum())
+            )
     count = max(current.encoding.size, 1)
     return min(total / count if total < math.inf else shrunk_total / count / _SHRINK, largest), largest
 
 
 def count_apart(files: Files, current: TensorLocation, previous: TensorLocation, rtol: float, atol: float) -> int:
-    """Elements for which |x - p| <= atol + rtol * |p| does not hold.
+    """Counts the elements for which |current - previous| <= atol + rtol * |previous| does not hold.
 
     Equal values, equal infinities and two NaNs are never apart; any other pair with a non-finite value is.
     With no tolerance at all, 64-bit integers and complex values are compared exactly.
@@ -108,26 +110,26 @@ def _same(left: Array, right: Array) -> Array:
     return same
 
 
-def _gaps(now: Array, before: Array) -> Array:
-    gaps: Array = np.abs(now - before)
-    if (undefined := np.isnan(gaps)).any():
-        gaps[undefined] = np.where(_same(now[undefined], before[undefined]), 0, np.inf)
-    return gaps
+def _abs_errors(now: Array, before: Array) -> Array:
+    abs_errors: Array = np.abs(now - before)
+    if (undefined := np.isnan(abs_errors)).any():
+        abs_errors[undefined] = np.where(_same(now[undefined], before[undefined]), 0, np.inf)
+    return abs_errors
 
 
 def _count_apart(now: Array, before: Array, rtol: float, atol: float) -> int:
-    gaps = np.abs(now - before)
-    close = _within(gaps, before, rtol, atol)
-    if (odd := ~np.isfinite(gaps)).any():
-        now, before = now[odd], before[odd]
-        halved = np.abs(now / 2 - before / 2)  # finite where the gap merely overflowed
-        close[odd] = _same(now, before) | (np.isfinite(halved) & _within(halved, before / 2, rtol, atol / 2))
+    abs_errors = np.abs(now - before)
+    close = _within(abs_errors, before, rtol, atol)
+    if (non_finite := ~np.isfinite(abs_errors)).any():
+        now, before = now[non_finite], before[non_finite]
+        halved = np.abs(now / 2 - before / 2)  # finite where the subtraction merely overflowed
+        close[non_finite] = _same(now, before) | (np.isfinite(halved) & _within(halved, before / 2, rtol, atol / 2))
     return len(close) - int(np.count_nonzero(close))
 
 
-def _within(gaps: Array, before: Array, rtol: float, atol: float) -> Array:
+def _within(abs_errors: Array, before: Array, rtol: float, atol: float) -> Array:
     # fmax turns the NaN of an infinite rtol times zero into no allowance.
-    within: Array = gaps <= np.maximum(atol + np.fmax(rtol * np.abs(before), 0 if rtol >= 0 else -np.inf), 0)
+    within: Array = abs_errors <= np.maximum(atol + np.fmax(rtol * np.abs(before), 0 if rtol >= 0 else -np.inf), 0)
     return within
 
 
@@ -138,12 +140,12 @@ def _identical(left: Array, right: Array) -> Array:
         return _identical(real[0], real[1]) & _same(imaginary[0], imaginary[1])
     same = _same(as_float64(left), as_float64(right))
     if any(side.dtype.kind in "iu" and side.itemsize == 8 for side in (left, right)):
-        same &= _rounded_off(left) == _rounded_off(right)
+        same &= _rounding_error(left) == _rounding_error(right)
     return same
 
 
-def _rounded_off(values: Array) -> Array:
-    """What the conversion to float64 takes from each value: nothing, except from 64-bit integers."""
+def _rounding_error(values: Array) -> Array:
+    """What each value loses in the conversion to float64. Only 64-bit integers lose anything."""
     if values.dtype.kind not in "iu" or values.itemsize < 8:
         return np.zeros(len(values))
     low = values & 0xFFFF_FFFF

@@ -1,4 +1,4 @@
-"""How far apart two stored tensors are: one pass over both, in flat memory, a huge pair piece by piece."""
+"""Error metrics between two stored tensors, from one pass over both in flat memory. A huge pair goes in pieces."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -25,12 +25,16 @@ _EXACT_INTEGERS = 2.0**53
 
 
 class PairErrors(NamedTuple):
-    """Errors, sums and norms cover the elements that are finite on both sides. Places are flat, and -1 for none."""
+    """The errors between two tensors, or between one piece of each.
+
+    Errors, sums and norms cover the elements that are finite on both sides. The `_at` fields are flat indices, or -1
+    where there is no error.
+    """
 
     size: int = 0
     non_finite: int = 0
     mismatches: int = 0
-    """Of the non-finite elements: those that are not the same infinity, or both NaN."""
+    """The non-finite elements that differ. Two equal infinities, or two NaNs, do not."""
     outside: int = 0
     """Finite elements beyond `atol` and `rtol`."""
     max_abs: float = 0.0
@@ -39,7 +43,7 @@ class PairErrors(NamedTuple):
     max_rel_at: int = -1
     abs_error_sum: float = 0.0
     right_sum: float = 0.0
-    """Of magnitudes."""
+    """The sum of the right side's magnitudes."""
     distance: float = 0.0
     left_norm: float = 0.0
     right_norm: float = 0.0
@@ -48,7 +52,7 @@ class PairErrors(NamedTuple):
 
 
 def pieces(left: Encoding, right: Encoding) -> int:
-    """Into how many parts a pair of one size divides that can be read independently."""
+    """The number of pieces, each readable on its own, that a pair of equal size is split into."""
     if left.size <= _PIECE or left.inflate_skip is not None or right.inflate_skip is not None:
         return 1
     if left.axes is None and right.axes is None:
@@ -59,13 +63,13 @@ def pieces(left: Encoding, right: Encoding) -> int:
 def measure_piece(left: Reader, right: Reader, index: int, rtol: float, atol: float) -> PairErrors:
     errors = PairErrors(same_bits=left.dtype == right.dtype)
     for pair in _chunks_of_piece(left, right, index):
-        errors = _joined(errors, _measure(*pair, rtol, atol, errors))
+        errors = _merge(errors, _measure(*pair, rtol, atol, errors))
     return errors
 
 
 def combine(parts: Iterable[PairErrors]) -> PairErrors:
-    """A pair's pieces, in order."""
-    return reduce(_joined, parts)
+    """Merges the errors of a pair's pieces, which must be given in order."""
+    return reduce(_merge, parts)
 
 
 def warm_up() -> None:
@@ -90,82 +94,84 @@ def _chunks_of_piece(left: Reader, right: Reader, index: int) -> Iterator[tuple[
     return zip(left.chunks(box, _GATHERED_CHUNK), right.chunks(box, _GATHERED_CHUNK), strict=True)
 
 
-def _joined(first: PairErrors, then: PairErrors) -> PairErrors:
+def _merge(first: PairErrors, second: PairErrors) -> PairErrors:
     if not first.size:
-        return then
-    left_norm, right_norm = math.hypot(first.left_norm, then.left_norm), math.hypot(first.right_norm, then.right_norm)
+        return second
+    left_norm = math.hypot(first.left_norm, second.left_norm)
+    right_norm = math.hypot(first.right_norm, second.right_norm)
     cosine = 0.0
     if left_norm and right_norm:
-        cosine = sum(g.cosine * (g.left_norm / left_norm) * (g.right_norm / right_norm) for g in (first, then))
+        cosine = sum(g.cosine * (g.left_norm / left_norm) * (g.right_norm / right_norm) for g in (first, second))
     return PairErrors(
-        first.size + then.size,
-        first.non_finite + then.non_finite,
-        first.mismatches + then.mismatches,
-        first.outside + then.outside,
-        max(first.max_abs, then.max_abs),
-        first.size + then.max_abs_at if then.max_abs > first.max_abs else first.max_abs_at,
-        max(first.max_rel, then.max_rel),
-        first.size + then.max_rel_at if then.max_rel > first.max_rel else first.max_rel_at,
-        first.abs_error_sum + then.abs_error_sum,
-        first.right_sum + then.right_sum,
-        math.hypot(first.distance, then.distance),
+        first.size + second.size,
+        first.non_finite + second.non_finite,
+        first.mismatches + second.mismatches,
+        first.outside + second.outside,
+        max(first.max_abs, second.max_abs),
+        first.size + second.max_abs_at if second.max_abs > first.max_abs else first.max_abs_at,
+        max(first.max_rel, second.max_rel),
+        first.size + second.max_rel_at if second.max_rel > first.max_rel else first.max_rel_at,
+        first.abs_error_sum + second.abs_error_sum,
+        first.right_sum + second.right_sum,
+        math.hypot(first.distance, second.distance),
         left_norm,
         right_norm,
         cosine,
-        first.same_bits and then.same_bits,
+        first.same_bits and second.same_bits,
     )
 
 
 def _measure(left: Array, right: Array, rtol: float, atol: float, before: PairErrors) -> PairErrors:
     same_bits = before.same_bits and np.array_equal(left.view(np.uint8), right.view(np.uint8))
     if "c" in (left.dtype.kind, right.dtype.kind):
-        return _measure_with_care(left, right, rtol, atol, same_bits)
+        return _measure_in_numpy(left, right, rtol, atol, same_bits)
     a, b = as_float(left), as_float(right)
     if a.dtype != b.dtype:
         a, b = as_float64(a), as_float64(b)
     row = np.empty(13)
     _kernel()(a, b, rtol, atol, before.max_abs, before.max_rel, row)
     non_finite, mismatches, outside, max_abs, max_abs_at, max_rel, max_rel_at, *sums = row.tolist()
-    gaps, magnitudes, *squares, products = sums
+    abs_errors, magnitudes, *squares, products = sums
     distance, left_norm, right_norm = map(math.sqrt, squares)
     if a.itemsize == 8:
-        lost = max(squares) > _MOST_SQUARES or (gaps > 0 and squares[0] < _LEAST_SQUARES)
+        lost = max(squares) > _MOST_SQUARES or (abs_errors > 0 and squares[0] < _LEAST_SQUARES)
         lost |= any(total < _LEAST_SQUARES and side.any() for total, side in zip(squares[1:], (a, b), strict=True))
-        if lost or (_both_whole(left, right) and max(left_norm, right_norm) >= _EXACT_INTEGERS):
-            return _measure_with_care(left, right, rtol, atol, same_bits)
+        if lost or (_both_integer(left, right) and max(left_norm, right_norm) >= _EXACT_INTEGERS):
+            return _measure_in_numpy(left, right, rtol, atol, same_bits)
     cosine = products / left_norm / right_norm if left_norm and right_norm else 0.0
     counts = len(left), int(non_finite), int(mismatches), int(outside)
     largest = max_abs, int(max_abs_at), max_rel, int(max_rel_at)
-    return PairErrors(*counts, *largest, gaps, magnitudes, distance, left_norm, right_norm, cosine, same_bits)
+    return PairErrors(*counts, *largest, abs_errors, magnitudes, distance, left_norm, right_norm, cosine, same_bits)
 
 
-def _both_whole(left: Array, right: Array) -> bool:
+def _both_integer(left: Array, right: Array) -> bool:
     return left.dtype.kind in "iu" and right.dtype.kind in "iu"
 
 
 @np.errstate(all="ignore")
-def _measure_with_care(left: Array, right: Array, rtol: float, atol: float, same_bits: bool) -> PairErrors:
-    """For what the kernel cannot hold: complex values, integers beyond 2**53, and squares beyond float64."""
+def _measure_in_numpy(left: Array, right: Array, rtol: float, atol: float, same_bits: bool) -> PairErrors:
+    """The slow path, for what the kernel cannot hold: complex values, integers over 2**53, squares over float64."""
     a, b = (side.astype(np.complex128) if side.dtype.kind == "c" else as_float64(side) for side in (left, right))
     finite = np.isfinite(a) & np.isfinite(b)
     mismatches = np.count_nonzero(~finite & (a != b) & ~(np.isnan(a) & np.isnan(b)))
     a, b = np.where(finite, a, 0), np.where(finite, b, 0)
-    exact = left.astype(object) - right.astype(object) if _both_whole(left, right) else None
-    gaps, sizes = np.abs(a - b if exact is None else exact.astype(np.float64)), np.abs(b)
-    ratios = np.where(sizes > 0, gaps / sizes, 0)
-    distance, left_norm, right_norm = _norm(gaps), _norm(np.abs(a)), _norm(sizes)
+    exact = left.astype(object) - right.astype(object) if _both_integer(left, right) else None
+    abs_errors = np.abs(a - b if exact is None else exact.astype(np.float64))
+    sizes = np.abs(b)
+    ratios = np.where(sizes > 0, abs_errors / sizes, 0)
+    distance, left_norm, right_norm = _norm(abs_errors), _norm(np.abs(a)), _norm(sizes)
     cosine = float(np.vdot(a / left_norm, b / right_norm).real) if left_norm and right_norm else 0.0
-    outside = np.count_nonzero(gaps > atol + rtol * sizes)
+    outside = np.count_nonzero(abs_errors > atol + rtol * sizes)
     counts = len(left), len(left) - int(np.count_nonzero(finite)), int(mismatches), int(outside)
-    sums = float(gaps.sum()), float(sizes.sum())
+    sums = float(abs_errors.sum()), float(sizes.sum())
     return PairErrors(
-        *counts, *_largest(gaps), *_largest(ratios), *sums, distance, left_norm, right_norm, cosine, same_bits
+        *counts, *_largest(abs_errors), *_largest(ratios), *sums, distance, left_norm, right_norm, cosine, same_bits
     )
 
 
 def _largest(errors: Array) -> tuple[float, int]:
-    place = int(errors.argmax())
-    return float(errors[place]), place if errors[place] else -1
+    index = int(errors.argmax())
+    return float(errors[index]), index if errors[index] else -1
 
 
 def _norm(magnitudes: Array) -> float:
@@ -175,6 +181,6 @@ def _norm(magnitudes: Array) -> float:
 
 @cache
 def _kernel() -> Callable[..., None]:
-    from dumpscope.tensors.pair_kernel import measure_gap
+    from dumpscope.tensors.pair_kernel import measure_errors
 
-    return measure_gap
+    return measure_errors

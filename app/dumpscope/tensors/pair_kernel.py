@@ -1,4 +1,4 @@
-"""The compiled loop of a comparison, for two arrays that are both float32 or both float64."""
+"""The Numba loop that measures the errors between two arrays, both float32 or both float64."""
 
 import numpy as np
 
@@ -10,64 +10,67 @@ _BLOCK = 1024
 
 
 @compiled
-def measure_gap(left: Array, right: Array, rtol: float, atol: float, most: float, most_rel: float, row: Array) -> None:
-    """Fills `row`. An error's place is -1 unless it exceeds `most` or `most_rel`, the largest found before.
+def measure_errors(
+    left: Array, right: Array, rtol: float, atol: float, max_abs: float, max_rel: float, row: Array
+) -> None:
+    """Writes the counts, maxima and sums to `row`.
 
-    The first loop has no branch and no division, so it vectorises. It only counts the elements that beat a record,
-    and the few blocks that have one, or a non-finite value, are then walked element by element.
+    `max_abs` and `max_rel` are the largest errors found before; an error's index is -1 unless it exceeds them. The
+    first loop has no branch and no division, so it vectorises. It only counts the elements that exceed a maximum, and
+    the few blocks that have one, or a non-finite value, are then walked element by element.
     """
-    most_at = most_rel_at = -1.0
-    gaps = gap_squares = left_squares = right_squares = products = magnitudes = 0.0
+    max_abs_at = max_rel_at = -1.0
+    error_sum = error_squares = left_squares = right_squares = products = magnitudes = 0.0
     outside = mismatches = non_finite = 0
     for first in range(0, len(left), _BLOCK):
         start, stop = np.uint64(first), np.uint64(min(first + _BLOCK, len(left)))
         d1 = d2 = a2 = b2 = ab = b1 = 0.0
-        apart = records = 0
+        apart = new_maxima = 0
         for i in range(start, stop):
             a, b = np.float64(left[i]), np.float64(right[i])
-            gap, size = abs(a - b), abs(b)
-            d1 += gap
-            d2 += gap * gap
+            error, size = abs(a - b), abs(b)
+            d1 += error
+            d2 += error * error
             a2 += a * a
             b2 += b * b
             ab += a * b
             b1 += size
-            apart += int(gap > atol + rtol * size)
-            records += int((gap > most) | ((gap > most_rel * size) & (size > 0)))
-        spoilt = not a2 + b2 < np.inf
-        if spoilt:
+            apart += int(error > atol + rtol * size)
+            new_maxima += int((error > max_abs) | ((error > max_rel * size) & (size > 0)))
+        has_non_finite = not a2 + b2 < np.inf
+        if has_non_finite:
             d1 = d2 = a2 = b2 = ab = b1 = 0.0
             apart = 0
-        if spoilt or records:
+        if has_non_finite or new_maxima:
             for i in range(start, stop):
                 a, b = np.float64(left[i]), np.float64(right[i])
-                gap, size = abs(a - b), abs(b)
-                if spoilt:
+                error, size = abs(a - b), abs(b)
+                if has_non_finite:
                     if not (abs(a) < np.inf and size < np.inf):
                         non_finite += 1
                         mismatches += not (a == b or (a != a and b != b))
                         continue
-                    d1 += gap
-                    d2 += gap * gap
+                    d1 += error
+                    d2 += error * error
                     a2 += a * a
                     b2 += b * b
                     ab += a * b
                     b1 += size
-                    apart += int(gap > atol + rtol * size)
-                if gap > most:
-                    most, most_at = gap, float(i)
-                if size > 0 and gap > most_rel * size and gap / size > most_rel:
-                    most_rel, most_rel_at = gap / size, float(i)
-        gaps += d1
-        gap_squares += d2
+                    apart += int(error > atol + rtol * size)
+                if error > max_abs:
+                    max_abs, max_abs_at = error, float(i)
+                if size > 0 and error > max_rel * size and error / size > max_rel:
+                    max_rel, max_rel_at = error / size, float(i)
+        error_sum += d1
+        error_squares += d2
         left_squares += a2
         right_squares += b2
         products += ab
         magnitudes += b1
         outside += apart
     found = (
-        float(non_finite), float(mismatches), float(outside), most, most_at, most_rel, most_rel_at,
-        gaps, magnitudes, gap_squares, left_squares, right_squares, products,
+        float(non_finite), float(mismatches), float(outside), max_abs, max_abs_at, max_rel, max_rel_at,
+        error_sum, magnitudes, error_squares, left_squares, right_squares, products,
     )  # fmt: skip
     for column in range(len(found)):
         row[column] = found[column]

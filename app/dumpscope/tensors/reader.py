@@ -31,19 +31,20 @@ _LONGEST_READ_BYTES = 4 << 20
 
 
 def whole(shape: tuple[int, ...]) -> Box:
+    """The box that covers every element of a shape."""
     return tuple(range(length) for length in shape)
 
 
-def split(box: Box, most: int) -> Iterator[Box]:
-    """Boxes of at most `most` elements that cover `box` in C order."""
+def split(box: Box, max_elements: int) -> Iterator[Box]:
+    """Splits `box` into boxes of at most `max_elements`, in C order."""
     lengths = [len(indices) for indices in box]
     if 0 in lengths:
         return
-    if math.prod(lengths) <= most:
+    if math.prod(lengths) <= max_elements:
         yield box
         return
-    axis = next(axis for axis in range(len(box)) if math.prod(lengths[axis + 1 :]) <= most)
-    rows = most // math.prod(lengths[axis + 1 :])
+    axis = next(axis for axis in range(len(box)) if math.prod(lengths[axis + 1 :]) <= max_elements)
+    rows = max_elements // math.prod(lengths[axis + 1 :])
     for outer in product(*box[:axis]):
         for start in range(0, lengths[axis], rows):
             yield (*(range(i, i + 1) for i in outer), box[axis][start : start + rows], *box[axis + 1 :])
@@ -74,7 +75,7 @@ class Reader:
     def __init__(self, files: Files, location: TensorLocation) -> None:
         self.encoding = location.encoding
         self.dtype = DTYPES[self.encoding.dtype]
-        self._storage = location
+        self._location = location
         self._axes = self.encoding.axes or c_axes(self.encoding.shape)
         self._descriptor, status = files.open(location.file)
         self._inflater = None if self.encoding.inflate_skip is None else Inflater(self._descriptor, location.offset)
@@ -95,12 +96,14 @@ class Reader:
             os.close(self._descriptor)
             self._descriptor = -1
 
-    def chunks(self, box: Box | None = None, most: int | None = None) -> Iterator[Array]:
-        """The box's values in C order, as flat arrays of at most `most` elements."""
+    def chunks(self, box: Box | None = None, max_elements: int | None = None) -> Iterator[Array]:
+        """The box's values in C order, as flat arrays of at most `max_elements`."""
         box = whole(self.encoding.shape) if box is None else box
-        if most is None:
-            most = (CHUNK_BYTES if self.encoding.axes is None else _REORDERED_CHUNK_BYTES) // self.dtype.itemsize
-        for piece in split(box, most):
+        if max_elements is None:
+            max_elements = (
+                CHUNK_BYTES if self.encoding.axes is None else _REORDERED_CHUNK_BYTES
+            ) // self.dtype.itemsize
+        for piece in split(box, max_elements):
             yield self.read(piece).reshape(-1)
 
     def unordered(self, box: Box | None = None) -> Iterator[Array]:
@@ -110,18 +113,18 @@ class Reader:
         return self.chunks(box)
 
     def pass_to(self, consume: Callable[[int, int], Result], start: int) -> Result:
-        """Lends the file's descriptor and the offset of element `start` to code that reads by itself."""
-        result = consume(self._descriptor, self._storage.offset + start * self.dtype.itemsize)
+        """Calls `consume` with the file's descriptor and the offset of element `start`, so it can read by itself."""
+        result = consume(self._descriptor, self._location.offset + start * self.dtype.itemsize)
         try:
-            ensure_unchanged(os.fstat(self._descriptor), self._storage)
+            ensure_unchanged(os.fstat(self._descriptor), self._location)
         except OSError as error:
             raise refusal(error) from None
         return result
 
-    def runs(self, start: int, stop: int, most: int) -> Iterator[Array]:
+    def runs(self, start: int, stop: int, max_elements: int) -> Iterator[Array]:
         """A dense tensor's elements in the file's order, in one buffer that each step overwrites."""
-        buffer = aligned_empty(min(most, stop - start), self.dtype)
-        for position in range(start, stop, most):
+        buffer = aligned_empty(min(max_elements, stop - start), self.dtype)
+        for position in range(start, stop, max_elements):
             yield self.read_run(position, buffer[: stop - position])
 
     def read(self, box: Box) -> Array:
@@ -141,8 +144,8 @@ class Reader:
             if self._inflater:
                 filled = self._inflater.read_into(raw, (self.encoding.inflate_skip or 0) + position)
             else:
-                filled = os.preadv(self._descriptor, [raw.data], self._storage.offset + position)
-            ensure_unchanged(os.fstat(self._descriptor), self._storage)
+                filled = os.preadv(self._descriptor, [raw.data], self._location.offset + position)
+            ensure_unchanged(os.fstat(self._descriptor), self._location)
         except OSError as error:
             raise refusal(error) from None
         ensure_filled(filled, raw.size)

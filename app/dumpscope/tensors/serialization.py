@@ -1,4 +1,7 @@
-"""A selection of a tensor as a stream of bytes: little-endian, in C order, and with its length known in advance."""
+"""Encodes a slice of a tensor for download, as npy, raw bytes, safetensors or JSON.
+
+The bytes are little-endian and in C order, and their length is known in advance.
+"""
 
 import io
 import json
@@ -41,16 +44,18 @@ _MOST_EMPTY_LISTS = 100_000
 
 
 class Payload(NamedTuple):
+    """An encoded slice: its bytes, and what the response's headers say about them."""
+
     chunks: Iterator[bytes | memoryview]
     """Reads as it goes, so the reader must stay open until it ends."""
     length: int
     dtype: str
-    """Of the values as sent."""
+    """The dtype of the values as sent."""
     shape: tuple[int, ...]
 
 
 def encode(reader: Reader, selection: Selection, format: str, dtype: str | None, name: str) -> Payload:
-    """Every mistake in the request is raised here, before the first byte.
+    """Encodes a selection. Every mistake in the request is raised here, before the first byte is sent.
 
     `dtype` casts as NumPy does, except that a float beyond an integer type becomes its nearest end, and NaN 0.
     npy widens the types that plain NumPy lacks to float32. JSON is built in memory, so the caller bounds its size.
@@ -116,8 +121,8 @@ def _npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
 
 def _safetensors_header(name: str, dtype: str, shape: tuple[int, ...], length: int) -> bytes:
     if dtype not in _SAFETENSORS_DTYPES:
-        way_out = "dtype=float32" if dtype in EXTENDED else "dtype=complex64"
-        raise Invalid(f"safetensors has no {dtype}; ask for format=npy or format=raw, or cast with {way_out}")
+        advice = "dtype=float32" if dtype in EXTENDED else "dtype=complex64"
+        raise Invalid(f"safetensors has no {dtype}; ask for format=npy or format=raw, or cast with {advice}")
     if name == "__metadata__":
         raise Invalid("safetensors reserves the name __metadata__; ask for format=npy or format=raw")
     entry = {"dtype": _SAFETENSORS_DTYPES[dtype], "shape": shape, "data_offsets": [0, length]}

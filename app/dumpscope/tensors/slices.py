@@ -1,4 +1,4 @@
-"""NumPy's basic slice syntax, parsed as text and never evaluated."""
+"""A parser for NumPy's basic slice syntax. The text is never evaluated."""
 
 import re
 from typing import NamedTuple
@@ -14,22 +14,25 @@ _EXAMPLE = "write integers, start:stop:step, ... or None between commas, as in 0
 
 
 class Selection(NamedTuple):
+    """The elements that a slice selects."""
+
     box: Box
     """The indices taken along each axis of the tensor."""
     shape: tuple[int, ...]
-    """Of the result, in which an integer drops its axis and None adds one."""
+    """The shape of the result, in which an integer drops its axis and None adds one."""
 
 
 def select(text: str | None, shape: tuple[int, ...]) -> Selection:
-    """What `tensor[text]` selects in NumPy; everything, without a text."""
+    """What `tensor[text]` selects in NumPy. Without a text, it selects everything."""
     terms = _terms(text or "")
     indexed = sum(term != "..." and term not in _NEW_AXIS for term in terms)
     if terms.count("...") > 1:
         raise Invalid("the slice has more than one '...'; keep one, and write ':' for each other axis")
     if indexed > len(shape):
         raise Invalid(f"the slice indexes {indexed} axes, but shape {list(shape)} has {len(shape)}; remove some")
-    rest = terms.index("...") if "..." in terms else len(terms)
-    terms[rest : rest + 1] = [":"] * (len(shape) - indexed)
+    ellipsis = terms.index("...") if "..." in terms else len(terms)
+    whole_axes = [":"] * (len(shape) - indexed)
+    terms = terms[:ellipsis] + whole_axes + terms[ellipsis + 1 :]
 
     box: list[range] = []
     result: list[int] = []
@@ -39,7 +42,11 @@ def select(text: str | None, shape: tuple[int, ...]) -> Selection:
         elif ":" in term:
             indices = range(shape[len(box)])[_slice(term)]
             # The step of fewer than two indices means nothing, and may be too large for NumPy.
-            box.append(indices if len(indices) > 1 else range(indices[0], indices[0] + 1) if indices else range(0))
+            if len(indices) == 1:
+                indices = range(indices[0], indices[0] + 1)
+            elif not indices:
+                indices = range(0)
+            box.append(indices)
             result.append(len(indices))
         else:
             box.append(_one_index(_integer(term), len(box), shape[len(box)]))
@@ -80,6 +87,6 @@ def _integer(text: str) -> int:
 
 def _one_index(index: int, axis: int, length: int) -> range:
     if not -length <= index < length:
-        way_out = f"use {-length} to {length - 1}" if length else "use ':' there"
-        raise Invalid(f"index {index} is outside axis {axis}, whose length is {length}; {way_out}")
+        advice = f"use {-length} to {length - 1}" if length else "use ':' there"
+        raise Invalid(f"index {index} is outside axis {axis}, whose length is {length}; {advice}")
     return range(index % length, index % length + 1)

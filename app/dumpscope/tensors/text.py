@@ -1,4 +1,4 @@
-"""A tensor as text for a person. Only what is shown is read, and the text is short whatever the shape."""
+"""Renders a tensor as text for a person. Only what is shown is read, and the text is short whatever the shape."""
 
 import math
 from collections.abc import Iterator
@@ -75,7 +75,10 @@ class _Printer:
                 members = range(bounds[group], bounds[group + 1])
                 start, stop = (inner[0][members.start], inner[0][members.stop]) if inner else bounds[group : group + 2]
                 yield f"{indent}{kind} {group - groups.start}: rows {start}:{stop}"
-                yield from self.groups(inner, members, indent + "  ") if inner else self.rows(members, indent + "  ")
+                if inner:
+                    yield from self.groups(inner, members, indent + "  ")
+                else:
+                    yield from self.rows(members, indent + "  ")
 
     def rows(self, first_axis: range, indent: str) -> Iterator[str | _Row]:
         """All but the last axis are folded into rows, so that many axes cannot multiply the text."""
@@ -98,11 +101,13 @@ class _Printer:
     def _cells(self, positions: range, edge: int) -> list[str]:
         cells = []
         for part, shown in enumerate(_ends(positions, edge)):
-            cells += [_GAP] * part + [self._cell(position) for position in shown]
+            if part:
+                cells.append(_GAP)
+            cells += [self._cell(position) for position in shown]
         return cells
 
     def _cell(self, position: int) -> str:
-        """Of the element at this position in C order, which axes of length 1 do not affect."""
+        """The text of the element at this position in C order. Axes of length 1 do not affect the position."""
         index = _unravel(position, tuple(map(len, self._box)))
         value = self._reader.read(tuple(axis[i : i + 1] for axis, i in zip(self._box, index, strict=True))).item()
         if isinstance(value, complex):
@@ -114,7 +119,9 @@ class _Printer:
 def _number(value: float) -> str:
     if math.isfinite(value):
         return f"{value:.6g}"
-    return "*NaN*" if math.isnan(value) else "*+Inf*" if value > 0 else "*-Inf*"
+    if math.isnan(value):
+        return "*NaN*"
+    return "*+Inf*" if value > 0 else "*-Inf*"
 
 
 def _ends(indices: range, edge: int) -> list[range]:

@@ -11,7 +11,7 @@ import numpy as np
 from dumpscope.errors import Invalid
 from dumpscope.model.arrays import Array
 from dumpscope.model.views import Element, Histogram, Preview, Stats
-from dumpscope.tensors.accumulators import CHUNK, finish, merge, tally_chunks
+from dumpscope.tensors.accumulators import CHUNK, accumulate_chunks, finish, merge
 from dumpscope.tensors.dtypes import as_float64
 from dumpscope.tensors.reader import Reader
 from dumpscope.tensors.slices import Selection
@@ -22,14 +22,14 @@ _LARGEST = float(np.finfo(np.float64).max)
 
 
 def slice_stats(reader: Reader, selection: Selection) -> Stats:
-    stats = _figures(reader, selection)
+    stats = _stats(reader, selection)
     fields = stats._asdict()
-    spoilt = (stats.nan_count or 0) + (stats.pos_inf_count or 0) + (stats.neg_inf_count or 0)
+    non_finite = (stats.nan_count or 0) + (stats.pos_inf_count or 0) + (stats.neg_inf_count or 0)
     return Stats(
         count=fields.pop("size"),
         dtype=reader.encoding.dtype,
         shape=list(selection.shape),
-        first_non_finite=_first_non_finite(reader, selection, min(spoilt, _MOST_NON_FINITE)),
+        first_non_finite=_first_non_finite(reader, selection, min(non_finite, _MOST_NON_FINITE)),
         **fields,
     )
 
@@ -46,10 +46,12 @@ def histogram(reader: Reader, selection: Selection, bins: int, low: float | None
     if low is not None and high is not None and low > high:
         raise Invalid(f"the histogram's low end {low} is above its high end {high}; swap them")
     if low is None or high is None:
-        stats = _figures(reader, selection)
-        least, most = (0.0, 1.0) if stats.min is None or stats.max is None else (stats.min, stats.max)
-        low = low if low is not None else least if high is None else min(least, high)
-        high = high if high is not None else max(most, low)
+        stats = _stats(reader, selection)
+        minimum, maximum = (0.0, 1.0) if stats.min is None or stats.max is None else (stats.min, stats.max)
+        if low is None:
+            low = minimum if high is None else min(minimum, high)
+        if high is None:
+            high = max(maximum, low)
 
     edges = _edges(low, high, bins)
     # In sorted values, -Inf, those below, each bin, those above, +Inf and NaN lie between these marks.
@@ -75,9 +77,11 @@ def preview(reader: Reader, selection: Selection, rows: int, columns: int) -> Pr
         raise Invalid(f"a preview cannot have {rows} by {columns} cells; ask for one or more each way")
     size = math.prod(selection.shape)
     width = _width(selection.shape, rows, columns)
-    row_edges, column_edges = _even_edges(-(-size // width) if size else 0, rows), _even_edges(width, columns)
+    height = -(-size // width) if size else 0
+    row_edges = _even_edges(height, rows)
+    column_edges = _even_edges(width, columns)
     grid = len(row_edges) - 1, len(column_edges) - 1
-    least, most = np.full(grid, np.nan), np.full(grid, np.nan)
+    minimum, maximum = np.full(grid, np.nan), np.full(grid, np.nan)
     counts = np.zeros((3, *grid), np.int64)
 
     for row, column, tile in _tiles(_floats(reader.chunks(selection.box)), width):
@@ -88,11 +92,11 @@ def preview(reader: Reader, selection: Selection, rows: int, columns: int) -> Pr
             for total, found in zip(counts, (np.isnan(tile), tile == np.inf, tile == -np.inf), strict=True):
                 total[down, across] += _per_cell(np.add, found, starts)
             tile = np.where(finite, tile, np.nan)
-        least[down, across] = np.fmin(least[down, across], _per_cell(np.fmin, tile, starts))
-        most[down, across] = np.fmax(most[down, across], _per_cell(np.fmax, tile, starts))
+        minimum[down, across] = np.fmin(minimum[down, across], _per_cell(np.fmin, tile, starts))
+        maximum[down, across] = np.fmax(maximum[down, across], _per_cell(np.fmax, tile, starts))
 
-    values = np.where(most >= -least, most, least).astype(object)
-    values[np.isnan(most)] = None
+    values = np.where(maximum >= -minimum, maximum, minimum).astype(object)
+    values[np.isnan(maximum)] = None
     return Preview(
         shape=list(selection.shape),
         width=width,
@@ -105,8 +109,8 @@ def preview(reader: Reader, selection: Selection, rows: int, columns: int) -> Pr
     )
 
 
-def _figures(reader: Reader, selection: Selection) -> TensorStats:
-    return finish(merge([tally_chunks(reader.unordered(selection.box))]))[0]
+def _stats(reader: Reader, selection: Selection) -> TensorStats:
+    return finish(merge([accumulate_chunks(reader.unordered(selection.box))]))[0]
 
 
 def _floats(chunks: Iterator[Array]) -> Iterator[Array]:
@@ -117,7 +121,8 @@ def _floats(chunks: Iterator[Array]) -> Iterator[Array]:
 
 def _first_non_finite(reader: Reader, selection: Selection, wanted: int) -> list[Element]:
     found: list[Element] = []
-    chunks, position = _floats(reader.chunks(selection.box)), 0
+    chunks = _floats(reader.chunks(selection.box))
+    position = 0
     while len(found) < wanted:
         values = next(chunks)
         for at in np.flatnonzero(~np.isfinite(values))[: wanted - len(found)]:
@@ -161,11 +166,12 @@ def _tiles(chunks: Iterator[Array], width: int) -> Iterator[tuple[int, int, Arra
             across = min(width - column, len(values))
             length = len(values) // width * width if across == width else across
             yield row, column, values[:length].reshape(-1, across)
-            values, position = values[length:], position + length
+            values = values[length:]
+            position += length
 
 
 def _cells(edges: Array, start: int, length: int) -> tuple[slice, Array]:
-    """The cells that a stretch touches, and where in the stretch each begins."""
+    """The cells that `length` indices from `start` fall in, and where each cell begins among those indices."""
     cells = slice(np.searchsorted(edges, start, "right") - 1, np.searchsorted(edges, start + length))
     return cells, np.maximum(edges[cells] - start, 0)
 
