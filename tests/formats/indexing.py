@@ -75,9 +75,9 @@ def index(path, format_name="mindspore", opaque_dtype=None, batch=2000):
             entries = sorted(files.listing(folder.path).files)
             folder = with_side_names(layout, folder, entries)
             for start in range(0, len(entries), batch):
-                findings = layout.read(files, folder, entries[start : start + batch], opaque_dtype)
-                result.problems += findings.problems
-                for record in findings.tensors:
+                contents = layout.read(files, folder, entries[start : start + batch], opaque_dtype)
+                result.problems += contents.problems
+                for record in contents.tensors:
                     node = lookups[folder.structure].get((folder.graph, record.label))
                     result.tensors.append(Found(folder, record, node, path))
     return result

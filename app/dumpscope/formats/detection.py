@@ -1,4 +1,4 @@
-"""Which format a directory has, and which dumps lie below it."""
+"""Detects a directory's dump format, and discovers the dumps below a directory."""
 
 from pathlib import PurePath
 
@@ -8,7 +8,7 @@ from dumpscope.formats.msprobe import Msprobe
 from dumpscope.formats.plain import Plain
 from dumpscope.formats.plain.dump_search import plain_tops
 from dumpscope.formats.plain.file_kinds import marks_dump
-from dumpscope.formats.plain.folder_walk import Visit, walk
+from dumpscope.formats.plain.folder_walk import WalkedFolder, walk
 from dumpscope.formats.records import Format, Structured
 from dumpscope.storage.confinement import Place, root_of
 from dumpscope.storage.files import Files, Listing, printable
@@ -69,7 +69,7 @@ def locate(place: Place) -> tuple[str, Format]:
 
 
 def discover(place: Place) -> list[str]:
-    """The resolved paths of the dumps at or below a place. A part of a larger dump is none."""
+    """The resolved paths of the dumps at or below a place. A folder inside a larger dump does not count."""
     with Files(place) as files:
         if not _structured_format(files, "") and _enclosing_dump(place):
             return []
@@ -86,28 +86,31 @@ def _structured_format(files: Files, path: str) -> Format | None:
     return None
 
 
-class _FromAbove(Files):
-    """A directory as seen from an ancestor. The folders between hold only the way down, and are never read."""
+class _AncestorView(Files):
+    """Lists a directory as if from one of its ancestors.
+
+    The folders in between are never read: each appears to hold only the next folder on the path.
+    """
 
     def __init__(self, place: Place, top: PurePath) -> None:
         super().__init__(place._replace(path=str(top)))
         parts = PurePath(place.path).relative_to(top).parts
-        self._way_down = {"/".join(parts[:depth]): part for depth, part in enumerate(parts)}
+        self._child_of = {"/".join(parts[:depth]): part for depth, part in enumerate(parts)}
 
     def names(self, folder: str) -> tuple[list[str], list[str]]:
-        return ([self._way_down[folder]], []) if folder in self._way_down else super().names(folder)
+        return ([self._child_of[folder]], []) if folder in self._child_of else super().names(folder)
 
     def listing(self, folder: str) -> Listing:
-        return Listing() if folder in self._way_down else super().listing(folder)
+        return Listing() if folder in self._child_of else super().listing(folder)
 
 
 def _enclosing_dump(place: Place) -> tuple[str, Format] | None:
-    """Some layouts can be entered at several levels; the highest is the whole dump."""
+    """The dump that contains a place, if any. Some layouts are recognised at several levels; the highest counts."""
     enclosing = None
     for top in PurePath(place.path).parents[:_DEEPEST_LAYOUT]:
-        # Within the roots the real folder decides on going higher, since it may be a shelf of several dumps.
+        # Within the roots, the folder's real contents decide whether to go higher, since it may hold several dumps.
         real = enclosing is not None and root_of(place.roots, str(top)) is not None
-        with Files(place._replace(path=str(top))) if real else _FromAbove(place, top) as files:
+        with Files(place._replace(path=str(top))) if real else _AncestorView(place, top) as files:
             found = _structured_format(files, "")
         if enclosing and found is not enclosing[1]:
             break
@@ -119,7 +122,9 @@ def _enclosing_dump(place: Place) -> tuple[str, Format] | None:
 def _refuse_part_of_dump(place: Place) -> None:
     if enclosing := _enclosing_dump(place):
         top, format = enclosing
-        advice = "give that path" + ("" if root_of(place.roots, top) else " (a server needs it under one of its roots)")
+        advice = "give that path"
+        if not root_of(place.roots, top):
+            advice += " (a server needs it under one of its roots)"
         raise Invalid(
             f"{printable(place.path)} is only a part of the {format.name} dump at {printable(top)}; "
             f"{advice}, and narrow it by selecting iterations or ranks."
@@ -128,19 +133,19 @@ def _refuse_part_of_dump(place: Place) -> None:
 
 def _dumps_below(files: Files) -> dict[str, Format]:
     found: dict[str, Format] = {}
-    visits: dict[str, Visit] = {}
-    for visit in walk(files, "", []):
-        if format := _structured_format(files, visit.path):
-            found[visit.path] = format
+    plain_folders: dict[str, WalkedFolder] = {}
+    for walked in walk(files, "", []):
+        if format := _structured_format(files, walked.path):
+            found[walked.path] = format
         else:
-            visits[visit.path] = visit._replace(names=_one_tensor_file(visit.names))
-        if format or visit.depth == DISCOVERY_DEPTH:
-            visit.subfolders.clear()
+            plain_folders[walked.path] = walked._replace(names=_one_tensor_file(walked.names))
+        if format or walked.depth == DISCOVERY_DEPTH:
+            walked.subfolders.clear()
     above_structured = {str(parent).removeprefix(".") for path in found for parent in PurePath(path).parents}
-    found |= dict.fromkeys(plain_tops(visits, above_structured), _PLAIN)
+    found |= dict.fromkeys(plain_tops(plain_folders, above_structured), _PLAIN)
     return {files.real_path(path): format for path, format in found.items()}
 
 
 def _one_tensor_file(names: list[str]) -> list[str]:
-    """All that the search needs of a folder's files, of which there can be millions."""
+    """At most one tensor file's name. The search needs no more, and a folder can hold millions."""
     return next(([name] for name in names if marks_dump(name)), [])

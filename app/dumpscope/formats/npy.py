@@ -27,7 +27,10 @@ _DAMAGED = "its npy header is damaged; save it again"
 
 
 def heads_of(files: Files, folder: str, entries: Sequence[Entry]) -> dict[str, bytes | None]:
-    """By name: the `head` for `read_header` of the npy files among a folder's entries, where it is cheap to get."""
+    """Reads the first bytes of a folder's npy files in one batch, to pass to `read_header` as `head`.
+
+    The result is keyed by name, and is None where batching is not cheaper.
+    """
     names = [entry.name for entry in entries if entry.name.endswith(".npy")]
     return dict(zip(names, files.heads(folder, names, _FIRST_READ), strict=True))
 
@@ -44,7 +47,7 @@ def read_header(
 
 
 def parse_header(head: bytes, size: int, opaque_dtype: str | None = None) -> tuple[Encoding, int]:
-    """As `read_header`, from the first bytes of an npy whose whole length is `size`."""
+    """Like `read_header`, but from the first bytes of an npy whose whole length is `size`."""
     end = _header_end(head)
     return _decode(head[:end], end, size, opaque_dtype)
 

@@ -47,12 +47,12 @@ def test_device_file(samples, tmp_path, op_type):
     content, path = sample.read_bytes(), tmp_path / sample.name
     header = 8 + int.from_bytes(content[:8], "little")
     for length in [*range(header + 1), len(content) - 1]:
-        findings = read(path, content[:length])
-        assert (findings.tensors, [problem.incomplete for problem in findings.problems]) == ([], [True])
+        contents = read(path, content[:length])
+        assert (contents.tensors, [problem.incomplete for problem in contents.problems]) == ([], [True])
     for mutated in mutations(content, 300, header):
-        findings = read(path, mutated)
-        assert len(findings.problems) == 1 or (findings.tensors and not findings.problems)
-        for record in findings.tensors:
+        contents = read(path, mutated)
+        assert len(contents.problems) == 1 or (contents.tensors and not contents.problems)
+        for record in contents.tensors:
             assert Found(FOLDER, record, None, tmp_path).values().shape == record.encoding.shape
 
 
@@ -67,9 +67,9 @@ def test_an_overflow_is_never_lost_however_damaged_its_record(samples, tmp_path,
 
 def test_statistics(tmp_path):
     for mutated in mutations(f"{OLDER}{ROW}2,-1,0.25,6,1,2,1,1,0,1\n".encode(), 500):
-        findings = read(tmp_path / "statistic.csv", mutated)
-        assert findings.tensors or len(findings.problems) == 1 or mutated.count(b"\n") == 1
-        assert all(figure == figure for record in findings.tensors for figure in record.stats)
+        contents = read(tmp_path / "statistic.csv", mutated)
+        assert contents.tensors or len(contents.problems) == 1 or mutated.count(b"\n") == 1
+        assert all(figure == figure for record in contents.tensors for figure in record.stats)
 
 
 def test_mapping(samples, tmp_path):
@@ -77,8 +77,8 @@ def test_mapping(samples, tmp_path):
     (tmp_path / "8312750465519283").write_bytes((step / "8312750465519283").read_bytes())
     content = (step / "mapping.csv").read_bytes()
     for damaged in [*(content[:length] for length in range(len(content))), *mutations(content, 200)]:
-        findings = read(tmp_path / "mapping.csv", damaged)
-        assert len(findings.tensors) == 2 or "8312750465519283" in {problem.file for problem in findings.problems}
+        contents = read(tmp_path / "mapping.csv", damaged)
+        assert len(contents.tensors) == 2 or "8312750465519283" in {problem.file for problem in contents.problems}
 
 
 @pytest.mark.parametrize("suffix", ["pb", "ir"])

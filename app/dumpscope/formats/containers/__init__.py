@@ -1,1 +1,1 @@
-"""Files that hold several tensors, read without the libraries that wrote them."""
+"""Readers for files that hold several tensors. They do not use the libraries that wrote the files."""

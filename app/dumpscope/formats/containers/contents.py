@@ -1,4 +1,4 @@
-"""What a container holds, and the limits that every declared tensor must meet."""
+"""The list of tensors in a container file, and the limits that every declared tensor must meet."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,6 +12,8 @@ LONGEST_NAME = 2_000
 
 
 class Member(NamedTuple):
+    """One tensor in a container file."""
+
     key: str
     """Unique in its file. Empty for a file that is one tensor."""
     encoding: Encoding
@@ -20,19 +22,21 @@ class Member(NamedTuple):
 
 @dataclass
 class Contents:
+    """The tensors that a container file declares. A repeated key gets a suffix, such as `#2`."""
+
     members: list[Member] = field(default_factory=list)
     refused: list[tuple[str, str]] = field(default_factory=list)
-    """The tensors that cannot be used although the rest of the file can: key and reason."""
-    _uses: dict[str, int] = field(default_factory=dict)
+    """The key and the reason for each tensor that cannot be used, although the rest of the file can."""
+    _key_counts: dict[str, int] = field(default_factory=dict)
 
     def add(self, key: str, encoding: Encoding, offset: int) -> None:
         if len(self.members) >= MOST_TENSORS:
             raise Unreadable(f"it holds more than {MOST_TENSORS:,} tensors; split it")
         key = unique = checked_name(key)
-        while unique in self._uses:
-            self._uses[key] += 1
-            unique = f"{key}#{self._uses[key]}"
-        self._uses[unique] = 1
+        while unique in self._key_counts:
+            self._key_counts[key] += 1
+            unique = f"{key}#{self._key_counts[key]}"
+        self._key_counts[unique] = 1
         self.members.append(Member(unique, encoding, offset))
 
 
@@ -44,7 +48,7 @@ def refusals_in_brief(refused: list[tuple[str, str]]) -> str:
 
 
 def quoted(text: str) -> str:
-    """A file's own text, made fit for a message."""
+    """Shortens and quotes text from a file, for use in a message."""
     return repr(text[:200])
 
 

@@ -1,4 +1,4 @@
-"""The archives of `numpy.savez` and `numpy.savez_compressed`: a zip of `.npy` files."""
+"""Reads the archives of `numpy.savez` and `numpy.savez_compressed`: a zip of `.npy` files."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ from dumpscope.storage.files import Files
 
 
 def read_npz(files: Files, path: str, opaque_dtype_of: Callable[[str], str | None]) -> Contents:
-    """`opaque_dtype_of` gives the type of a key's items, should they have none."""
+    """Lists an archive's tensors. `opaque_dtype_of` gives the dtype for a key whose items are saved untyped."""
     contents = Contents()
     with Archive(files, path) as archive:
         for name in archive.members:

@@ -1,4 +1,4 @@
-"""The files of `torch.save`: a zip of one pickle, which describes the tensors, and a member for each storage."""
+"""Reads the files of `torch.save`: a zip of one pickle, which describes the tensors, and a member for each storage."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from dumpscope.formats.containers.contents import (
     checked_name,
     quoted,
 )
-from dumpscope.formats.containers.pickles import Builders, Global, Pairs, foreign_refusal, read_pickle
+from dumpscope.formats.containers.pickles import Builders, Global, PickledDict, read_pickle, unknown_globals_reason
 from dumpscope.formats.containers.zips import SIGNATURE, Archive
 from dumpscope.formats.shapes import checked_shape, is_count
 from dumpscope.storage.files import Files
@@ -20,7 +20,7 @@ from dumpscope.tensors.encoding import Axis, Encoding, c_axes
 
 LARGEST_PICKLE_BYTES = 64 << 20
 DEEPEST_NESTING = 64
-# A view may repeat its storage, as a broadcast mask does, until it is past both of these.
+# A view may repeat its storage, as a broadcast mask does. It is refused only if it exceeds both of these limits.
 _FREE_VIEW_ELEMENTS = 1 << 24
 _MOST_REPEATS = 4096
 _PICKLE_START = b"\x80"
@@ -52,7 +52,7 @@ class _Storage:
 
 @dataclass(frozen=True, slots=True)
 class _Tensor:
-    """As the pickle gives it: nothing but the types of `storage` and `dtype` is checked yet."""
+    """A tensor as the pickle gives it. Only the types of `storage` and `dtype` have been checked so far."""
 
     storage: _Storage
     dtype: str
@@ -89,18 +89,18 @@ def _tensor_with_attributes(function: object, _type: object, arguments: object, 
     return _TENSOR_BUILDERS[function.name](*arguments[:9])
 
 
-def _mapping(*arguments: object) -> Pairs:
+def _mapping(*arguments: object) -> PickledDict:
     if arguments and not isinstance(arguments[0], Global | None):  # a defaultdict names its factory
         raise TypeError
-    return Pairs()
+    return PickledDict()
 
 
-def _first(wrapped: object, *_: object) -> object:
+def _unwrapped(wrapped: object, *_: object) -> object:
     return wrapped
 
 
-def _setting(*_: object) -> None:
-    """A value that holds no tensor, such as a device or a NumPy scalar."""
+def _ignored(*_: object) -> None:
+    """Stands in for a value that holds no tensor, such as a device or a NumPy scalar."""
 
 
 _TENSOR_BUILDERS: dict[str, Callable[..., _Tensor]] = {
@@ -111,21 +111,21 @@ _BUILDERS: Builders = {
     **dict.fromkeys([*_STORAGE_DTYPES, *_ELEMENT_DTYPES, "torch.Tensor", "torch.nn.parameter.Parameter"]),
     **_TENSOR_BUILDERS,
     "torch._tensor._rebuild_from_type_v2": _tensor_with_attributes,
-    "torch._utils._rebuild_parameter": _first,
-    "torch._utils._rebuild_parameter_with_state": _first,
-    "torch.Size": _first,
-    "torch.device": _setting,
+    "torch._utils._rebuild_parameter": _unwrapped,
+    "torch._utils._rebuild_parameter_with_state": _unwrapped,
+    "torch.Size": _unwrapped,
+    "torch.device": _ignored,
     "collections.OrderedDict": _mapping,
     "collections.defaultdict": _mapping,
-    "collections.Counter": _first,
-    "_codecs.encode": _setting,
-    "numpy.dtype": _setting,
-    "numpy.core.multiarray.scalar": _setting,
-    "numpy._core.multiarray.scalar": _setting,
+    "collections.Counter": _unwrapped,
+    "_codecs.encode": _ignored,
+    "numpy.dtype": _ignored,
+    "numpy.core.multiarray.scalar": _ignored,
+    "numpy._core.multiarray.scalar": _ignored,
     **{
         f"{module}.{name}": builder
         for module in ("builtins", "__builtin__")
-        for name, builder in {"set": _first, "complex": _setting, "dict": None, "list": None}.items()
+        for name, builder in {"set": _unwrapped, "complex": _ignored, "dict": None, "list": None}.items()
     },
 }
 
@@ -135,7 +135,7 @@ def starts_as_zip(files: Files, path: str) -> bool:
 
 
 def read_pt(files: Files, path: str) -> Contents:
-    """Each tensor under its keys and indices, joined with dots."""
+    """Lists a file's tensors. Each is named by the dict keys and list indices that lead to it, joined with dots."""
     try:
         archive = Archive(files, path)
     except Unreadable:
@@ -152,25 +152,31 @@ def read_pt(files: Files, path: str) -> Contents:
             ) from None
         raise
     with archive:
-        top = next((name.removesuffix("data.pkl") for name in archive.members if name.endswith("/data.pkl")), None)
-        if top is None:
+        prefix = next((name.removesuffix("data.pkl") for name in archive.members if name.endswith("/data.pkl")), None)
+        if prefix is None:
             raise Unreadable("it has no data.pkl, so torch.save did not write it; save it again")
-        pickle = archive.span(f"{top}data.pkl")
+        pickle = archive.span(f"{prefix}data.pkl")
         if pickle.size > LARGEST_PICKLE_BYTES:
             raise Unreadable(f"its pickle has more than {LARGEST_PICKLE_BYTES:,} bytes; save only tensors in it")
-        saved, foreign = read_pickle(archive.head(pickle, pickle.size), _BUILDERS, _storage)
-        order = archive.head(archive.span(f"{top}byteorder"), 8) if f"{top}byteorder" in archive.members else b"little"
+        saved, unknown_globals = read_pickle(archive.head(pickle, pickle.size), _BUILDERS, _storage)
+        order = (
+            archive.head(archive.span(f"{prefix}byteorder"), 8)
+            if f"{prefix}byteorder" in archive.members
+            else b"little"
+        )
         if order not in (b"little", b"big"):
             raise Unreadable("its byte order is neither little nor big; save it again")
         contents = Contents()
-        tensors = _Search(pickle.size).run(saved)
-        if foreign:
+        tensors = _TensorSearch(pickle.size).run(saved)
+        if unknown_globals:
             if not tensors:
-                raise Unreadable(foreign_refusal(foreign))
-            contents.refused.append(("", f"only the tensors outside its objects were read: {foreign_refusal(foreign)}"))
+                raise Unreadable(unknown_globals_reason(unknown_globals))
+            contents.refused.append(
+                ("", f"only the tensors outside its objects were read: {unknown_globals_reason(unknown_globals)}")
+            )
         for key, tensor in tensors:
             try:
-                encoding, offset = _placed(archive, top, tensor)
+                encoding, offset = _encoding_and_offset(archive, prefix, tensor)
             except Unreadable as error:
                 contents.refused.append((key, error.detail))
             else:
@@ -178,12 +184,15 @@ def read_pt(files: Files, path: str) -> Contents:
         return contents
 
 
-class _Search:
-    """Finds the tensors in nested containers, which a pickle's memo can share so often that no walk would end."""
+class _TensorSearch:
+    """Finds the tensors in nested containers.
+
+    Its steps are limited, because a pickle's memo can share a container so often that a plain walk would not end.
+    """
 
     def __init__(self, pickle_bytes: int) -> None:
         self._steps_left = 4 * pickle_bytes + 10_000
-        self._barren: set[int] = set()
+        self._without_tensors: set[int] = set()
         self._found: list[tuple[str, _Tensor]] = []
 
     def run(self, saved: object) -> list[tuple[str, _Tensor]]:
@@ -195,41 +204,41 @@ class _Search:
             self._found.append((key, value))
         elif isinstance(value, _Storage):
             raise Unreadable("it holds a bare storage, which has no shape; save a tensor instead")
-        elif isinstance(value, Pairs | list | tuple) and id(value) not in self._barren:
+        elif isinstance(value, PickledDict | list | tuple) and id(value) not in self._without_tensors:
             if depth >= DEEPEST_NESTING:
                 raise Unreadable(f"its containers nest more than {DEEPEST_NESTING} deep; save a flatter dict")
             before = len(self._found)
-            children: Iterable[tuple[Any, Any]] = value.items() if isinstance(value, Pairs) else enumerate(value)
+            children: Iterable[tuple[Any, Any]] = value.items() if isinstance(value, PickledDict) else enumerate(value)
             for index, (name, child) in enumerate(children):
                 self._steps_left -= 1
                 if self._steps_left < 0 or len(self._found) > MOST_TENSORS:
                     raise Unreadable(f"it repeats its containers, or holds over {MOST_TENSORS:,} tensors; split it")
-                if isinstance(child, _Tensor | _Storage | Pairs | list | tuple):
+                if isinstance(child, _Tensor | _Storage | PickledDict | list | tuple):
                     part = name if isinstance(name, str) or is_count(name) else index
                     self._visit(child, checked_name(f"{key}.{part}" if depth else str(part)), depth + 1)
             if len(self._found) == before:
-                self._barren.add(id(value))
+                self._without_tensors.add(id(value))
 
 
-def _placed(archive: Archive, top: str, tensor: _Tensor) -> tuple[Encoding, int]:
+def _encoding_and_offset(archive: Archive, prefix: str, tensor: _Tensor) -> tuple[Encoding, int]:
     shape = checked_shape(tensor.shape)
     strides = tensor.strides
     if not (isinstance(strides, tuple) and len(strides) == len(shape) and all(map(is_count, (tensor.start, *strides)))):
         raise Unreadable("its offset or strides are damaged; save it again")
-    if isinstance(tensor.flags, Pairs) and (len(tensor.flags.flat) > 16 or any(tensor.flags.flat[1::2])):
+    if isinstance(tensor.flags, PickledDict) and (len(tensor.flags.flat) > 16 or any(tensor.flags.flat[1::2])):
         raise Unreadable("it is a conjugated or negated view; save tensor.resolve_conj().resolve_neg() instead")
-    span = archive.span(f"{top}data/{tensor.storage.key}")
+    span = archive.span(f"{prefix}data/{tensor.storage.key}")
     if span.size != tensor.storage.count * DTYPES[tensor.storage.dtype].itemsize:
         raise Unreadable(f"its storage {quoted(tensor.storage.key)} is not of the declared size; save it again")
     encoding = Encoding(tensor.dtype, shape)
     if not encoding.size:
         return encoding, span.offset
     itemsize = DTYPES[tensor.dtype].itemsize
-    reach = 1 + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
-    if (tensor.start + reach) * itemsize > span.size:
+    extent = 1 + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
+    if (tensor.start + extent) * itemsize > span.size:
         raise Unreadable("it reaches past the end of its storage; save it again")
-    if encoding.size > max(_FREE_VIEW_ELEMENTS, reach * _MOST_REPEATS):
-        raise Unreadable(f"it expands {reach:,} stored values to {encoding.size:,}; save it before expanding it")
+    if encoding.size > max(_FREE_VIEW_ELEMENTS, extent * _MOST_REPEATS):
+        raise Unreadable(f"it expands {extent:,} stored values to {encoding.size:,}; save it before expanding it")
     # The stride of an axis of length 1 means nothing.
     ordinary = c_axes(shape)
     axes = tuple(Axis(s) if length > 1 else c for length, s, c in zip(shape, strides, ordinary, strict=True))

@@ -1,4 +1,4 @@
-"""safetensors: the length of a JSON header, the header, and the values."""
+"""Reads the header of a safetensors file, which holds the length of a JSON header, that header, and the values."""
 
 import json
 from typing import Any

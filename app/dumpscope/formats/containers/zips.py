@@ -19,6 +19,8 @@ _ENCRYPTED = 1
 
 
 class Span(NamedTuple):
+    """Where a member's bytes lie in the archive, and their size as stored and as inflated."""
+
     offset: int
     stored_size: int
     size: int
@@ -26,7 +28,7 @@ class Span(NamedTuple):
 
 
 class _BoundedFile(io.FileIO):
-    """`zipfile` reads the directory in one call, of whatever length the file claims."""
+    """A file that refuses huge reads. `zipfile` reads the directory in one call, of any length that the file claims."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size is not None and size > LARGEST_DIRECTORY_BYTES:
@@ -35,6 +37,8 @@ class _BoundedFile(io.FileIO):
 
 
 class Archive:
+    """An open zip file, with its members by name."""
+
     def __init__(self, files: Files, path: str) -> None:
         descriptor, status = files.open(path)
         self._file = _BoundedFile(descriptor)

@@ -1,4 +1,4 @@
-"""The dumps that MindSpore and Ascend write."""
+"""The dump formats that MindSpore and Ascend write."""
 
 from dumpscope.formats.mindspore.ascend_layout import Ascend
 from dumpscope.formats.mindspore.bin_layout import MindSporeBin

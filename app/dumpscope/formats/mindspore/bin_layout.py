@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from dumpscope.errors import Incomplete, Unreadable
 from dumpscope.formats.mindspore.file_names import IO, PARAMETER, dtype_named, layout_named, op_type_of, storable
-from dumpscope.formats.mindspore.folder_walk import FEW, Walk, own_name, visible
+from dumpscope.formats.mindspore.folder_walk import SAMPLED_FOLDERS, FolderWalker, own_name, visible
 from dumpscope.formats.mindspore.graph_files import graph_paths
 from dumpscope.formats.mindspore.roles import role_by_name
 from dumpscope.formats.mindspore.structure import read_structure
@@ -21,28 +21,30 @@ _BIN = re.compile(r"(.+)_(input|output)_(\d{1,9})_shape((?:_\d+)*)_([A-Za-z]+\d*
 
 
 class MindSporeBin:
+    """The format of MindSpore 1.1 and 1.2, with one `.bin` file for each tensor."""
+
     name = "mindspore-bin"
     looks_for = "NET/device_N/iteration_N/*.bin (MindSpore 1.1 and 1.2)"
     how_to_record_values = "a dump of this kind always holds them"
 
     def recognises(self, files: Files, path: str) -> bool:
-        walk = Walk(files)
-        # A folder that holds other things besides nets is a shelf of dumps; each net is then a top itself.
-        below = visible(walk.subfolders(path))[:FEW]
-        return _is_net(walk, path) or (bool(below) and all(_is_net(walk, join(path, name)) for name in below))
+        walker = FolderWalker(files)
+        # A folder that holds other things besides nets is not a dump itself; each net in it is one.
+        below = visible(walker.subfolders(path))[:SAMPLED_FOLDERS]
+        return _is_net(walker, path) or (bool(below) and all(_is_net(walker, join(path, name)) for name in below))
 
     def layout(self, files: Files) -> Layout:
-        walk = Walk(files)
+        walker = FolderWalker(files)
         nets = {"": own_name(files, "")}
-        if not any(walk.numbered("", _DEVICE)) and not any(walk.numbered("", _ITERATION)):
-            nets = {name: name for name in visible(walk.subfolders(""))}
+        if not any(walker.numbered("", _DEVICE)) and not any(walker.numbered("", _ITERATION)):
+            nets = {name: name for name in visible(walker.subfolders(""))}
         for net_path, net in nets.items():
-            for device, device_path in [(0, net_path), *walk.numbered(net_path, _DEVICE)]:
-                structure = graph_paths(walk, device_path)
-                for iteration, path in walk.numbered(device_path, _ITERATION):
-                    walk.layout.folders.append(Folder(path, iteration, device, net, structure=structure))
-        walk.layout.problems = list(dict.fromkeys(walk.layout.problems))
-        return walk.layout
+            for device, device_path in [(0, net_path), *walker.numbered(net_path, _DEVICE)]:
+                structure = graph_paths(walker, device_path)
+                for iteration, path in walker.numbered(device_path, _ITERATION):
+                    walker.layout.folders.append(Folder(path, iteration, device, net, structure=structure))
+        walker.layout.problems = list(dict.fromkeys(walker.layout.problems))
+        return walker.layout
 
     def reads(self, name: str) -> bool:
         return name.endswith(".bin") and not name.startswith(".")
@@ -67,17 +69,17 @@ class MindSporeBin:
         return Structure(list(reversed(nodes.values())), structure.problems)
 
 
-def _is_net(walk: Walk, path: str) -> bool:
-    if _DEVICE.fullmatch(own_name(walk.files, path)):
+def _is_net(walker: FolderWalker, path: str) -> bool:
+    if _DEVICE.fullmatch(own_name(walker.files, path)):
         return False
-    devices = [device for _, device in walk.numbered(path, _DEVICE)][:FEW]
+    devices = [device for _, device in walker.numbered(path, _DEVICE)][:SAMPLED_FOLDERS]
     for holder in path, *devices:
-        for _, iteration in list(walk.numbered(holder, _ITERATION))[:FEW]:
-            if any(_BIN.fullmatch(name) for name in walk.file_names(iteration)):
+        for _, iteration in list(walker.numbered(holder, _ITERATION))[:SAMPLED_FOLDERS]:
+            if any(_BIN.fullmatch(name) for name in walker.file_names(iteration)):
                 return True
     # A run that has saved only its graphs so far. An async run keeps its tensors in `{net}_graph_{g}`.
     return any(
-        graph_paths(walk, device) and not any("_graph_" in name for name in walk.subfolders(device))
+        graph_paths(walker, device) and not any("_graph_" in name for name in walker.subfolders(device))
         for device in devices
     )
 

@@ -1,4 +1,4 @@
-"""The rows of a dump's csv files, also after an editor or a spreadsheet saved them."""
+"""Reads the rows of a dump's CSV files, even after an editor or a spreadsheet has saved them."""
 
 import csv
 from collections.abc import Iterator

@@ -22,6 +22,8 @@ _FORMATS |= {16: "HWCN", 27: "NDHWC", 29: "FRACTAL_NZ", 30: "NCDHW", 32: "NDC1HW
 
 
 class DeviceTensor(NamedTuple):
+    """One input or output in an Ascend async file."""
+
     io: Io
     slot: str
     encoding: Encoding
@@ -29,6 +31,8 @@ class DeviceTensor(NamedTuple):
 
 
 class DeviceFile(NamedTuple):
+    """What the header of an Ascend async file declares."""
+
     op_name: str
     """The full name; empty where the writer left it out."""
     tensors: list[DeviceTensor]

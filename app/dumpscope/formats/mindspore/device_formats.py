@@ -6,8 +6,8 @@ from dumpscope.tensors.encoding import Axis, c_axes
 
 Shape = tuple[int, ...]
 
-# What a host shape's axes can stand for. The file does not say, so the first reading that fits the stored shape holds.
-_READINGS = {1: ("C",), 2: ("NC", "CH"), 3: ("CHW", "NCH"), 4: ("NCHW", "NHWC", "HWCN")}
+# What a host shape's axes can stand for. The file does not say, so the first that fits the stored shape is used.
+_AXIS_ORDERS = {1: ("C",), 2: ("NC", "CH"), 3: ("CHW", "NCH"), 4: ("NCHW", "NHWC", "HWCN")}
 
 
 def host_axes(memory_format: str, stored: Shape, host: Shape) -> tuple[Axis, ...] | None:
@@ -20,7 +20,7 @@ def host_axes(memory_format: str, stored: Shape, host: Shape) -> tuple[Axis, ...
     if memory_format == "FRACTAL_NZ":
         return _fractal_nz(stored, host)
     restore = {"NC1HWC0": _nc1hwc0, "FRACTAL_Z": _fractal_z}.get(memory_format)
-    for letters in _READINGS.get(len(host), ()):
+    for letters in _AXIS_ORDERS.get(len(host), ()):
         lengths = dict(zip(letters, host, strict=True))
         if restore and (axes := restore(stored, *(lengths.get(letter, 1) for letter in "NCHW"))):
             return tuple(axes["NCHW".index(letter)] for letter in letters)

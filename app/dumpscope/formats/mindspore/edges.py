@@ -1,4 +1,4 @@
-"""Follows a graph's inputs through the nodes that only pass values on or order them."""
+"""Resolves a graph's edges, by following inputs through the nodes that only pass values on or order them."""
 
 from typing import NamedTuple
 
@@ -28,8 +28,8 @@ _UNKNOWN = _Value()
 _STATE = _Value(slot="state")
 
 
-class Flow:
-    """What each key of a graph stands for."""
+class EdgeResolver:
+    """Maps each key of a graph to the producer, literal or tuple that it stands for."""
 
     def __init__(self, graph: Graph, names: list[str]) -> None:
         """`names` are the node names of the graph's operations."""
@@ -80,8 +80,8 @@ class Flow:
             return inputs[0] if inputs else _UNKNOWN
         if operation.op_type in _ORDERING:
             return _STATE
-        index = inputs[1].literal or "" if len(inputs) > 1 else ""
-        if not (index.isascii() and index.isdigit()):
+        index = inputs[1].literal if len(inputs) > 1 else None
+        if not (index and index.isascii() and index.isdigit()):
             return _UNKNOWN
         if (items := inputs[0].items) is not None:
             return items[int(index)] if int(index) < len(items) else _UNKNOWN

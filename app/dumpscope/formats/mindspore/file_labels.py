@@ -1,4 +1,4 @@
-"""How a dump's files name the operations of its graphs."""
+"""Works out the labels by which a dump's file names refer to the operations of its graphs."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -8,8 +8,10 @@ from dumpscope.formats.mindspore.graph import Graph
 
 
 class Labels:
-    """Up to 2.0 a file keeps its operation's number. Later versions count `-opN` for each scope and type, and count
-    again after saving the graphs, through all of them in order. So ask for every graph, by ascending id.
+    """Gives each operation the labels that file names may use for it. Call `of` for every graph, by ascending id.
+
+    Up to MindSpore 2.0 a file keeps its operation's number. Later versions count `-opN` for each scope and type, and
+    count again after saving the graphs, through all of them in order.
     """
 
     def __init__(self, graphs: Iterable[Graph | None]) -> None:
@@ -35,7 +37,7 @@ class Labels:
             else:
                 renamed = f"{stem}-op{self._counters[stem]}"
                 self._counters[stem] += 1
-                # With the count in doubt, a label could pin a file on a sibling, and so on the wrong line.
+                # If the count is in doubt, a label could match a sibling's file, and give it the wrong source line.
                 if stems[stem] == 1 or not (self._lost_count or graph.names_only):
                     spellings += [flattened(renamed), renamed]
             labels.append(tuple(spellings))

@@ -1,4 +1,4 @@
-"""What MindSpore and Ascend write into file names: operators, numbers, element types and memory formats."""
+"""Parses MindSpore's and Ascend's file names: operators, numbers, dtypes and memory formats."""
 
 import re
 from typing import NamedTuple
@@ -25,6 +25,8 @@ _HOST_FORMATS = re.compile(r"DefaultFormat|ChannelFirst|ChannelLast|[NCDHWKL]{2,
 
 
 class FileName(NamedTuple):
+    """The fields of a tensor file's name."""
+
     op_type: str
     label: str
     task: int
@@ -38,7 +40,7 @@ class FileName(NamedTuple):
 
 
 def parse_file_name(name: str) -> FileName | None:
-    """None for a file that is none of the dump's."""
+    """Returns None for a name that is not a dump file's."""
     if match := _NPY.fullmatch(name):
         op_type, label, task, stream, timestamp, io, slot, memory_format, dtype = match.groups()
         fields = op_type, label, int(task), int(stream), storable(timestamp), IO[io], slot, memory_format, dtype
@@ -65,7 +67,7 @@ def is_number(text: str) -> bool:
 
 
 def storable(digits: str) -> int:
-    """A number of a name, if the catalog can hold it."""
+    """Parses a number in a name, and raises if it is too large for the catalog."""
     if len(digits) > 20 or (number := int(digits)) >= INT64_END:
         raise Unreadable(f"the number {digits[:30]} is too large, as the limit is 2**63 - 1; restore the original")
     return number

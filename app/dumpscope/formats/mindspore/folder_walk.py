@@ -12,10 +12,12 @@ from dumpscope.storage.files import Files, join, printable
 
 NUMBER = re.compile(r"([0-9]+)")
 #: How many folders of one level a format looks into, to recognise a dump.
-FEW = 8
+SAMPLED_FOLDERS = 8
 
 
-class Walk:
+class FolderWalker:
+    """Lists a dump's folders, each at most once, and collects the folders and problems in `layout`."""
+
     def __init__(self, files: Files) -> None:
         self.files = files
         self.layout = Layout()
@@ -72,4 +74,5 @@ def visible(names: list[str]) -> list[str]:
 
 
 def own_name(files: Files, path: str) -> str:
+    """The last part of a folder's path, also for the dump's own folder."""
     return printable(PurePath(files.place.path, path).name)

@@ -1,4 +1,4 @@
-"""A compiled graph as its files give it, before any name or edge is resolved."""
+"""Records for a compiled graph as its files give it, before any name or edge is resolved."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 @dataclass(slots=True)
 class Operation:
+    """One operation of a graph file."""
+
     key: str
     """What other operations' `inputs` call it."""
     op_type: str
@@ -13,15 +15,17 @@ class Operation:
     inputs: list[str] = field(default_factory=list)
     """Keys of operations and constants, and names of parameters."""
     pb_source: str = ""
-    """The comment lines that give its stacks, innermost frame first."""
+    """The `.pb` file's comment lines that give its stacks, innermost frame first."""
     ir_source: str = ""
-    """The same from the text, which has the innermost frame last."""
+    """The `.ir` file's comment lines that give its stacks, innermost frame last."""
     unique_id: str = ""
     forward_id: str = ""
     subgraph: str = ""
 
 
 class Constant(NamedTuple):
+    """One constant of a graph file."""
+
     name: str
     """Empty where the file gives none."""
     value: str | None
@@ -31,6 +35,8 @@ class Constant(NamedTuple):
 
 @dataclass
 class Graph:
+    """The operations, parameters and constants of one graph."""
+
     operations: list[Operation] = field(default_factory=list)
     """Producers come before their consumers."""
     parameters: dict[str, bool | None] = field(default_factory=dict)

@@ -9,7 +9,7 @@ from typing import TypeVar
 from dumpscope.errors import Gone, Unreadable
 from dumpscope.formats.mindspore.csv_files import read_text, rows_of
 from dumpscope.formats.mindspore.file_names import op_type_of
-from dumpscope.formats.mindspore.folder_walk import Walk
+from dumpscope.formats.mindspore.folder_walk import FolderWalker
 from dumpscope.formats.mindspore.graph import Graph, Operation
 from dumpscope.formats.mindspore.graph_ir import parse_ir
 from dumpscope.formats.mindspore.graph_pb import parse_pb
@@ -26,7 +26,7 @@ _MOST_BYTES = 1 << 30
 Parsed = TypeVar("Parsed")
 
 
-def graph_paths(walk: Walk, folder: str) -> tuple[str, ...]:
+def graph_paths(walk: FolderWalker, folder: str) -> tuple[str, ...]:
     """The graph files below a rank's or a device's folder."""
     holders = [join(folder, name) for name in GRAPH_FOLDERS if name in walk.subfolders(folder)]
     return tuple(join(path, name) for path in holders for name in walk.file_names(path) if _GRAPH_FILE.fullmatch(name))

@@ -22,7 +22,9 @@ _LITERAL = re.compile(r'(?:[-+.\d(), ]|e[-+]?\d|True|False|None|inf|nan){1,200}|
 def parse_ir(content: bytes) -> Graph:
     text = "\n" + content.decode("utf-8-sig", errors="replace")
     graph = Graph()
-    subgraphs, label, is_open = 0, "", False
+    subgraphs = 0
+    label = ""
+    is_open = False
     starts = chain((match.start() for match in _STATEMENT.finditer(text)), [len(text)])
     for start, end in pairwise(starts):
         statement = text[start:end].strip()
@@ -32,7 +34,8 @@ def parse_ir(content: bytes) -> Graph:
                 graph.parameters[match[1]] = _is_persistent(line)
         elif statement.startswith("subgraph @"):
             label, _, parameters = statement.partition("\n")[0].removeprefix("subgraph @").partition("(")
-            subgraphs, is_open = subgraphs + 1, True
+            subgraphs += 1
+            is_open = True
             graph.parameters |= {name: None for name in _PARAMETER.findall(parameters) if name not in graph.parameters}
         elif statement.startswith("}"):
             is_open = False
@@ -51,11 +54,14 @@ def parse_ir(content: bytes) -> Graph:
 def _is_persistent(line: str) -> bool | None:
     if "has_default" in line or "IsWeight: true" in line or "ref_key" in line:
         return True
-    return None if "Ref[" in line or "IsWeight" not in line else False
+    if "Ref[" in line or "IsWeight" not in line:
+        return None
+    return False
 
 
 def _operation(statement: str, namespace: str, graph: Graph) -> Operation:
-    notes_at = match.start() if (match := _NOTES.search(statement)) else len(statement)
+    match = _NOTES.search(statement)
+    notes_at = match.start() if match else len(statement)
     result, _, call = statement[:notes_at].partition(" = ")
     notes = statement[notes_at:]
     callee, *arguments = _split_call(call)
@@ -73,18 +79,23 @@ def _operation(statement: str, namespace: str, graph: Graph) -> Operation:
 
 
 def _split_call(call: str) -> Iterator[str]:
-    """The callee, then each argument."""
-    depth, start, in_arguments = 0, 0, False
+    """Yields the callee, then each argument."""
+    depth = start = 0
+    in_arguments = False
     for token in _PUNCTUATION.finditer(call):
         mark = token[0]
-        depth += (mark in "([{") - (mark in ")]}")
+        if mark in "([{":
+            depth += 1
+        elif mark in ")]}":
+            depth -= 1
         if in_arguments and depth == 0:
             if last := call[start : token.start()].strip():
                 yield last
             return
         if depth == 1 and mark == ("," if in_arguments else "("):
             yield call[start : token.start()].strip()
-            start, in_arguments = token.end(), True
+            start = token.end()
+            in_arguments = True
     if not in_arguments:
         yield ""
 
@@ -103,11 +114,13 @@ def _input_key(argument: str, namespace: str, graph: Graph) -> str:
 
 
 def _printed(literal: str) -> str | None:
-    for spelling, value in ("Bool(1)", "True"), ("Bool(0)", "False"), ("true", "True"), ("false", "False"):
-        literal = literal if literal.startswith('"') else literal.replace(spelling, value)
+    if not literal.startswith('"'):
+        for spelling, value in ("Bool(1)", "True"), ("Bool(0)", "False"), ("true", "True"), ("false", "False"):
+            literal = literal.replace(spelling, value)
     literal = _TYPED.sub(r"\1", literal)
     if not _LITERAL.fullmatch(literal):
         return None
     if literal.startswith('"'):
         return repr(literal[1:-1])
-    return f"{literal[:-1]},)" if literal.startswith("(") and literal != "()" and "," not in literal else literal
+    is_one_tuple = literal.startswith("(") and literal != "()" and "," not in literal
+    return f"{literal[:-1]},)" if is_one_tuple else literal

@@ -42,12 +42,17 @@ def _printed(value: Any) -> str | None:
     if value.items:
         items = [_printed(item) for item in value.items]
         known = [item for item in items if item is not None]
-        return f"({', '.join(known)}{',' * (len(known) == 1)})" if len(known) == len(items) else None
+        if len(known) < len(items):
+            return None
+        return f"({known[0]},)" if len(known) == 1 else f"({', '.join(known)})"
     if value.HasField("single"):
         return str(np.float32(value.single))
     if value.HasField("text"):
         return repr(_text(value.text))
-    return next((repr(getattr(value, f)) for f in ("flag", "signed", "unsigned", "double") if value.HasField(f)), None)
+    for field in "flag", "signed", "unsigned", "double":
+        if value.HasField(field):
+            return repr(getattr(value, field))
+    return None
 
 
 def _text(raw: bytes) -> str:

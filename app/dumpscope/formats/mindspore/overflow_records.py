@@ -50,7 +50,9 @@ class Operators:
         by_name = [(int(named[1]), int(named[2] or 0))] if named else []
         by_content = _tasks_in(files, path)
         for claimed in by_content, by_name:
-            tasks = [task for one in claimed for task in ([one] if one in self._labels else self._wrapped.get(one, []))]
+            tasks = []
+            for ids in claimed:
+                tasks += [ids] if ids in self._labels else self._wrapped.get(ids, [])
             if tasks and all(len(self._labels[task]) == 1 for task in tasks):
                 return tasks
         task, stream = (by_content or by_name)[0]
@@ -66,7 +68,7 @@ class Operators:
 
 
 def _tasks_in(files: Files, path: str) -> list[Task]:
-    """Empty where the content tells nothing: the file's presence still marks an overflow."""
+    """The tasks that a record's content names. Empty if it names none; the file still marks an overflow."""
     try:
         if path.endswith(".json"):
             return _tasks_in_json(files.read(path, _MOST_JSON_BYTES))

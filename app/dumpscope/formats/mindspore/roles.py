@@ -1,4 +1,4 @@
-"""The role of a node: from how the graphs use it where there are graphs, otherwise from its name."""
+"""Infers a node's role: from how the graphs use it where there are graphs, otherwise from its name."""
 
 import re
 from collections import defaultdict

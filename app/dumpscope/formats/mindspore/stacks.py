@@ -14,6 +14,8 @@ _DEFINITION = re.compile(r"(?:async )?def (\w+)|@")
 
 
 class Stacks(NamedTuple):
+    """A node's own stack, and the stacks of the forward operations that it may have come from."""
+
     own: Stack
     """For an operation that the compiler rewrote, the stack of the code that it came from."""
     forward: tuple[Stack, ...]
@@ -29,14 +31,17 @@ class _Line(NamedTuple):
 
 
 def parse_stacks(pb_source: str, ir_source: str) -> Stacks:
-    """Only the `.pb` tells several forward candidates apart. But where a library function has several callers, it
-    can give the first one's line, while the `.ir` gives the right one.
+    """Combines the stacks of a node's `.pb` and `.ir` comments.
+
+    Only the `.pb` tells several forward candidates apart. But where a library function has several callers, it can give
+    the first one's line, while the `.ir` gives the right one.
     """
     binary = _parse(pb_source, innermost_first=True)
     if binary.own and not binary.forward and _FORWARD not in ir_source:
         return binary
     text = _parse(ir_source, innermost_first=False)
-    return Stacks(binary.own or text.own, binary.forward if len(binary.forward) > 1 else text.forward or binary.forward)
+    forward = binary.forward if len(binary.forward) > 1 else (text.forward or binary.forward)
+    return Stacks(binary.own or text.own, forward)
 
 
 def _parse(source: str, innermost_first: bool) -> Stacks:
@@ -51,11 +56,14 @@ def _parse(source: str, innermost_first: bool) -> Stacks:
         elif "# Corresponding " in text:
             section = forward if _FORWARD in text else own
             section.append([])
-    own_stacks, forward_stacks = (
-        [stack for lines in found if (stack := _stack(lines[::-1] if innermost_first else lines))]
-        for found in (own, forward)
-    )
+    own_stacks = _stacks(own, innermost_first)
+    forward_stacks = _stacks(forward, innermost_first)
     return Stacks(own_stacks[0] if own_stacks else (), tuple(dict.fromkeys(forward_stacks)))
+
+
+def _stacks(candidates: list[list[_Line]], innermost_first: bool) -> list[Stack]:
+    stacks = [_stack(lines[::-1] if innermost_first else lines) for lines in candidates]
+    return [stack for stack in stacks if stack]
 
 
 @lru_cache(maxsize=4096)
@@ -67,7 +75,8 @@ def _parse_line(text: str) -> _Line | None:
     code = code.rstrip().removesuffix("/").strip()
     # A statement of several lines has a range too.
     definition = _DEFINITION.match(code) if last else None
-    frame = Frame(file, int(first or old_style), code, definition[1] or "" if definition else "")
+    function = definition[1] if definition else None
+    frame = Frame(file, int(first or old_style), code, function or "")
     return _Line(frame, bool(dash), int(last) if definition else None, bool(last) and code.endswith(":"))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from dumpscope.errors import Unreadable
-from dumpscope.formats.mindspore.edges import STRUCTURAL, Flow
+from dumpscope.formats.mindspore.edges import STRUCTURAL, EdgeResolver
 from dumpscope.formats.mindspore.file_labels import Labels
 from dumpscope.formats.mindspore.file_names import PARAMETER, flattened
 from dumpscope.formats.mindspore.graph import Graph, Operation
@@ -44,7 +44,7 @@ class _Rank:
 
     def add(self, number: int, graph: Graph, labels: list[tuple[str, ...]]) -> None:
         names = list(_distinct_names(graph))
-        flow = Flow(graph, names)
+        flow = EdgeResolver(graph, names)
         order = {name: self._next_order + place for place, name in enumerate(graph.planned or names)}
         self._next_order += len(graph.planned or names)
         self._operations += [
@@ -76,7 +76,7 @@ class _Rank:
         roles = parameter_roles(self._persistent, operations)
         return operations + [node._replace(role=roles[node.name]) for node in self._parameters] + self._constants
 
-    def _node(self, operation: Operation, flow: Flow, node: NodeRecord) -> NodeRecord:
+    def _node(self, operation: Operation, flow: EdgeResolver, node: NodeRecord) -> NodeRecord:
         stack, forward_stacks = self._stacks(operation.pb_source, operation.ir_source)
         # A forward operation can carry a forward stack too. Only an expansion has no scope to tell by.
         has_forward = bool(operation.forward_id or (forward_stacks and operation.name.startswith("Expand/")))

@@ -32,14 +32,14 @@ _MEANINGS = {
     "L-": "the combination of alike graphs",
     "G-": "the list comprehension",
 }
-_PLACES = set("✓✗↰↱↓⤾↵⥁↻") | {"↓↓", "2↓"}
+_CONTROL_FLOW = set("✓✗↰↱↓⤾↵⥁↻") | {"↓↓", "2↓"}
 _KNOWN = "|".join(sorted(map(re.escape, _MEANINGS.keys() - {"equiv"}), key=len, reverse=True))
 _TOKEN = re.compile(rf"(?P<known>{_KNOWN}|equiv(?!al)_?)|(?P<number>\d+)_|(?P<unknown>[^\w\x00-\x7f])")
 _LONGEST_LABEL = 1000
 
 
 def decode(label: str) -> Trace | None:
-    """None for a label without markers. Numbers alone are none, since ordinary names begin with them too."""
+    """Returns None for a label without markers. A number alone is not one, since ordinary names begin with them too."""
     markers: list[Marker] = []
     phrases: list[tuple[str, bool]] = []
     unknown, at = "", 0
@@ -50,20 +50,22 @@ def decode(label: str) -> Trace | None:
         elif found["known"]:
             meaning = _MEANINGS[marker.rstrip("_")]
             markers.append(Marker(marker=marker, meaning=meaning))
-            phrases.append((meaning, marker in _PLACES))
+            phrases.append((meaning, marker in _CONTROL_FLOW))
         else:
             unknown += marker
     if not phrases:
         return None
     subject = unknown + label[at:]
-    text, nested = phrases[0][0], False
-    for (_, was_place), (meaning, is_place) in pairwise(phrases):
-        nested = was_place and is_place
+    text = phrases[0][0]
+    nested = False
+    for (_, was_control_flow), (meaning, is_control_flow) in pairwise(phrases):
+        nested = was_control_flow and is_control_flow
         text += f", in {meaning}" if nested else f" of {meaning}"
-    text += f"{',' if nested else ''} of {subject}" if subject else ""
+    if subject:
+        text += f", of {subject}" if nested else f" of {subject}"
     return Trace(label=label, markers=markers, subject=subject, text=text)
 
 
 def trace_of(name: str, subgraph: str) -> Trace | None:
-    """From the function graph around a node, or else from the first marked part of its name."""
+    """Decodes the label of the function graph around a node, or else the first marked part of the node's name."""
     return next(filter(None, map(decode, [subgraph, *name.split("/")])), None)

@@ -1,4 +1,4 @@
-"""Plain folders of tensor files, from any framework."""
+"""The `plain` format: folders of tensor files, from any framework."""
 
 from dumpscope.formats.plain.adapter import Plain
 

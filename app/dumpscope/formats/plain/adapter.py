@@ -1,4 +1,4 @@
-"""The folders of a plain dump, and what must be decided for the whole of it."""
+"""The adapter of the `plain` format: finds a dump's folders, and makes the choices that span the whole dump."""
 
 import math
 from collections.abc import Sequence
@@ -15,10 +15,10 @@ from dumpscope.formats.plain.file_kinds import (
     may_be_tensor_file,
 )
 from dumpscope.formats.plain.folder_walk import walk
-from dumpscope.formats.plain.missing_data import Gaps
-from dumpscope.formats.plain.names import Reading, names_companion, names_iteration, read_folder
+from dumpscope.formats.plain.missing_data import MissingData
+from dumpscope.formats.plain.names import ParsedPath, names_companion, names_iteration, parse_folder_path
 from dumpscope.formats.plain.shards import ensure_indexed_shards
-from dumpscope.formats.plain.tensors import FolderReader, read_file_name, series_of
+from dumpscope.formats.plain.tensors import FolderReader, parse_file_name, series_of
 from dumpscope.formats.records import Folder, FolderContents, Layout, Problem, Structure
 from dumpscope.storage.files import Entry, Files, join
 from dumpscope.storage.parallel_io import overlapped
@@ -27,6 +27,8 @@ DEEPEST_FOLDER = 16
 
 
 class Plain:
+    """The format of any folder tree that holds tensor files."""
+
     name = "plain"
     looks_for = (
         ".npy, .npz, .safetensors, .pt, .pth, .ckpt or model.bin files, directly or in folders such as step_10/rank0"
@@ -35,42 +37,44 @@ class Plain:
 
     def layout(self, files: Files) -> Layout:
         layout = Layout()
-        readings: dict[str, Reading] = {}
-        epoch_files: dict[str, dict[str, Reading]] = {}
+        parsed_folders: dict[str, ParsedPath] = {}
+        epoch_files: dict[str, dict[str, ParsedPath]] = {}
         starts: dict[str, float] = {}
-        numbered, gaps = False, Gaps()
-        for visit in walk(files, "", layout.problems):
-            path, depth, subfolders, names = visit
+        numbered = False
+        missing = MissingData()
+        for walked in walk(files, "", layout.problems):
+            path, depth, subfolders, names = walked
             try:
                 if depth > DEEPEST_FOLDER:
                     raise Unreadable(f"it lies more than {DEEPEST_FOLDER} folders deep; register a folder nearer to it")
-                reading = read_folder(path)
+                parsed = parse_folder_path(path)
             except Unreadable as error:
                 layout.problems.append(Problem.from_error(path, error))
                 subfolders.clear()
                 continue
             tensor_files = list(filter(may_be_tensor_file, names))
-            gaps.add(visit, reading)
+            missing.add(walked, parsed)
             if tensor_files or any(map(is_shard_index, names)):
-                readings[path] = reading
-                numbered = numbered or reading.iteration is not None or any(map(names_iteration, tensor_files))
-                epoch_files[path] = dict(files_with_epochs(path, reading, tensor_files))
+                parsed_folders[path] = parsed
+                numbered = numbered or parsed.iteration is not None or any(map(names_iteration, tensor_files))
+                epoch_files[path] = dict(files_with_epochs(path, parsed, tensor_files))
             for name in filter(is_container, tensor_files):
                 with suppress(Unreadable):  # reading the file reports it
-                    of_file = read_file_name(reading, name)
+                    of_file = parse_file_name(parsed, name)
                     numbered = numbered or of_file.iteration is not None
                     if not names_companion(of_file.name):
                         series = series_of(of_file, name)
                         start = math.inf if of_file.iteration is None else of_file.iteration
                         starts[series] = min(start, starts.get(series, start))
-        # `read` sees a batch, not the dump, so it learns here which series keeps its bare keys. As a side file,
-        # that name also has everything read again when the choice changes.
+        # `read` sees one batch and not the whole dump, so `side_files` tells it which series keeps its bare keys.
+        # Passing the name that way also has everything read again when the choice changes.
         main = _main_series(starts)
-        layout.problems += gaps.problems()
-        kept = without_repeated_steps(readings, layout.problems)
-        layout.problems += repeated_steps({file: read for path in kept for file, read in epoch_files[path].items()})
-        for path, reading in kept.items():
-            layout.folders.append(Folder(path, reading.iteration if numbered else 0, reading.rank, side_files=main))
+        layout.problems += missing.problems()
+        kept = without_repeated_steps(parsed_folders, layout.problems)
+        kept_files = {file: parsed for path in kept for file, parsed in epoch_files[path].items()}
+        layout.problems += repeated_steps(kept_files)
+        for path, parsed in kept.items():
+            layout.folders.append(Folder(path, parsed.iteration if numbered else 0, parsed.rank, side_files=main))
         return layout
 
     def reads(self, name: str) -> bool:
@@ -99,8 +103,10 @@ class Plain:
 
 
 def _main_series(starts: dict[str, float]) -> tuple[str, ...]:
-    """The one whose tensors go by their keys alone: the one that starts first, or else the first that is plainly the
-    model. So a series that starts later renames nothing. `starts` has each one's first iteration.
+    """Chooses the series of files whose tensors are named by their keys alone, if there is one.
+
+    It is the series that starts first, or else the first that is plainly the model, so a series that starts later
+    renames nothing. `starts` has each series' first iteration.
     """
     earliest = min(starts.values(), default=None)
     first = tuple(name for name, start in starts.items() if start == earliest)

@@ -1,4 +1,4 @@
-"""Which files of a plain folder hold tensors, as far as their names tell."""
+"""Tells from their names which files of a plain folder hold tensors."""
 
 import re
 
@@ -13,7 +13,7 @@ _OTHER_BIN = re.compile(r"training_args|sampler|tokenizer|vocab|_(?:in|out)put_[
 _EXTENSION = re.compile(r"\.(pth?\.tar|[^.]*)\Z", re.I)
 #: In order of preference: the stems that say no more than "this is the model".
 MODEL_STEMS = ("model", "pytorch_model", "", "checkpoint", "ckpt", "weights", "state_dict", "adapter_model")
-#: Checkpoints that are not read, and whose folders may hold nothing else. By their files' names, with the way out.
+#: Checkpoint formats that are not read, and whose folders may hold nothing else: file pattern to (name, advice).
 SHARDED_FORMATS = {
     re.compile(r"\.distcp\Z"): (
         "torch.distributed.checkpoint",
@@ -44,7 +44,7 @@ def is_tensor_file(name: str) -> bool:
 
 
 def marks_dump(name: str) -> bool:
-    """Whether its folder belongs to a dump, though the file itself may not be read."""
+    """True if this file shows that its folder belongs to a dump, even if the file itself cannot be read."""
     return is_tensor_file(name) or _SHARDED.search(name) is not None
 
 

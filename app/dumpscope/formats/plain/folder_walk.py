@@ -13,16 +13,18 @@ from dumpscope.storage.files import Files, join, printable
 _TOOL_FOLDERS = ("__pycache__", "__MACOSX", "site-packages", "node_modules", "lost+found")
 
 
-class Visit(NamedTuple):
+class WalkedFolder(NamedTuple):
+    """One folder that `walk` yields, with the names in it."""
+
     path: str
     depth: int
     subfolders: list[str]
-    """Emptying it keeps the walk out of them."""
+    """Clear this list to keep the walk out of the subfolders, as with `os.walk`."""
     names: list[str]
 
 
-def walk(files: Files, top: str, problems: list[Problem]) -> Iterator[Visit]:
-    """Each folder once, parents first, and by its own name rather than a link's, as `latest -> step_10` would be."""
+def walk(files: Files, top: str, problems: list[Problem]) -> Iterator[WalkedFolder]:
+    """Yields each folder once, parents first, under its own name rather than a link's, such as `latest -> step_10`."""
     direct = deque([(top, 0, files.real_path(top))])
     linked: deque[tuple[str, int, str]] = deque()
     start = direct[0][2]
@@ -39,9 +41,9 @@ def walk(files: Files, top: str, problems: list[Problem]) -> Iterator[Visit]:
         except Unreadable as error:
             problems.append(Problem.from_error(printable(path) or ".", error))
             continue
-        visit = Visit(path, depth, list(filter(_is_entered, subfolders)), names)
-        yield visit
-        for name in visit.subfolders:
+        folder = WalkedFolder(path, depth, list(filter(_is_entered, subfolders)), names)
+        yield folder
+        for name in folder.subfolders:
             child = join(path, name)
             if files.is_link(child):
                 linked.append((child, depth + 1, files.real_path(child)))

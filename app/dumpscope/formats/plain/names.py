@@ -1,4 +1,4 @@
-"""What people put in the names of files and folders: iterations, ranks, shards, roles and element types."""
+"""Parses the names of files and folders for iterations, ranks, shards, roles and dtypes."""
 
 import re
 from typing import NamedTuple
@@ -29,7 +29,7 @@ _DTYPE_NAMES = {"bf16": "bfloat16", "bfloat16": "bfloat16", "e8m0": "float8_e8m0
 
 # Where a path gives several counts, the finest is the iteration.
 _BARE, _EPOCH, _CHECKPOINT, _STEP = range(1, 5)
-_FINENESS = {"e": _EPOCH, "c": _CHECKPOINT}
+_GRANULARITY = {"e": _EPOCH, "c": _CHECKPOINT}
 
 _OPTIMIZER = {"optimizer", "optimiser", "optim", "adam", "momentum", "moment"}
 _GRADIENT = {"grad", "grads", "gradient", "gradients"}
@@ -44,23 +44,28 @@ _TRAINING_STATE = _CHECKPOINTS | _COMPANIONS | {"net", "network", "snapshot", "s
 _ATTENTION = {"attn", "attention"}
 
 
-class Reading(NamedTuple):
-    """What a path says so far, read from the top of the dump down."""
+class ParsedPath(NamedTuple):
+    """The name, iteration, rank and epoch that a path gives, parsed one part at a time from the top of the dump."""
 
     name: str = ""
     """The path without its iteration and rank."""
     iteration: int | None = None
     rank: int | None = None
     epoch: int | None = None
-    fineness: int = 0
+    granularity: int = 0
+    """What kind of counter gave the iteration, from `_BARE` to `_STEP`; 0 if none did."""
 
-    def then(self, part: str) -> "Reading":
-        """Goes on to a subfolder's name or a file's stem."""
-        name, iteration, rank, epoch, fineness = self
+    def with_part(self, part: str) -> "ParsedPath":
+        """Extends the path by a subfolder's name or a file's stem."""
+        name, iteration, rank, epoch, granularity = self
         if _MAY_HOLD_TOKEN.search(part.lower()):
-            kept, end, ranked = [], 0, False
+            kept = []
+            end = 0
+            ranked = False
             for token in _TOKEN.finditer(part):
-                word, number, token_end = token[1].lower(), _checked(token[2]), token.end()
+                word = token[1].lower()
+                number = _checked(token[2])
+                token_end = token.end()
                 if word.endswith("rank"):
                     # A rank along another axis stays in the name, even where it happens to equal the first.
                     if rank is not None and (rank != number or ranked or _PARALLEL_AXIS.search(part, 0, token.start())):
@@ -69,43 +74,50 @@ class Reading(NamedTuple):
                 else:
                     if grouped := _GROUPED_TO_END.match(part, token.start(2)):
                         number, token_end = _checked(grouped[0]), grouped.end()
-                    its_fineness = _FINENESS.get(word[0], _STEP)
-                    if its_fineness == _EPOCH:
+                    token_granularity = _GRANULARITY.get(word[0], _STEP)
+                    if token_granularity == _EPOCH:
                         epoch = number
-                    if its_fineness > fineness:
-                        if fineness == _BARE:  # that number was a run's or a layer's after all
-                            name = _below(str(iteration), name)
-                        iteration, fineness = number, its_fineness
-                    elif number != iteration and its_fineness != _EPOCH:
+                    if token_granularity > granularity:
+                        if granularity == _BARE:  # that number was a run's or a layer's after all
+                            name = _join(str(iteration), name)
+                        iteration, granularity = number, token_granularity
+                    elif number != iteration and token_granularity != _EPOCH:
                         continue
                 kept.append(part[end : token.start()].rstrip(_SEPARATORS))
                 end = token_end
             if end:
                 part = ("".join(kept) + part[end:]).strip(_SEPARATORS)
-        return Reading(_below(name, part), iteration, rank, epoch, fineness)
+        return ParsedPath(_join(name, part), iteration, rank, epoch, granularity)
 
-    def then_folder(self, part: str) -> "Reading":
+    def with_folder(self, part: str) -> "ParsedPath":
+        """Extends the path by a subfolder. If there is no iteration yet, a bare number is taken as one."""
         if self.iteration is None and is_bare_number(part):
-            return self._replace(iteration=_checked(part), fineness=_BARE)
-        return self.then(part)
+            return self._replace(iteration=_checked(part), granularity=_BARE)
+        return self.with_part(part)
 
-    def then_container(self, stem: str) -> "Reading":
-        """Where nothing else gives the iteration, the number that ends `model_100` or `100` does."""
+    def with_container(self, stem: str) -> "ParsedPath":
+        """Extends the path by the stem of a file that holds several tensors.
+
+        If nothing else gives the iteration, the number that ends a stem such as `model_100` or `100` does.
+        """
         stem = without_shard(stem)
-        reading = self.then(stem)
-        if reading.iteration is None and (numbered := _NUMBERED_STEM.fullmatch(self._replace(name="").then(stem).name)):
+        parsed = self.with_part(stem)
+        if parsed.iteration is not None:
+            return parsed
+        bare_stem = self._replace(name="").with_part(stem).name
+        if numbered := _NUMBERED_STEM.fullmatch(bare_stem):
             words = _WORD.findall(numbered[1].lower())
             if not words or words[-1] in _TRAINING_STATE:
-                name = _below(self.name, numbered[1])
-                return reading._replace(name=name, iteration=_checked(numbered[2]), fineness=_BARE)
-        return reading
+                name = _join(self.name, numbered[1])
+                return parsed._replace(name=name, iteration=_checked(numbered[2]), granularity=_BARE)
+        return parsed
 
 
-def read_folder(path: str) -> Reading:
-    reading = Reading()
+def parse_folder_path(path: str) -> ParsedPath:
+    parsed = ParsedPath()
     for part in filter(None, path.split("/")):
-        reading = reading.then_folder(part)
-    return reading
+        parsed = parsed.with_folder(part)
+    return parsed
 
 
 def without_shard(stem: str) -> str:
@@ -125,12 +137,12 @@ def names_iteration_or_rank(name: str) -> bool:
 
 
 def is_checkpoint_folder(name: str) -> bool:
-    """Such as `checkpoint-500`."""
+    """True for a name such as `checkpoint-500`."""
     return any(token[1][0] in "cC" for token in _TOKEN.finditer(name))
 
 
 def is_temporary(folder: str) -> bool:
-    """A checkpoint that its writer renames when it is whole, such as `tmp-checkpoint-10`."""
+    """True for a checkpoint that its writer renames once it is complete, such as `tmp-checkpoint-10`."""
     return _TEMPORARY.search(folder) is not None and names_iteration(folder)
 
 
@@ -139,7 +151,7 @@ def names_training_state(stem: str) -> bool:
 
 
 def names_companion(path: str) -> bool:
-    """Whether it is saved beside a model, as an optimizer's state is."""
+    """True for a file that is saved beside a model, as an optimizer's state is."""
     words = _WORD.findall(path.lower())
     return not _COMPANIONS.isdisjoint(words) or role_named(path) == "optimizer_state" or words[-1:] == ["opt"]
 
@@ -150,7 +162,7 @@ def dtype_named(name: str) -> str | None:
 
 
 def role_named(name: str) -> Role | None:
-    """The role that the name of a file, or of a key in one, gives away."""
+    """The role that the name of a file, or of a key in one, suggests."""
     name = name.lower()
     words = _WORD.findall(name)
     # "opt" alone is also a family of models.
@@ -169,7 +181,10 @@ def role_named(name: str) -> Role | None:
 
 
 def role_of_key(file: str, key: str, *, checkpoint: bool) -> Role:
-    """In a checkpoint, `output.scale` and `batch_norm.mean` are still weights: there only the last word tells."""
+    """The role of one tensor in a container file.
+
+    In a checkpoint only the key's last word counts, so `output.scale` and `batch_norm.mean` are still weights.
+    """
     of_file, of_key = role_named(file), role_named(key)
     if of_file == "optimizer_state" and key.startswith("model."):  # Megatron's model_optim_rng.pt holds both
         of_file = None
@@ -187,7 +202,7 @@ def names_checkpoint(path: str) -> bool:
     return not _CHECKPOINTS.isdisjoint(_WORD.findall(path.lower()))
 
 
-def _below(folder: str, name: str) -> str:
+def _join(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder and name else folder or name
 
 

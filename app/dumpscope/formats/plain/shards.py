@@ -1,4 +1,4 @@
-"""Shards that a checkpoint promises, by their names or by its index, and lacks."""
+"""Finds the missing shards of a checkpoint, from the shards' names or from the checkpoint's index."""
 
 import json
 import re
@@ -12,11 +12,11 @@ from dumpscope.storage.files import Files, join
 
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,9})(-of-([0-9]{1,9})\b.*)", re.DOTALL)
 _LARGEST_INDEX_BYTES = 100 << 20
-_WAY_OUT = "its writer was probably stopped, so copy it in or save the checkpoint again"
+_ADVICE = "its writer was probably stopped, so copy it in or save the checkpoint again"
 
 
 def missing_by_name(names: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """For each set of a folder's files such as `model-00001-of-00004.safetensors`: the first absent one, and why."""
+    """Yields the first missing shard, and the reason, for each set such as `model-00001-of-00004.safetensors`."""
     sets: dict[tuple[str, str, int], list[str]] = {}
     for name in names:
         if "-of-" in name and may_be_container(name) and (match := _NUMBERED.fullmatch(name)):
@@ -26,28 +26,28 @@ def missing_by_name(names: Sequence[str]) -> Iterator[tuple[str, str]]:
         if len(present) < total:
             first = next(number for number in count(1) if number not in present)
             name = f"{start}{first:0{len(digits[0])}}{end}"
-            yield name, f"this shard is missing, and the folder has only {len(present):,} of {total:,}; {_WAY_OUT}"
+            yield name, f"this shard is missing, and the folder has only {len(present):,} of {total:,}; {_ADVICE}"
 
 
 def ensure_indexed_shards(files: Files, folder: str, index: str) -> None:
     """Raises unless all the files that an index names are there, or `missing_by_name` reports them."""
     try:
-        promised = set(json.loads(files.read(join(folder, index), _LARGEST_INDEX_BYTES))["weight_map"].values())
+        indexed = set(json.loads(files.read(join(folder, index), _LARGEST_INDEX_BYTES))["weight_map"].values())
     except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
         raise Incomplete("it is not a whole index of shards; save the checkpoint again") from None
-    if not all(isinstance(name, str) for name in promised):
+    if not all(isinstance(name, str) for name in indexed):
         raise Unreadable("its weight_map does not name files; save the checkpoint again")
     names = files.names(folder)[1]
-    absent = sorted(name for name in promised.difference(names) if not _exists(files, join(folder, name)))
+    absent = sorted(name for name in indexed.difference(names) if not _exists(files, join(folder, name)))
     # A download of one format often brings along the other format's index.
-    is_stray = len(absent) == len(promised) and any(map(is_model_file, names))
-    if absent and not is_stray and not promised.intersection(name for name, _ in missing_by_name(names)):
+    is_stray = len(absent) == len(indexed) and any(map(is_model_file, names))
+    if absent and not is_stray and not indexed.intersection(name for name, _ in missing_by_name(names)):
         others = f" and {len(absent) - 1:,} more" if len(absent) > 1 else ""
-        raise Incomplete(f"it names the shard {quoted(absent[0])}{others}, which the folder lacks; {_WAY_OUT}")
+        raise Incomplete(f"it names the shard {quoted(absent[0])}{others}, which the folder lacks; {_ADVICE}")
 
 
 def _exists(files: Files, path: str) -> bool:
-    """For a shard in a subfolder."""
+    """Looks on disk, because a shard in a subfolder is not among the folder's own names."""
     try:
         files.entry(path)
     except Unreadable:

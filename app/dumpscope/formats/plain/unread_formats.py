@@ -1,4 +1,4 @@
-"""Files that hold weights in a format that is not read. Passing over them in silence would call them clean."""
+"""Reports files that hold weights in a format that is not read. Skipping them silently would count them as clean."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from dumpscope.formats.plain.file_kinds import SHARDED_FORMATS, is_model_file
 from dumpscope.formats.plain.names import names_iteration, names_training_state
 
 _AS_SAFETENSORS = "save the weights as .safetensors or .npz too, in a folder of their own"
-# By suffix, with the way out.
+# File pattern to (format name, advice).
 _FORMATS = {
     **SHARDED_FORMATS,
     re.compile(r"\.(?:npy|npz|safetensors|pth?|ckpt)\.(?:gz|bz2|xz|zst|zip|lz4)\Z"): ("compressed", "unpack it"),
@@ -31,16 +31,16 @@ _BOOKKEEPING = re.compile(r"random|rng|sampler|dataloader|scheduler|trainer|args
 
 
 def unread_files(names: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """For each such format among a folder's files: the first file, and the reason."""
+    """Yields the first file, and the reason, for each such format among a folder's files."""
     found = [name for name in names if _ANY.search(name) and name[0] != "."]
     if found and any(map(is_model_file, names)):
         found = [name for name in found if not _EXPORT.fullmatch(name)]
-    for pattern, (kind, way_out) in (_FORMATS | _GENERAL_FORMATS).items():
+    for pattern, (kind, advice) in (_FORMATS | _GENERAL_FORMATS).items():
         some = [name for name in found if pattern.search(name) and (pattern in _FORMATS or _names_weights(name))]
         if some:
             found = [name for name in found if not pattern.search(name)]
             others = f", nor are {len(some) - 1:,} more such files beside it" if len(some) > 1 else ""
-            yield some[0], f"its format ({kind}) is not read{others}; {way_out}"
+            yield some[0], f"its format ({kind}) is not read{others}; {advice}"
 
 
 def _names_weights(name: str) -> bool:
