@@ -13,7 +13,7 @@ from dumpscope.model.jobs import CheckResult, IndexResult
 from dumpscope.settings import Settings
 
 # Pydantic's own members, and the connection that an object keeps.
-NOT_OURS = {*dir(BaseModel), "link"}
+NOT_OURS = {*dir(BaseModel), "connection"}
 
 
 def public_names(api):

@@ -40,7 +40,10 @@ for plain_command in serve.serve, serve.demo, serve.config:
 
 
 def run(arguments: Sequence[str], may_repeat: bool = True) -> int:
-    """The exit status of one command line. Left alone, Python and Typer end a failure with 1, which is `FOUND`."""
+    """Runs one command line, and returns its exit status.
+
+    Failures are caught here, because Python and Typer would end them with 1, which is `FOUND`.
+    """
     try:
         typer.main.get_command(app).main(list(arguments), "dumpscope")
     except SystemExit as end:
@@ -65,7 +68,8 @@ def main() -> None:
     gc.set_threshold(50_000)
     # Each worker keeps dozens of folders open, which on a large machine passes the usual soft limit.
     with suppress(ValueError):  # macOS refuses its own hard limit
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     status = run(sys.argv[1:])
-    gc.freeze()  # spares the exit a last collection
+    gc.freeze()  # skips the garbage collection at exit
     sys.exit(status)

@@ -1,4 +1,4 @@
-"""The catalog that commands keep between runs. It only saves work, so no fault in it may stop a command."""
+"""The catalog that commands cache between runs. It only saves work, so no fault in it may stop a command."""
 
 import os
 from collections.abc import Iterator
@@ -22,15 +22,15 @@ _FOLDERS = {False: "whole", True: "parts"}
 
 @contextmanager
 def cached_server(settings: Settings, for_parts: bool) -> Iterator[Server]:
-    """Raises `RunAgain` if the cache turns out to be damaged, once it is removed."""
+    """Runs a server on the cached catalog. If that turns out to be damaged, removes it and raises `RunAgain`."""
     folder = user_cache_path("dumpscope") / _FOLDERS[for_parts]
     with ExitStack() as parts:
         try:
             server = parts.enter_context(embedded(settings, folder))
         except DumpscopeError as error:
-            # First, since a failure that is not the cache's recurs here, and is then the only message.
+            # Start before warning: a failure that is not the cache's recurs here, and is then the only message.
             server = parts.enter_context(embedded(settings))
-            warn(_passed_over(folder, error))
+            warn(_handle_unusable(folder, error))
             yield server
             return
         try:
@@ -39,17 +39,17 @@ def cached_server(settings: Settings, for_parts: bool) -> Iterator[Server]:
             if not server.catalog.damage:
                 raise
             parts.close()
-            warn(_passed_over(folder, server.catalog.damage))
+            warn(_handle_unusable(folder, server.catalog.damage))
             raise RunAgain from None
         with suppress(DumpscopeError):  # the answer has been given
             _prune(server.catalog)
     if server.catalog.damage:
-        warn(_passed_over(folder, server.catalog.damage))
+        warn(_handle_unusable(folder, server.catalog.damage))
     _enforce_limit(folder, settings.max_cache_mb)
 
 
-def _passed_over(folder: Path, error: DumpscopeError) -> str:
-    """Removes a damaged cache. Returns the line that explains what was done."""
+def _handle_unusable(folder: Path, error: DumpscopeError) -> str:
+    """Removes the cache if it is damaged. Returns a warning that explains why the cache is not used."""
     if isinstance(error, Damaged) and _remove(folder):
         return f"The cache in {folder} was damaged, so it was emptied."
     if isinstance(error, state_directory.StateInUse):
@@ -58,7 +58,7 @@ def _passed_over(folder: Path, error: DumpscopeError) -> str:
 
 
 def _prune(catalog: Catalog) -> None:
-    """Keeps what saves reading, for the dumps that still exist."""
+    """Drops the history, and the dumps that no longer exist. What saves reading is kept."""
     with catalog.writing() as connection:
         for dump in dumps.registered(connection):
             if not os.path.isdir(dump.path):
@@ -68,7 +68,7 @@ def _prune(catalog: Catalog) -> None:
 
 
 def _enforce_limit(used: Path, most_mb: int) -> None:
-    """Empties the other catalog first."""
+    """Empties catalogs until the cache fits, starting with the one that this command did not use."""
     folders = sorted((used.with_name(name) for name in _FOLDERS.values()), key=lambda folder: folder == used)
     for folder in folders:
         with suppress(OSError):  # another command is changing it

@@ -1,4 +1,4 @@
-"""The signatures and help of the commands that read a dump. Their work is imported when one runs."""
+"""The signatures and help of the commands that read a dump. Each imports its implementation when it runs."""
 
 from pathlib import Path
 from typing import Annotated

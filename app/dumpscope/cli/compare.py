@@ -1,4 +1,4 @@
-"""The `compare` command."""
+"""The `compare` command: compares two runs, ranks or iterations, and prints where they diverge."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The exit status of a finished job: the server's verdict."""
+"""Turns a finished job's verdict into the command's exit status."""
 
 from dumpscope.cli.status import Status
 from dumpscope.cli.terminal import warn

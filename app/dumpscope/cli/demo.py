@@ -1,4 +1,4 @@
-"""`demo`: two real MindSpore dumps, one healthy and one with a planted fault, served and examined."""
+"""The `demo` command: serves and examines two real MindSpore dumps, one healthy and one with a planted fault."""
 
 import shlex
 import socket
@@ -56,12 +56,16 @@ def _tour(server: Server, root: Path, token_given: bool) -> None:
             job = dump.check().wait()
             hits = job.hits().all()
             found = f"{counted(len(hits), 'hit')} in {counted(job.coverage.checked, 'tensor')}"
-            styled((dump.name, "bold"), f" (dump {dump.id}): {found}{', first:' * bool(hits)}")
+            if hits:
+                found += ", first:"
+            styled((dump.name, "bold"), f" (dump {dump.id}): {found}")
             for hit in hits[:_HITS_SHOWN]:
                 print_hit(client, hit, "  ")
         diagnosis = faulty.diagnose().wait()
-        header = '"Authorization: Bearer $DUMPSCOPE_TOKEN"'
-        header = header if token_given else shlex.quote(f"Authorization: Bearer {server.token}")
+        if token_given:
+            header = '"Authorization: Bearer $DUMPSCOPE_TOKEN"'
+        else:
+            header = shlex.quote(f"Authorization: Bearer {server.token}")
         tensor = f"tensors/{hits[0].tensor.id}"
         paths = ["dumps", f"jobs/{job.id}/hits?limit=3", f"{tensor}/data?format=text", f"jobs/{diagnosis.id}"]
         commands = [f"  curl -H {header} {shlex.quote(f'{server.url}/api/v1/{path}')}" for path in paths]

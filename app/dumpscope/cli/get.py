@@ -1,4 +1,4 @@
-"""The `get` command."""
+"""The `get` command: saves one tensor, or a slice of it, to a file."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from dumpscope.cli.options import Common
 from dumpscope.cli.output_file import STANDARD_OUTPUT, writing
 from dumpscope.cli.status import Status
 from dumpscope.cli.terminal import as_json, say, warn
-from dumpscope.client.tensors import whereabouts
+from dumpscope.client.tensors import tensor_label
 from dumpscope.errors import Invalid
 
 Format = Literal["npy", "raw", "safetensors", "json"]
@@ -21,6 +21,8 @@ _SUFFIXES: dict[Format, str] = {"npy": ".npy", "raw": ".bin", "safetensors": ".s
 
 
 class Download(NamedTuple):
+    """The options of `get` that say what to save, and where. `part` is the slice, and `form` the file format."""
+
     output: Path | None
     part: str
     form: str | None
@@ -33,7 +35,8 @@ def save_tensor(common: Common, dump: str, node: str, filters: Mapping[str, Any]
         tensor = access.dump.tensor(node, iteration=access.select.iterations, rank=access.select.ranks, **filters)
         output = download.output
         if output is None:
-            output = Path(re.sub(r"[^\w.-]+", "_", tensor.node.rpartition("/")[2]).lstrip(".-")[:200] + _SUFFIXES[form])
+            stem = re.sub(r"[^\w.-]+", "_", tensor.node.rpartition("/")[2]).lstrip(".-")[:200]
+            output = Path(stem + _SUFFIXES[form])
             if os.path.lexists(output):
                 raise Invalid(f"{output} exists. Name it with --output to replace it, or name another file.")
         with writing(output, access.dumps) as file:
@@ -41,7 +44,7 @@ def save_tensor(common: Common, dump: str, node: str, filters: Mapping[str, Any]
         if output != STANDARD_OUTPUT and common.as_json:
             say(as_json(tensor))
         elif output != STANDARD_OUTPUT:
-            warn(f"Saved {whereabouts(tensor)} as {output}")
+            warn(f"Saved {tensor_label(tensor)} as {output}")
     return Status.CLEAN
 
 

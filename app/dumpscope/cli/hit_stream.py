@@ -1,4 +1,4 @@
-"""The hits of a dump that is still growing, whether or not its server follows it."""
+"""Streams the hits of a dump that is still growing, whether or not its server follows it."""
 
 import time
 from collections.abc import Generator, Iterator
@@ -13,12 +13,14 @@ from dumpscope.model.jobs import UNFINISHED
 from dumpscope.model.select import listed
 
 # Long enough for a server to restart. After that, silence would pass for a healthy run.
-_PATIENCE_SECONDS = 300
+_RECONNECT_SECONDS = 300
 _POLL_SECONDS = 1
 _POLLING_SHARE = 0.2
 
 
 class Watcher:
+    """Yields the hits of the watchpoints in `ids` as they appear."""
+
     def __init__(self, access: Access) -> None:
         self.ids: list[int] = []
         self.check: Job[Sync] | None = None
@@ -29,7 +31,7 @@ class Watcher:
         self._reported: set[tuple[str, str]] = set()
 
     def hits(self) -> Generator[Hit[Sync], None, None]:
-        """For ever. A hit can come more than once."""
+        """Yields hits without end. A hit can come more than once."""
         if self._dump.counts.tensors:
             for selector in listed(self._access.select.node) or ():
                 try:
@@ -42,7 +44,7 @@ class Watcher:
         yield from self._polled()
 
     def last_hits(self) -> Generator[Hit[Sync], None, None]:
-        """Also of what was written since the last poll."""
+        """Runs a last check, which also covers what was written since the last poll."""
         if self._access.local and self._dump.refresh().counts.tensors:
             # A half-written file then counts as unreadable, where following would wait for it.
             self._dump.change(follow=False)
@@ -51,24 +53,24 @@ class Watcher:
     def _checked(self) -> Iterator[Hit[Sync]]:
         job = self._dump.check(self.ids, **self._access.job_options)
         try:
-            for event in self._access.client.events(job.seq, job=job.id, patience=_PATIENCE_SECONDS):
+            for event in self._access.client.events(job.seq, job=job.id, patience=_RECONNECT_SECONDS):
                 if isinstance(event.data, Hit):
                     yield event.data
                 elif isinstance(event.data, Job) and event.data.state not in UNFINISHED:
                     self.check = event.data.wait()
-                    return self._note(event.data)
+                    return self._warn_of_problems(event.data)
         finally:
             with suppress(DumpscopeError):
                 job.cancel()
 
     def _followed(self) -> Iterator[Hit[Sync]]:
-        """Until somebody tells the server to stop following."""
-        for event in self._access.client.events(self._start, dump=self._dump.id, patience=_PATIENCE_SECONDS):
+        """Yields the hits of the server's own checks, until somebody tells it to stop following."""
+        for event in self._access.client.events(self._start, dump=self._dump.id, patience=_RECONNECT_SECONDS):
             data = event.data
             if isinstance(data, Hit) and data.watchpoint in self.ids:
                 yield data
             elif isinstance(data, Job) and data.following and data.state not in UNFINISHED:
-                self._note(data)
+                self._warn_of_problems(data)
             elif isinstance(data, Watchpoint) and data.id in self.ids and (data.deleted or not data.enabled):
                 raise NotFound(f"Somebody switched off the watchpoint {data.name!r}. Start again.")
             elif isinstance(data, Dump) and (data.deleted or not data.follow):
@@ -76,7 +78,10 @@ class Watcher:
                 return
 
     def _polled(self) -> Iterator[Hit[Sync]]:
-        """For a dump that the server does not follow, and whose registration is not ours to change."""
+        """Indexes and checks in a loop.
+
+        This is for a dump that the server does not follow, and whose registration is not ours to change.
+        """
         while True:
             started = time.monotonic()
             self._dump.index(on_error="report").wait(progress=False)
@@ -84,7 +89,7 @@ class Watcher:
                 yield from self._checked()
             time.sleep(max(_POLL_SECONDS, (time.monotonic() - started) / _POLLING_SHARE))
 
-    def _note(self, job: Job[Sync]) -> None:
+    def _warn_of_problems(self, job: Job[Sync]) -> None:
         if job.error:
             warn(f"Warning: the {job.kind} failed, and will be tried again: {job.error}")
         for problem in self._access.problems() if job.coverage.unreadable else ():

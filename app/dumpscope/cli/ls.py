@@ -1,4 +1,4 @@
-"""The `ls` command."""
+"""The `ls` command: lists a dump's tensors, or a server's dumps."""
 
 from collections.abc import Mapping
 from itertools import islice
@@ -27,14 +27,16 @@ def list_dumps(common: Common) -> Status:
         if common.as_json:
             say_json({}, items=client.dumps())
         else:
-            say(*[f"{dump.id:>4}  {_totals(dump)}" for dump in client.dumps()] or ["The server has no dumps."])
+            lines = [f"{dump.id:>4}  {_totals(dump)}" for dump in client.dumps()]
+            say(*(lines or ["The server has no dumps."]))
     return Status.CLEAN
 
 
 def list_tensors(common: Common, dump: str, filters: Mapping[str, Any], limit: int | None) -> Status:
     with opened(common, dump) as access:
         tensors = access.dump.tensors(**access.filters, **filters)
-        problems, shown = list(access.problems()), islice(tensors, limit)
+        problems = list(access.problems())
+        shown = islice(tensors, limit)
         found = bool(tensors)
         if common.as_json:
             say_json({"dump": access.dump}, items=shown, problems=problems)
@@ -52,14 +54,21 @@ def list_tensors(common: Common, dump: str, filters: Mapping[str, Any], limit: i
 
 def _row(tensor: Tensor) -> str:
     iteration = {None: "constant", INIT_ITERATION: "init"}.get(tensor.iteration, tensor.iteration)
-    notes = [f"occurrence {tensor.occurrence}"] * bool(tensor.occurrence) + ["no values"] * (not tensor.has_values)
+    notes = []
+    if tensor.occurrence:
+        notes.append(f"occurrence {tensor.occurrence}")
+    if not tensor.has_values:
+        notes.append("no values")
     node = tensor.node + (f"  ({', '.join(notes)})" if notes else "")
     return _ROW.format(iteration, tensor.rank, f"{tensor.io} {tensor.slot}", tensor.dtype, str(tensor.shape), node)
 
 
 def _totals(dump: Dump) -> str:
     facts = [f"{counted(dump.counts.tensors, 'tensor')}, {decimal(dump.bytes)}"]
-    facts += [f"{dump.counts.statistics_only:,} with statistics only"] * bool(dump.counts.statistics_only)
+    if dump.counts.statistics_only:
+        facts.append(f"{dump.counts.statistics_only:,} with statistics only")
     facts += [numbered("iteration", dump.iterations), numbered("rank", dump.ranks)]
-    facts += [counted(dump.counts.problems, "unusable file")] * bool(dump.counts.problems)
-    return f"{dump.path} ({dump.format or 'empty'}{', the part indexed' * bool(dump.select)}): {'; '.join(facts)}"
+    if dump.counts.problems:
+        facts.append(counted(dump.counts.problems, "unusable file"))
+    part = ", the part indexed" if dump.select else ""
+    return f"{dump.path} ({dump.format or 'empty'}{part}): {'; '.join(facts)}"

@@ -1,4 +1,4 @@
-"""Reads the file that says which left node or scope is which right one."""
+"""Reads the file of `compare --mapping`, which pairs nodes or scopes on the left with their names on the right."""
 
 import csv
 from collections.abc import Iterable
@@ -37,17 +37,22 @@ def _from_document(path: Path) -> dict[str, str]:
 
 
 def _columns(cells: list[str]) -> tuple[int, int] | None:
-    """Where left and right are, if this row is the heading."""
+    """The indices of the left and right columns, if this row is the heading."""
     titles = [cell.lower().replace("_", " ").replace("-", " ") for cell in cells]
-    left, right = ([i for i, title in enumerate(titles) if title in known] for known in (_LEFT_TITLES, _RIGHT_TITLES))
+    left = [i for i, title in enumerate(titles) if title in _LEFT_TITLES]
+    right = [i for i, title in enumerate(titles) if title in _RIGHT_TITLES]
     return (left[0], right[0]) if left and right else None
 
 
 def _names(path: Path, rows: list[tuple[int, list[str]]]) -> Iterable[tuple[str, str, str]]:
-    start, columns = next(((i, found) for i, (_, row) in enumerate(rows) if (found := _columns(row))), (0, None))
+    start = next((i for i, (_, cells) in enumerate(rows) if _columns(cells)), 0)
+    columns = _columns(rows[start][1]) if rows else None
     for line, cells in rows[start:]:
         if not _columns(cells):
-            names = ["".join(cells[i : i + 1]) for i in columns] if columns else [cell for cell in cells if cell]
+            if columns:
+                names = [cells[i] if i < len(cells) else "" for i in columns]
+            else:
+                names = [cell for cell in cells if cell]
             if len(names) != 2:
                 raise Invalid(f"Line {line} of {path} has {len(names)} name(s), where two belong. {_LAYOUT}")
             # The apostrophe is how a spreadsheet, and the export of pairs, keep a name from being a formula.

@@ -81,7 +81,7 @@ class Rules:
 
 
 def with_groups(command: Callable[..., Status]) -> Callable[..., None]:
-    """Spreads a command's `Common` and `Rules` into options, and makes its result the exit status."""
+    """Expands a command's `Common` and `Rules` parameters into options, and makes its result the exit status."""
     common, *own = inspect.signature(command).parameters.values()
     # A NODE argument takes the place of --node.
     left_out = "nodes" if any(parameter.name == "node" for parameter in own) else None

@@ -1,4 +1,4 @@
-"""Writing the file that a command was asked for, so that a failure loses nothing."""
+"""Writes a command's output file atomically, so that a failure loses nothing."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""How little of a local dump a narrowed command has to index."""
+"""Works out how little of a local dump a command must index, when it selects only some iterations or ranks."""
 
 from bisect import bisect_left, bisect_right
 from pathlib import Path
@@ -15,10 +15,10 @@ from dumpscope.storage.files import Files
 
 
 class Reach(NamedTuple):
-    """What an answer about some iterations and ranks also looks at."""
+    """How far beyond the selected iterations and ranks a command's answer looks."""
 
     before: int = 0
-    """Dumped iterations of each graph, like `after`."""
+    """How many earlier dumped iterations of each graph it needs. `after` counts the later ones."""
     after: int = 0
     other_ranks: bool = False
 
@@ -28,7 +28,10 @@ EXPECTATION = Reach(before=32, after=32, other_ranks=True)
 
 
 def part_to_index(directory: Path, wanted: Select, reach: Reach) -> Select | None:
-    """None for the whole dump, which other commands can then use too, unless that is over twice the work."""
+    """The part of the dump to index, or None for all of it.
+
+    The whole dump is preferred, since other commands can then use it too, unless that is over twice the work.
+    """
     ranks = None if reach.other_ranks else wanted.ranks
     if wanted.iterations is None and ranks is None:
         return None
@@ -62,5 +65,10 @@ def _with_neighbours(iterations: Spans, folders: list[Folder], reach: Reach) -> 
         for low, high in iterations:
             start, stop = bisect_left(dumped, low), bisect_right(dumped, high)
             neighbours.update(dumped[max(start - reach.before, 0) : start], dumped[stop : stop + reach.after])
-    asked = [low if low == high else f"{low}-{'' if high == LARGEST else high}" for low, high in iterations]
+    asked: list[int | str] = []
+    for low, high in iterations:
+        if low == high:
+            asked.append(low)
+        else:
+            asked.append(f"{low}-" if high == LARGEST else f"{low}-{high}")
     return [*asked, *sorted(neighbours)]

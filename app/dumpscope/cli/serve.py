@@ -60,12 +60,12 @@ def serve(
 
     def on_ready(running: "Server") -> None:
         announce(running, token_given=settings.token is not None)
-        _explain_barren_roots(running)
+        _warn_of_roots_without_dumps(running)
 
     server.serve(settings, on_ready)
 
 
-def _explain_barren_roots(server: "Server") -> None:
+def _warn_of_roots_without_dumps(server: "Server") -> None:
     from dumpscope.formats.detection import discover, locate
     from dumpscope.storage.confinement import Place
 
@@ -75,7 +75,8 @@ def _explain_barren_roots(server: "Server") -> None:
             if not discover(place):
                 locate(place)
         except DumpscopeError as error:
-            warn(f"No dump to serve{' yet' * server.settings.follow}: {error}")
+            yet = " yet" if server.settings.follow else ""
+            warn(f"No dump to serve{yet}: {error}")
 
 
 def demo(host: Host = None, port: Port = None) -> None:

@@ -9,7 +9,10 @@ if TYPE_CHECKING:
 
 
 def announce(server: "Server", token_given: bool) -> None:
-    """A batch job's output is a log, so a token that the operator knows already stays out of it."""
+    """Prints the address, and a generated token.
+
+    A token that the operator gave is not printed, since a batch job's output is a log.
+    """
     lines = [f"Dumpscope is serving at {server.url}"]
     if not token_given:
         lines += [f"Token: {server.token}", f"Sign in: {server.url}/#token={server.token}"]

@@ -1,4 +1,4 @@
-"""Writing to a terminal or a pipe. Names come from untrusted dumps, so all that is written goes through `plain`."""
+"""Prints to a terminal or a pipe. Names come from untrusted dumps, so all that is written goes through `plain`."""
 
 import json
 import re
@@ -14,7 +14,7 @@ _BEYOND_ASCII = re.compile("[^ -~]+")
 
 
 def plain(text: str) -> str:
-    """Spells out control and invisible characters, line breaks included, so that text cannot steer a terminal."""
+    """Escapes control and invisible characters, line breaks included, so that text cannot steer a terminal."""
     if text.isprintable():
         return text
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
@@ -29,7 +29,7 @@ def warn(*lines: str) -> None:
 
 
 def styled(*pieces: str | tuple[str, str]) -> None:
-    """One line, whose pieces may come with a Rich style for a terminal. It is never wrapped or cut."""
+    """Prints one line, whose pieces may come with a Rich style for a terminal. It is never wrapped or cut."""
     from rich.text import Text
 
     text = Text.assemble(*(plain(p) if isinstance(p, str) else (plain(p[0]), p[1]) for p in pieces))
@@ -47,7 +47,7 @@ def draw(renderable: "RenderableType", soft_wrap: bool = False) -> None:
 
 
 def as_json(document: Any) -> str:
-    """On one line, and in ASCII, since JSON leaves some control characters unescaped otherwise."""
+    """JSON on one line, and in ASCII, since JSON leaves some control characters unescaped otherwise."""
     from pydantic_core import to_json
 
     text = to_json(document, inf_nan_mode="strings").decode()
@@ -55,12 +55,14 @@ def as_json(document: Any) -> str:
 
 
 def say_json(documents: dict[str, Any], **lists: Iterable[Any]) -> None:
-    """One object. Its lists, which can hold millions, are written as they come, an item a line."""
+    """Prints one JSON object. Its lists, which can hold millions of items, are written as they come, one a line."""
     members = [f"{json.dumps(name)}:{as_json(document)}" for name, document in documents.items()]
     print("{" + ",\n".join(members), end="")
     for place, (name, items) in enumerate(lists.items(), len(members)):
-        print(",\n" * bool(place) + f'"{name}":[', end="")
+        separator = ",\n" if place else ""
+        print(f'{separator}"{name}":[', end="")
         for index, item in enumerate(items):
-            print("," * bool(index) + "\n" + as_json(item), end="")
+            separator = ",\n" if index else "\n"
+            print(separator + as_json(item), end="")
         print("]", end="")
     print("}", flush=True)

@@ -1,4 +1,4 @@
-"""The `watch` command."""
+"""The `watch` command: follows a run that is still writing, and prints each hit."""
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -23,7 +23,8 @@ from dumpscope.model.wording import counted
 
 def watch(common: Common, dump: str, wanted: Sequence[NewWatchpoint], exit_on_hit: bool) -> Status:
     with opened(common, dump, narrow=False, follow=True) as access, ExitStack() as parts:
-        watcher, seen = Watcher(access), set[int]()
+        watcher = Watcher(access)
+        seen: set[int] = set()
 
         def report(hits: Generator[Hit[Sync], None, None]) -> None:
             for hit in parts.enter_context(closing(hits)):
@@ -39,7 +40,7 @@ def watch(common: Common, dump: str, wanted: Sequence[NewWatchpoint], exit_on_hi
 
         with suppress(KeyboardInterrupt):
             for definition in wanted:
-                watcher.ids.append(parts.enter_context(_added(access, definition)))
+                watcher.ids.append(parts.enter_context(_temporary_watchpoint(access, definition)))
             warn(f"Watching {access.dump.path}. Ctrl-C ends it.")
             report(watcher.hits())
         if watcher.check and not seen:
@@ -56,8 +57,11 @@ def watch(common: Common, dump: str, wanted: Sequence[NewWatchpoint], exit_on_hi
 
 
 @contextmanager
-def _added(access: Access, definition: NewWatchpoint) -> Iterator[int]:
-    """Following has no selection, so the targets take over what they can of it, and less is read."""
+def _temporary_watchpoint(access: Access, definition: NewWatchpoint) -> Iterator[int]:
+    """Adds a watchpoint for as long as the command runs.
+
+    Following takes no selection, so the selected nodes and ranks go into the targets, and less is read.
+    """
     given = {"node": access.select.node, "ranks": access.select.ranks}
     if any(given.values()):
         whole = [Target(role=conditions.find(definition.condition).default_role)]

@@ -1,4 +1,4 @@
-"""The watchpoints that a command applies: from flags, from files, or the recommended set."""
+"""Builds the watchpoints that a command applies: from flags, from files, or the recommended set."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -26,13 +26,16 @@ def gather(rules: Rules) -> list[NewWatchpoint]:
         )
     found = [_from_flag(text, rules, target) for text in rules.conditions or ()]
     found += [watchpoint for file in rules.files or () for watchpoint in _from_file(file)]
-    return found + [_checked(each.model_dump(), "") for each in RECOMMENDED if rules.recommended or not found]
+    if rules.recommended or not found:
+        found += [_checked(each.model_dump(), "") for each in RECOMMENDED]
+    return found
 
 
 def _from_flag(text: str, rules: Rules, target: Mapping[str, Any]) -> NewWatchpoint:
     condition, _, own = text.partition(":")
     parameters: dict[str, str] = {}
-    for pair in (pair for listed in (*(rules.parameters or ()), own) for pair in listed.split(",") if pair.strip()):
+    pairs = ",".join([*(rules.parameters or ()), own]).split(",")
+    for pair in filter(str.strip, pairs):
         name, equals, value = (part.strip() for part in pair.partition("="))
         if not equals or name in parameters:
             raise Invalid(f"Cannot use the parameter {pair.strip()!r}. Give each once, as in max_gt=1e4.")
@@ -55,14 +58,17 @@ def _from_file(file: Path) -> Iterator[NewWatchpoint]:
 
 
 def _checked(fields: Any, origin: str) -> NewWatchpoint:
-    """As the server will keep it. Its faults are found here, before the dump is indexed, and named by their place."""
+    """Validates a watchpoint, and returns it as the server will store it.
+
+    Mistakes are found here, before the dump is indexed, and the message names their `origin`.
+    """
     try:
         watchpoint = NewWatchpoint.model_validate(fields)
         condition = conditions.find(watchpoint.condition)
         parameters = conditions.validated(condition, watchpoint.parameters)
     except ValidationError as error:
         unknown = [str(fault["loc"][-1]) for fault in error.errors() if fault["type"] == "extra_forbidden"]
-        hint = "".join(suggestion(key, [*NewWatchpoint.model_fields, *Target.model_fields]) for key in unknown[:1])
+        hint = suggestion(unknown[0], [*NewWatchpoint.model_fields, *Target.model_fields]) if unknown else ""
         raise Invalid(f"{origin}: {describe(error.errors())}{hint}") from None
     except Invalid as error:
         raise Invalid(f"{origin}: {error}") from None

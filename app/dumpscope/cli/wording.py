@@ -1,4 +1,4 @@
-"""Numbers and findings in words."""
+"""Formats hits, problems and coverage as short phrases for the commands' reports."""
 
 from dumpscope.model.dumps import Problem
 from dumpscope.model.jobs import Coverage
@@ -14,7 +14,7 @@ def non_finite(summary: Summary) -> str:
         ("-Inf", summary.has_neg_inf, summary.neg_inf_count),
     )
     held = ", ".join(f"{count:,} {name}" if count else name for name, present, count in kinds if present)
-    return held and f"{held} in {counted(summary.count, 'value')}"
+    return f"{held} in {counted(summary.count, 'value')}" if held else ""
 
 
 def evidence(hit: Hit) -> str:
@@ -30,4 +30,5 @@ def unusable(problem: Problem) -> str:
 def covered(coverage: Coverage) -> str:
     of_those = {"with statistics only": coverage.statistics_only, "undecided": coverage.undecided}
     parts = ", ".join(f"{count:,} {words}" for words, count in of_those.items() if count)
-    return f"{counted(coverage.checked, 'tensor')} checked{parts and f' ({parts})'}, {coverage.unreadable:,} unreadable"
+    details = f" ({parts})" if parts else ""
+    return f"{counted(coverage.checked, 'tensor')} checked{details}, {coverage.unreadable:,} unreadable"

@@ -1,4 +1,4 @@
-"""The two clients, and how they find their server."""
+"""The synchronous and asynchronous clients, and how they find their server."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from urllib.parse import unquote
 
 import httpx
 
-from dumpscope.client.connection import Link
+from dumpscope.client.connection import Connection
 from dumpscope.client.dumps import Dump, Registration
 from dumpscope.client.events import EventFilters, Events
 from dumpscope.client.jobs import Job
 from dumpscope.client.listing import Listing
 from dumpscope.client.nodes import Node
 from dumpscope.client.progress import Observer
-from dumpscope.client.sync_async import Async, Mode, Sync, call, finish
+from dumpscope.client.sync_async import Async, Mode, Sync, call, run_sync
 from dumpscope.client.tensors import Tensor
 from dumpscope.client.watchpoints import Watchpoint
 from dumpscope.errors import Invalid, Unauthorized
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 
 class JobFilters(TypedDict, total=False):
+    """The keywords that narrow a list of jobs."""
+
     dump: int | None
     kind: JobKind | None
     state: JobState | None
@@ -39,7 +41,7 @@ class JobFilters(TypedDict, total=False):
 
 
 def _address(given: str, token: str | None) -> tuple[str, str]:
-    """The base URL and the token, from an address as people paste it: the sign-in link too."""
+    """The base URL and the token, from an address as people paste it. The sign-in link works too."""
     url, _, linked_token = given.strip().partition("#token=")
     url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/api/v1")
     try:
@@ -55,6 +57,8 @@ def _address(given: str, token: str | None) -> tuple[str, str]:
 
 
 class _Client(Generic[Mode]):
+    """The methods that `Client` and `AsyncClient` share."""
+
     _mode: Mode
 
     def __init__(
@@ -66,12 +70,12 @@ class _Client(Generic[Mode]):
     ) -> None:
         """Without `server`, one runs inside this process. `token` defaults to DUMPSCOPE_TOKEN."""
         if server is None:
-            from dumpscope.client.embedded_server import shared
+            from dumpscope.client.embedded_server import shared_server
 
-            server = shared()
+            server = shared_server()
         self._local = None if isinstance(server, str) else server
         self.url, token = _address(server, token) if isinstance(server, str) else (server.url, server.token)
-        self._link = Link(self._mode, self.url, token, None if ca_file is None else Path(ca_file))
+        self._connection = Connection(self._mode, self.url, token, None if ca_file is None else Path(ca_file))
 
     @call
     async def open(
@@ -82,23 +86,27 @@ class _Client(Generic[Mode]):
         progress: bool | Observer | None = None,
         **options: Unpack[Registration],
     ) -> Dump[Mode]:
-        """Registers a directory of the server's, or looks at a known one again, and waits until it is indexed."""
+        """Registers a directory on the server, or indexes a known one again, and waits until it is indexed."""
         if self._local:
             path = Path(os.path.expanduser(path)).absolute()
             self._local.allow(path)
-        dump = await self._link.ask(Dump, "POST", "/dumps", {"path": os.fspath(path), "on_error": on_error, **options})
+        dump = await self._connection.request(
+            Dump, "POST", "/dumps", {"path": os.fspath(path), "on_error": on_error, **options}
+        )
         await Job.wait(await _Client.job(self, dump.job), progress=progress)
-        return await self._link.get(Dump, f"/dumps/{dump.id}", refresh=False)  # indexing has just looked
+        return await self._connection.get(
+            Dump, f"/dumps/{dump.id}", refresh=False
+        )  # indexing has just checked the files
 
     def dumps(self) -> Listing[Mode, Dump[Mode]]:
-        return Listing(self._link, Dump, "/dumps")
+        return Listing(self._connection, Dump, "/dumps")
 
     def jobs(self, **filters: Unpack[JobFilters]) -> Listing[Mode, Job[Mode]]:
-        return Listing(self._link, Job, "/jobs", filters)
+        return Listing(self._connection, Job, "/jobs", filters)
 
     @call
     async def conditions(self) -> list[ConditionInfo]:
-        return (await self._link.get(Page[ConditionInfo], "/conditions")).items
+        return (await self._connection.get(Page[ConditionInfo], "/conditions")).items
 
     def events(
         self, after: int | None = None, *, patience: float | None = None, **filters: Unpack[EventFilters]
@@ -107,46 +115,46 @@ class _Client(Generic[Mode]):
 
         It reconnects by itself: for ever, or until the server has been away for `patience` seconds.
         """
-        events = Events[Mode](self._link, after, filters, patience)
+        events = Events[Mode](self._connection, after, filters, patience)
         if isinstance(self._mode, Sync):
-            finish(events.position())
+            run_sync(events.position())
         return events
 
     @call
     async def dump(self, id: int) -> Dump[Mode]:
-        return await self._link.get(Dump, f"/dumps/{id:d}")
+        return await self._connection.get(Dump, f"/dumps/{id:d}")
 
     @call
     async def tensor(self, id: int) -> Tensor[Mode]:
-        return await self._link.get(Tensor, f"/tensors/{id:d}", include="summary")
+        return await self._connection.get(Tensor, f"/tensors/{id:d}", include="summary")
 
     @call
     async def node(self, id: int, *, rank: int | None = None, graph: int | None = None) -> Node[Mode]:
-        return await self._link.get(Node, f"/nodes/{id:d}", rank=rank, graph=graph)
+        return await self._connection.get(Node, f"/nodes/{id:d}", rank=rank, graph=graph)
 
     @call
     async def watchpoint(self, id: int, *, revision: int | None = None) -> Watchpoint[Mode]:
-        return await self._link.get(Watchpoint, f"/watchpoints/{id:d}", revision=revision)
+        return await self._connection.get(Watchpoint, f"/watchpoints/{id:d}", revision=revision)
 
     @call
     async def job(self, id: int) -> Job[Mode]:
-        return await self._link.get(Job, f"/jobs/{id:d}")
+        return await self._connection.get(Job, f"/jobs/{id:d}")
 
     @call
     async def version(self) -> str:
-        return (await self._link.get(Version, "/version")).version
+        return (await self._connection.get(Version, "/version")).version
 
     @call
     async def access(self) -> Access:
-        return await self._link.get(Access, "/access")
+        return await self._connection.get(Access, "/access")
 
     @call
     async def config(self) -> Config:
-        return await self._link.get(Config, "/config")
+        return await self._connection.get(Config, "/config")
 
     @call
     async def close(self) -> None:
-        await self._link.close()
+        await self._connection.close()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.url}{' (in this process)' if self._local else ''}>"

@@ -1,4 +1,4 @@
-"""The line to a server: HTTP and WebSocket, blocking or not, with failures as the classes of `errors`."""
+"""The connection to a server, over HTTP and WebSocket, blocking or not. Failures raise the classes of `errors`."""
 
 import ipaddress
 import json
@@ -17,7 +17,7 @@ from dumpscope import errors
 from dumpscope.client.sync_async import Async, Sync
 from dumpscope.errors import CursorExpired, DumpscopeError, Invalid, Unavailable
 
-Answer = TypeVar("Answer", bound=BaseModel)
+Model = TypeVar("Model", bound=BaseModel)
 
 _ERRORS = {
     f"urn:dumpscope:{kind.slug}": kind
@@ -36,26 +36,28 @@ def _is_loopback(host: str) -> bool:
     return address.is_loopback or address.is_unspecified
 
 
-def _trusting(ca_file: Path | None) -> ssl.SSLContext:
+def _tls_context(ca_file: Path | None) -> ssl.SSLContext:
     try:
         return ssl.create_default_context(cafile=ca_file)
     except OSError as error:
         raise Invalid(f"Cannot use the certificate {ca_file}: {error.strerror}. Give a PEM file.") from None
 
 
-def _plain(value: Any) -> Any:
-    """For what notebooks pass as numbers and lists: NumPy's, and ranges."""
+def _json_fallback(value: Any) -> Any:
+    """Converts what notebooks pass as numbers and lists: NumPy scalars and arrays, and ranges."""
     return value.tolist() if hasattr(value, "tolist") else list(value)
 
 
-class Link:
+class Connection:
+    """Sends requests to one server. In `Sync` mode its coroutines block, and never suspend."""
+
     def __init__(self, mode: Sync | Async, url: str, token: str, ca_file: Path | None) -> None:
         self.mode = mode
         self.url = url
         address = httpx.URL(url)
         self._headers = {"Authorization": f"Bearer {token}"}
         self._direct = _is_loopback(address.host)
-        self._tls = _trusting(ca_file) if address.scheme == "https" else None
+        self._tls = _tls_context(ca_file) if address.scheme == "https" else None
         self._http = (httpx.Client if isinstance(mode, Sync) else httpx.AsyncClient)(
             base_url=f"{url}/api/v1",
             headers=self._headers,
@@ -67,21 +69,24 @@ class Link:
         )
 
     async def close(self) -> None:
-        self._http.close() if isinstance(self._http, httpx.Client) else await self._http.aclose()
+        if isinstance(self._http, httpx.Client):
+            self._http.close()
+        else:
+            await self._http.aclose()
 
-    async def pause(self, seconds: float) -> None:
+    async def sleep(self, seconds: float) -> None:
         if isinstance(self.mode, Sync):
             return time.sleep(seconds)
         import asyncio
 
         return await asyncio.sleep(seconds)
 
-    async def get(self, kind: type[Answer], path: str, /, **query: Any) -> Answer:
-        return await self.ask(kind, "GET", path, None, query)
+    async def get(self, kind: type[Model], path: str, /, **query: Any) -> Model:
+        return await self.request(kind, "GET", path, None, query)
 
-    async def ask(
-        self, kind: type[Answer], method: str, path: str, body: Any = None, query: Mapping[str, Any] | None = None
-    ) -> Answer:
+    async def request(
+        self, kind: type[Model], method: str, path: str, body: Any = None, query: Mapping[str, Any] | None = None
+    ) -> Model:
         try:
             return kind.model_validate_json(await self.send(method, path, body, query), context=self)
         except ValidationError:
@@ -100,21 +105,23 @@ class Link:
             method,
             path,
             params={name: value for name, value in (query or {}).items() if value is not None},
-            content=None if body is None else to_json(body, inf_nan_mode="strings", fallback=_plain),
+            content=None if body is None else to_json(body, inf_nan_mode="strings", fallback=_json_fallback),
         )
-        with self._reaching(httpx.TransportError):
-            response = (
-                http.send(request, stream=True)
-                if isinstance(http, httpx.Client)
-                else await http.send(request, stream=True)
-            )
+        with self._as_unavailable(httpx.TransportError):
+            if isinstance(http, httpx.Client):
+                response = http.send(request, stream=True)
+            else:
+                response = await http.send(request, stream=True)
             try:
                 async with aclosing(self._chunks(response)) as chunks:
                     if not response.is_success:
-                        raise self._refusal(response.status_code, b"".join([chunk async for chunk in chunks]))
+                        raise self._error_from(response.status_code, b"".join([chunk async for chunk in chunks]))
                     yield response.headers, chunks
             finally:
-                response.close() if isinstance(self.mode, Sync) else await response.aclose()
+                if isinstance(self.mode, Sync):
+                    response.close()
+                else:
+                    await response.aclose()
 
     async def _chunks(self, response: httpx.Response) -> AsyncGenerator[bytes, None]:
         if isinstance(self.mode, Sync):
@@ -125,7 +132,7 @@ class Link:
                 yield chunk
 
     async def messages(self, path: str, query: Mapping[str, Any]) -> AsyncGenerator[str | bytes, None]:
-        """Those of one WebSocket connection, until it ends."""
+        """Yields the messages of one WebSocket connection, until it ends."""
         from websockets.asyncio.client import connect
         from websockets.exceptions import ConnectionClosedError, InvalidStatus, WebSocketException
         from websockets.sync.client import connect as connect_blocking
@@ -134,7 +141,7 @@ class Link:
         url = f"ws{self.url.removeprefix('http')}/api/v1{path}?{given}"
         options: dict[str, Any] = {"additional_headers": self._headers, "ssl": self._tls, "max_size": None}
         options |= {"proxy": None if self._direct else True, "close_timeout": 1}
-        with self._reaching(OSError, EOFError, WebSocketException):
+        with self._as_unavailable(OSError, EOFError, WebSocketException):
             try:
                 if isinstance(self.mode, Sync):
                     with connect_blocking(url, **options) as blocking:
@@ -145,21 +152,21 @@ class Link:
                         async for message in socket:
                             yield message
             except InvalidStatus as refused:
-                raise self._refusal(refused.response.status_code, bytes(refused.response.body)) from None
+                raise self._error_from(refused.response.status_code, bytes(refused.response.body)) from None
             except ConnectionClosedError as closed:
                 if closed.rcvd and closed.rcvd.code == _CLOSED_FOR_EXPIRY:
                     raise CursorExpired(closed.rcvd.reason) from None
                 raise
 
     @contextmanager
-    def _reaching(self, *failures: type[Exception]) -> Iterator[None]:
+    def _as_unavailable(self, *failures: type[Exception]) -> Iterator[None]:
         try:
             yield
         except failures as error:
             cause = str(error).rstrip(".") or type(error).__name__
             raise Unavailable(f"Cannot reach {self.url}: {cause}. Check the address, and that it runs.") from None
 
-    def _refusal(self, status: int, body: bytes) -> DumpscopeError:
+    def _error_from(self, status: int, body: bytes) -> DumpscopeError:
         try:
             document = json.loads(body)
             return _ERRORS.get(document["type"], DumpscopeError)(document["detail"])

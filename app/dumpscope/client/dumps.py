@@ -1,4 +1,4 @@
-"""A dump, and all that can be asked about it."""
+"""The client's `Dump`: lists a dump's tensors, nodes and hits, and starts its jobs."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ from dumpscope.client.filters import (
 from dumpscope.client.jobs import Job
 from dumpscope.client.listing import Listing
 from dumpscope.client.nodes import Node, NodeEntry
-from dumpscope.client.resource import Handle
+from dumpscope.client.resource import Resource
 from dumpscope.client.sync_async import Mode, call
-from dumpscope.client.tensors import Tensor, whereabouts
+from dumpscope.client.tensors import Tensor, tensor_label
 from dumpscope.client.watchpoints import Hit, Targets, Watchpoint
 from dumpscope.errors import Invalid, NotFound
 from dumpscope.model import dumps
@@ -40,6 +40,8 @@ _CANDIDATES = 4
 
 
 class Registration(TypedDict, total=False):
+    """The options for registering a dump, or for changing its registration."""
+
     name: str
     follow: bool
     select: Select | Selection | None
@@ -47,6 +49,8 @@ class Registration(TypedDict, total=False):
 
 
 class CompareOptions(JobOptions, total=False):
+    """The options of `Dump.compare`."""
+
     tolerance: float | None
     jump: float | None
     rtol: float | None
@@ -55,60 +59,65 @@ class CompareOptions(JobOptions, total=False):
     roles: Sequence[Role] | None
 
 
-class Dump(Handle[Mode], dumps.Dump):
+class Dump(Resource[Mode], dumps.Dump):
+    """A dump that is registered on a server."""
+
     @call
     async def refresh(self) -> Dump[Mode]:
-        self._become(await self.link.get(Dump, f"/dumps/{self.id}"))
+        self._update_from(await self.connection.get(Dump, f"/dumps/{self.id}"))
         return self
 
     @call
     async def change(self, **options: Unpack[Registration]) -> Dump[Mode]:
-        self._become(await self.link.ask(Dump, "PATCH", f"/dumps/{self.id}", options))
+        self._update_from(await self.connection.request(Dump, "PATCH", f"/dumps/{self.id}", options))
         return self
 
     @call
     async def delete(self) -> None:
-        """The server forgets it. No file is removed."""
-        await self.link.send("DELETE", f"/dumps/{self.id}")
+        """Has the server forget the dump. No file is removed."""
+        await self.connection.send("DELETE", f"/dumps/{self.id}")
 
     @call
     async def index(self, *, iterations: Numbers | None = None, on_error: OnError | None = None) -> Job[Mode]:
         """Looks for files that changed; with `iterations`, only in those and in new folders."""
         body = as_query({"iterations": iterations, "on_error": on_error})
-        return await self.link.ask(Job, "POST", f"/dumps/{self.id}/index", body)
+        return await self.connection.request(Job, "POST", f"/dumps/{self.id}/index", body)
 
     def problems(self) -> Listing[Mode, Problem]:
-        return Listing(self.link, Problem, f"/dumps/{self.id}/problems")
+        return Listing(self.connection, Problem, f"/dumps/{self.id}/problems")
 
     def overview(self, **filters: Unpack[StepFilters]) -> Listing[Mode, Health]:
-        return Listing(self.link, Health, f"/dumps/{self.id}/overview", filters)
+        return Listing(self.connection, Health, f"/dumps/{self.id}/overview", filters)
 
     def tensors(self, *, summaries: bool = False, **filters: Unpack[TensorFilters]) -> Listing[Mode, Tensor[Mode]]:
-        """In execution order. With `summaries`, those that something has read carry theirs."""
+        """Lists tensors in execution order. With `summaries`, each one that has been summarised carries its summary."""
         query = {"include": "summary" if summaries else None, **filters}
-        return Listing(self.link, Tensor, f"/dumps/{self.id}/tensors", query)
+        return Listing(self.connection, Tensor, f"/dumps/{self.id}/tensors", query)
 
     @call
     async def tensor(self, node: str, *, occurrence: int | None = None, **filters: Unpack[SlotFilters]) -> Tensor[Mode]:
-        """The one tensor that matches. Unless told otherwise: no input, and the last occurrence."""
+        """The one tensor that matches. By default, inputs are left out and the last occurrence is taken."""
         query: dict[str, Any] = {"io": ["output", "parameter"], "last": occurrence is None}
         query |= {name: value for name, value in filters.items() if value is not None}
         found: list[Tensor[Mode]] = []
         async with aclosing(aiter(self.tensors(node=node, **query))) as candidates:
             async for tensor in candidates:
-                found += [tensor] * (occurrence in (None, tensor.occurrence))
+                if occurrence in (None, tensor.occurrence):
+                    found.append(tensor)
                 if len(found) > _CANDIDATES:
                     break
         if not found:
             await Dump.ensure_node(self, node)
             raise NotFound(f"{node} has no such tensor. List its tensors to see which were dumped.")
         if len(found) > 1:
-            named = "; ".join([*map(whereabouts, found[:_CANDIDATES]), *["..."] * (len(found) > _CANDIDATES)])
+            named = "; ".join(map(tensor_label, found[:_CANDIDATES]))
+            if len(found) > _CANDIDATES:
+                named += "; ..."
             raise Invalid(f"Several tensors match: {named}. Choose by full name, iteration, rank or slot.")
         return found[0]
 
     def nodes(self, **filters: Unpack[NodeFilters]) -> Listing[Mode, NodeEntry[Mode]]:
-        return Listing(self.link, NodeEntry, f"/dumps/{self.id}/nodes", filters)
+        return Listing(self.connection, NodeEntry, f"/dumps/{self.id}/nodes", filters)
 
     @call
     async def node(self, name: str, *, rank: int | None = None, graph: int | None = None) -> Node[Mode]:
@@ -118,7 +127,7 @@ class Dump(Handle[Mode], dumps.Dump):
         found = [entry for entry in found if entry.name == name] or found
         if len(found) > 1:
             raise Invalid(f"{len(found):,} nodes match, such as {found[0].name} and {found[1].name}. Give a full name.")
-        return await self.link.get(Node, f"/nodes/{found[0].id}", rank=rank, graph=graph)
+        return await self.connection.get(Node, f"/nodes/{found[0].id}", rank=rank, graph=graph)
 
     @call
     async def ensure_node(self, selector: str) -> None:
@@ -127,12 +136,13 @@ class Dump(Handle[Mode], dumps.Dump):
             return
         names = [entry.name async for entry in self.nodes()]
         known = names if "/" in selector else [name.rpartition("/")[2] for name in names]
-        hint = (selector not in known and suggestion(selector, set(known))) or " Try a pattern, such as '*conv*'."
-        part = "The selected part of " * bool(self.select)
+        nearest = "" if selector in known else suggestion(selector, set(known))
+        hint = nearest or " Try a pattern, such as '*conv*'."
+        part = "The selected part of " if self.select else ""
         raise NotFound(f"{part}{self.name} has no tensors of a node {selector!r}.{hint}")
 
     def watchpoints(self) -> Listing[Mode, Watchpoint[Mode]]:
-        return Listing(self.link, Watchpoint, f"/dumps/{self.id}/watchpoints")
+        return Listing(self.connection, Watchpoint, f"/dumps/{self.id}/watchpoints")
 
     @call
     async def add_watchpoint(
@@ -148,12 +158,14 @@ class Dump(Handle[Mode], dumps.Dump):
     ) -> Watchpoint[Mode]:
         body = {"condition": condition, "parameters": parameters or {}, "targets": targets, "name": name}
         body |= {"enabled": enabled, "excuse_expected": excuse_expected, "optional": optional}
-        return await self.link.ask(Watchpoint, "POST", f"/dumps/{self.id}/watchpoints", body)
+        return await self.connection.request(Watchpoint, "POST", f"/dumps/{self.id}/watchpoints", body)
 
     @call
     async def add_recommended(self) -> list[Watchpoint[Mode]]:
-        """Adds those of the recommended set that the dump lacks, and returns the whole set."""
-        return (await self.link.ask(Page[Watchpoint[Any]], "POST", f"/dumps/{self.id}/watchpoints/recommended")).items
+        """Adds the recommended watchpoints that the dump lacks, and returns the whole recommended set."""
+        return (
+            await self.connection.request(Page[Watchpoint[Any]], "POST", f"/dumps/{self.id}/watchpoints/recommended")
+        ).items
 
     @call
     async def check(
@@ -165,34 +177,34 @@ class Dump(Handle[Mode], dumps.Dump):
 
         A definition in the list serves this one check only.
         """
-        ids, borrowed = [], []
+        ids, temporary = [], []
         try:
             for each in watchpoints or ():
                 if isinstance(each, NewWatchpoint | Mapping):
                     # Disabled, so that nobody else's check takes it up meanwhile.
                     body = dict(each) | {"enabled": False}
-                    each = await self.link.ask(Watchpoint, "POST", f"/dumps/{self.id}/watchpoints", body)
-                    borrowed.append(each)
+                    each = await self.connection.request(Watchpoint, "POST", f"/dumps/{self.id}/watchpoints", body)
+                    temporary.append(each)
                 ids.append(each if isinstance(each, int) else each.id)
             body = as_request({"watchpoints": None if watchpoints is None else ids, **options})
-            return await self.link.ask(Job, "POST", f"/dumps/{self.id}/checks", body)
+            return await self.connection.request(Job, "POST", f"/dumps/{self.id}/checks", body)
         finally:
             # A job keeps the definitions that it started with.
-            for watchpoint in borrowed:
+            for watchpoint in temporary:
                 await Watchpoint.delete(watchpoint)
 
     def hits(self, **filters: Unpack[HitFilters]) -> Listing[Mode, Hit[Mode]]:
         """Every hit that any check has found so far, each once."""
-        return Listing(self.link, Hit, f"/dumps/{self.id}/hits", filters)
+        return Listing(self.connection, Hit, f"/dumps/{self.id}/hits", filters)
 
     def hit_groups(self, by: str = "watchpoint", **filters: Unpack[HitFilters]) -> Listing[Mode, HitGroup]:
-        return Listing(self.link, HitGroup, f"/dumps/{self.id}/hits/groups", {"by": by, **filters})
+        return Listing(self.connection, HitGroup, f"/dumps/{self.id}/hits/groups", {"by": by, **filters})
 
     @call
     async def diagnose(self, *, set_aside: Sequence[str] | None = None, **options: Unpack[JobOptions]) -> Job[Mode]:
         """Starts the search for the first NaN or Inf that mattered. The finished job has a `diagnosis`."""
         body = as_request({"set_aside": set_aside, **options})
-        return await self.link.ask(Job, "POST", f"/dumps/{self.id}/diagnoses", body)
+        return await self.connection.request(Job, "POST", f"/dumps/{self.id}/diagnoses", body)
 
     @call
     async def compare(
@@ -206,11 +218,13 @@ class Dump(Handle[Mode], dumps.Dump):
         **options: Unpack[CompareOptions],
     ) -> Job[Mode]:
         """Starts comparing this dump, the left one, with a reference or itself. The finished job has a `comparison`."""
-        if isinstance(reference, Dump) and reference.link.url != self.link.url:
+        if isinstance(reference, Dump) and reference.connection.url != self.connection.url:
             raise Invalid("The two dumps are on different servers. Open both through one client.")
         left = {"dump": self.id, "rank": left_rank, "iteration": left_iteration}
         right = {"dump": (reference or self).id, "rank": right_rank, "iteration": right_iteration}
-        return await self.link.ask(Job, "POST", "/comparisons", as_request({"left": left, "right": right, **options}))
+        return await self.connection.request(
+            Job, "POST", "/comparisons", as_request({"left": left, "right": right, **options})
+        )
 
     def __repr__(self) -> str:
         extent = f"tensors={self.counts.tensors:,}, iterations={len(self.iterations):,}, ranks={len(self.ranks):,}"

@@ -1,4 +1,4 @@
-"""The keywords that narrow lists and jobs, and their spelling in a request."""
+"""The keywords that narrow lists and jobs, and their conversion to query parameters and request bodies."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
@@ -14,11 +14,15 @@ Outcomes = Literal["met", "undecided", "all"]
 
 
 class StepFilters(TypedDict, total=False):
+    """Narrows a list by iteration and rank."""
+
     iteration: Numbers | None
     rank: Numbers | None
 
 
 class SlotFilters(StepFilters, total=False):
+    """Narrows the tensors of a node."""
+
     graph: Numbers | None
     io: Io | Sequence[Io] | None
     slot: int | Words | None
@@ -26,6 +30,8 @@ class SlotFilters(StepFilters, total=False):
 
 
 class TensorFilters(SlotFilters, total=False):
+    """Narrows the tensors of a dump."""
+
     net: str | None
     node: Words | None
     node_id: int | Sequence[int] | None
@@ -34,12 +40,16 @@ class TensorFilters(SlotFilters, total=False):
 
 
 class HitFilters(TensorFilters, total=False):
+    """Narrows a list of hits."""
+
     outcome: Outcomes
     watchpoint: int | None
     condition: str | None
 
 
 class NodeFilters(TypedDict, total=False):
+    """Narrows a list of nodes."""
+
     search: str | None
     node: Words | None
     net: str | None
@@ -50,23 +60,27 @@ class NodeFilters(TypedDict, total=False):
 
 
 class Selection(TypedDict, total=False):
+    """The iterations, ranks and nodes that a registration or a job covers."""
+
     iterations: Numbers | None
     ranks: Numbers | None
     node: Words | None
 
 
 class JobOptions(Selection, total=False):
+    """The options that every check, diagnosis and comparison takes."""
+
     on_error: OnError | None
 
 
-def _spelt(value: Any) -> Any:
+def _encoded(value: Any) -> Any:
     if isinstance(value, range) and value.step == 1 and len(value) > 1:
         return f"{value[0]}-{value[-1]}"
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else value
 
 
 def as_query(filters: Mapping[str, Any]) -> dict[str, Any]:
-    query = {name: _spelt(value) for name, value in filters.items() if value is not None}
+    query = {name: _encoded(value) for name, value in filters.items() if value is not None}
     for name, value in query.items():
         # A URL cannot say this, and leaving the filter out would select everything.
         if isinstance(value, list) and not value:
@@ -75,7 +89,9 @@ def as_query(filters: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def as_request(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that are given, with those of a `Selection` gathered under `select`."""
-    body = {name: _spelt(value) for name, value in options.items() if value is not None}
+    """A request body from the options that are not None, with those of a `Selection` gathered under `select`."""
+    body = {name: _encoded(value) for name, value in options.items() if value is not None}
     select = {name: body.pop(name) for name in Selection.__annotations__ if name in body}
-    return body | ({"select": select} if select else {})
+    if select:
+        body["select"] = select
+    return body

@@ -1,4 +1,4 @@
-"""Jobs, and what they found."""
+"""The client's `Job`: waits for a job, and lists what it found."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, Unpack
 from dumpscope.client.filters import HitFilters, as_query
 from dumpscope.client.listing import Item, Listing
 from dumpscope.client.progress import Observer, observing
-from dumpscope.client.resource import Handle
+from dumpscope.client.resource import Resource
 from dumpscope.client.sync_async import Mode, call
 from dumpscope.client.watchpoints import Hit
 from dumpscope.errors import Conflict, DumpscopeError
@@ -32,7 +32,9 @@ class JobFailed(DumpscopeError):
         self.job = job
 
 
-class Job(Handle[Mode], jobs.Job):
+class Job(Resource[Mode], jobs.Job):
+    """An index, check, diagnose or compare job on a server."""
+
     @call
     async def wait(self, timeout: float | None = None, *, progress: bool | Observer | None = None) -> Job[Mode]:
         """Returns the job once it has succeeded; otherwise raises `JobFailed` or `TimeoutError`.
@@ -43,7 +45,7 @@ class Job(Handle[Mode], jobs.Job):
         with observing(progress) as observe:
             while self.state in UNFINISHED:
                 hold = min(max(deadline - time.monotonic(), 0), _POLL_SECONDS)
-                self._become(await self.link.get(Job, f"/jobs/{self.id}", wait=hold))
+                self._update_from(await self.connection.get(Job, f"/jobs/{self.id}", wait=hold))
                 if self.state in UNFINISHED:
                     observe(self)
                     if time.monotonic() >= deadline:
@@ -54,20 +56,20 @@ class Job(Handle[Mode], jobs.Job):
 
     @call
     async def refresh(self) -> Job[Mode]:
-        self._become(await self.link.get(Job, f"/jobs/{self.id}"))
+        self._update_from(await self.connection.get(Job, f"/jobs/{self.id}"))
         return self
 
     @call
     async def cancel(self) -> Job[Mode]:
-        self._become(await self.link.ask(Job, "POST", f"/jobs/{self.id}/cancel"))
+        self._update_from(await self.connection.request(Job, "POST", f"/jobs/{self.id}/cancel"))
         return self
 
     def hits(self, **filters: Unpack[HitFilters]) -> Listing[Mode, Hit[Mode]]:
-        """In execution order. Like the other findings, they wait for a job that is still running."""
-        return _Findings(self, Hit, "hits", filters)
+        """Lists hits in execution order. Like `hit_groups` and `pairs`, it waits for a job that is still running."""
+        return _JobResults(self, Hit, "hits", filters)
 
     def hit_groups(self, by: str = "watchpoint", **filters: Unpack[HitFilters]) -> Listing[Mode, HitGroup]:
-        return _Findings(self, HitGroup, "hits/groups", {"by": by, **filters})
+        return _JobResults(self, HitGroup, "hits/groups", {"by": by, **filters})
 
     def pairs(
         self,
@@ -76,14 +78,14 @@ class Job(Handle[Mode], jobs.Job):
         sort: PairSort | None = None,
         order: SortOrder | None = None,
     ) -> Listing[Mode, Pair]:
-        return _Findings(self, Pair, "pairs", {"status": status, "sort": sort, "order": order})
+        return _JobResults(self, Pair, "pairs", {"status": status, "sort": sort, "order": order})
 
     @call
     async def export_pairs(self, file: BinaryIO, status: PairStatus | Sequence[PairStatus] | None = None) -> None:
         """Writes a comparison's pairs into an open file, as CSV."""
         await Job.wait(self)
         query = as_query({"format": "csv", "status": status})
-        async with self.link.stream("GET", f"/jobs/{self.id}/pairs", query=query) as (_, chunks):
+        async with self.connection.stream("GET", f"/jobs/{self.id}/pairs", query=query) as (_, chunks):
             async for chunk in chunks:
                 file.write(chunk)
 
@@ -108,11 +110,11 @@ class Job(Handle[Mode], jobs.Job):
         return f"<Job {self.id}: {self.kind} {self.state}, {', '.join(facts)}>"
 
 
-class _Findings(Listing[Mode, Item]):
-    """A part of a running job's findings would pass for all of them."""
+class _JobResults(Listing[Mode, Item]):
+    """A listing that waits for its job to end, since a running job's partial results would pass for all of them."""
 
     def __init__(self, job: Job[Mode], kind: type[Item], part: str, filters: Mapping[str, Any]) -> None:
-        super().__init__(job.link, kind, f"/jobs/{job.id}/{part}", filters)
+        super().__init__(job.connection, kind, f"/jobs/{job.id}/{part}", filters)
         self._job = job
 
     async def _pages(self, limit: int) -> AsyncGenerator[list[Item], None]:

@@ -1,4 +1,4 @@
-"""A list of the API, with its paging hidden."""
+"""Iterates over a paged list of the API, and fetches its pages as needed."""
 
 from collections.abc import AsyncGenerator, Generator, Mapping
 from contextlib import aclosing
@@ -6,9 +6,9 @@ from typing import Any, Generic, TypeVar, cast
 
 from pydantic import BaseModel
 
-from dumpscope.client.connection import Link
+from dumpscope.client.connection import Connection
 from dumpscope.client.filters import as_query
-from dumpscope.client.sync_async import Async, Mode, call, finish, iterate
+from dumpscope.client.sync_async import Async, Mode, call, iterate, run_sync
 from dumpscope.model.base import MAX_PAGE, Page
 
 Item = TypeVar("Item", bound=BaseModel)
@@ -18,27 +18,29 @@ _SHOWN = 10
 
 
 class Listing(Generic[Mode, Item]):
-    """Use it with `for` or `async for`, as often as you like. Each pass asks the server again."""
+    """A paged list. Use it with `for` or `async for`, as often as you like. Each pass asks the server again."""
 
-    def __init__(self, link: Link, kind: type[Item], path: str, filters: Mapping[str, Any] | None = None) -> None:
-        self._link = link
+    def __init__(self, link: Connection, kind: type[Item], path: str, filters: Mapping[str, Any] | None = None) -> None:
+        self._connection = link  # `link` is a released keyword
         self._kind = kind
         self._path = path
         self._query = as_query(filters or {})
 
     @property
     def _mode(self) -> Mode:
-        return cast(Mode, self._link.mode)
+        return cast(Mode, self._connection.mode)
 
     async def _pages(self, limit: int) -> AsyncGenerator[list[Item], None]:
-        """Pages grow, so that a glance is quick and a long pass makes few requests."""
-        kind, cursor = cast(Any, Page)[self._kind], None
+        """Yields pages of growing size, so that the first items come quickly and a long pass makes few requests."""
+        kind = cast(Any, Page)[self._kind]
+        cursor = None
         while True:
-            page = await self._link.get(kind, self._path, **self._query | {"limit": limit, "cursor": cursor})
+            page = await self._connection.get(kind, self._path, **self._query | {"limit": limit, "cursor": cursor})
             yield page.items
             if page.next is None:
                 return
-            cursor, limit = page.next, min(limit * 10, MAX_PAGE)
+            cursor = page.next
+            limit = min(limit * 10, MAX_PAGE)
 
     async def __aiter__(self) -> AsyncGenerator[Item, None]:
         async with aclosing(self._pages(_FIRST_PAGE)) as pages:
@@ -47,7 +49,7 @@ class Listing(Generic[Mode, Item]):
                     yield item
 
     def __iter__(self) -> Generator[Item, None, None]:
-        return iterate(self.__aiter__(), self._link.mode)
+        return iterate(self.__aiter__(), self._connection.mode)
 
     @call
     async def all(self) -> list[Item]:
@@ -68,12 +70,14 @@ class Listing(Generic[Mode, Item]):
         return next(iter(await Listing.head(self, 1)), None)
 
     def __bool__(self) -> bool:
-        if isinstance(self._link.mode, Async):
+        if isinstance(self._connection.mode, Async):
             raise TypeError("This belongs to an AsyncClient. Test `await listing.first()`.")
-        return finish(Listing.first(self)) is not None
+        return run_sync(Listing.first(self)) is not None
 
     def __repr__(self) -> str:
-        if isinstance(self._link.mode, Async):
+        if isinstance(self._connection.mode, Async):
             return f"<Listing {self._path}>"
-        shown = [repr(item) for item in finish(Listing.head(self, _SHOWN + 1))]
-        return "[" + ",\n ".join(shown[:_SHOWN] + ["..."] * (len(shown) > _SHOWN)) + "]"
+        shown = [repr(item) for item in run_sync(Listing.head(self, _SHOWN + 1))]
+        if len(shown) > _SHOWN:
+            shown[_SHOWN] = "..."
+        return "[" + ",\n ".join(shown) + "]"

@@ -1,4 +1,4 @@
-"""One copy of the logic for both clients.
+"""Lets one coroutine serve both the synchronous and the asynchronous client.
 
 Every call is written as a coroutine. In `Sync` mode what it awaits blocks and never suspends, so a single step runs it
 to its end, with no event loop: it works in a notebook, whose own loop is running.
@@ -28,7 +28,8 @@ class _HasMode(Protocol[Mode]):
     def _mode(self) -> Mode: ...
 
 
-def finish(work: Awaitable[Result]) -> Result:
+def run_sync(work: Awaitable[Result]) -> Result:
+    """Runs a coroutine that never suspends, without an event loop."""
     try:
         work.__await__().send(None)
     except StopIteration as end:
@@ -41,15 +42,15 @@ def iterate(items: AsyncGenerator[Result, None], mode: Sync | Async) -> Generato
         raise TypeError("This belongs to an AsyncClient. Use `async for`.")
     try:
         while True:
-            yield finish(anext(items))
+            yield run_sync(anext(items))
     except StopAsyncIteration:
         return
     finally:
-        finish(items.aclose())
+        run_sync(items.aclose())
 
 
 class call(Generic[Arguments, Result]):
-    """A method that gives its result in `Sync` mode, and a coroutine in `Async` mode."""
+    """Decorates a coroutine method, so that it returns its result in `Sync` mode and a coroutine in `Async` mode."""
 
     def __init__(self, method: Callable[Concatenate[Any, Arguments], Coroutine[Any, Any, Result]]) -> None:
         self._method = method
@@ -62,10 +63,10 @@ class call(Generic[Arguments, Result]):
     @overload
     def __get__(self, owner: None, kind: type) -> Callable[Concatenate[Any, Arguments], Awaitable[Any]]: ...
     def __get__(self, owner: _HasMode[Sync | Async] | None, kind: type) -> Callable[..., Any]:
-        """Through the class it is always the coroutine, which is how one call uses another."""
+        """Accessed on the class, it is always the coroutine function. That is how one call awaits another."""
         if owner is None:
             return self._method
         bound = self._method.__get__(owner)
         if isinstance(owner._mode, Async):
             return cast(Callable[..., Any], bound)
-        return wraps(bound)(lambda *arguments, **options: finish(bound(*arguments, **options)))
+        return wraps(bound)(lambda *arguments, **options: run_sync(bound(*arguments, **options)))

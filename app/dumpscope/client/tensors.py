@@ -1,4 +1,4 @@
-"""Tensors, and their values as NumPy arrays."""
+"""The client's `Tensor`: fetches a tensor's values as NumPy arrays, text or files, and its statistics."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import operator
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, overload
 
-from dumpscope.client.resource import Handle
+from dumpscope.client.resource import Resource
 from dumpscope.client.sync_async import Async, Mode, Sync, call
 from dumpscope.errors import Unavailable
 from dumpscope.model import tensors
@@ -23,8 +23,10 @@ Key = Any
 def _term(term: Any) -> str:
     if isinstance(term, slice):
         return ":".join("" if end is None else str(operator.index(end)) for end in (term.start, term.stop, term.step))
-    if term is None or term is ...:
-        return "None" if term is None else "..."
+    if term is None:
+        return "None"
+    if term is ...:
+        return "..."
     if isinstance(term, bool) or not hasattr(term, "__index__") or getattr(term, "ndim", 0) > 0:
         raise TypeError("Only integers, slices, ... and None are sent. Fetch a slice, and index that array further.")
     return str(operator.index(term))
@@ -35,16 +37,19 @@ def _slice_text(key: Key) -> str:
 
 
 def iteration_name(iteration: int | None) -> str:
-    return "constant" if iteration is None else "init" if iteration == INIT_ITERATION else f"iteration {iteration}"
+    if iteration is None:
+        return "constant"
+    return "init" if iteration == INIT_ITERATION else f"iteration {iteration}"
 
 
-def whereabouts(tensor: tensors.Tensor) -> str:
+def tensor_label(tensor: tensors.Tensor) -> str:
+    """Names a tensor for a message: its node, slot, iteration and rank."""
     again = f", occurrence {tensor.occurrence}" if tensor.occurrence else ""
     return f"{tensor.node} {tensor.io} {tensor.slot}, {iteration_name(tensor.iteration)}, rank {tensor.rank}{again}"
 
 
-class Tensor(Handle[Mode], tensors.Tensor):
-    """`tensor[0, :8]` fetches only that slice."""
+class Tensor(Resource[Mode], tensors.Tensor):
+    """A tensor of a dump. `tensor[0, :8]` fetches only that slice."""
 
     @call
     async def read(self, key: Key = ..., *, dtype: str | None = None) -> Array:
@@ -54,7 +59,7 @@ class Tensor(Handle[Mode], tensors.Tensor):
         from dumpscope.tensors.dtypes import DTYPES
 
         query = {"format": "raw", "slice": _slice_text(key), "dtype": dtype}
-        async with self.link.stream("GET", f"/tensors/{self.id}/data", query=query) as (headers, chunks):
+        async with self.connection.stream("GET", f"/tensors/{self.id}/data", query=query) as (headers, chunks):
             shape = [int(length) for length in headers["X-Tensor-Shape"].split(",") if length]
             values = np.empty(shape, DTYPES[headers["X-Tensor-Dtype"]])
             rest = values.reshape(-1).view(np.uint8).data
@@ -86,7 +91,7 @@ class Tensor(Handle[Mode], tensors.Tensor):
     ) -> None:
         """Streams the values into an open file."""
         query = {"format": format, "slice": _slice_text(key), "dtype": dtype}
-        async with self.link.stream("GET", f"/tensors/{self.id}/data", query=query) as (_, chunks):
+        async with self.connection.stream("GET", f"/tensors/{self.id}/data", query=query) as (_, chunks):
             async for chunk in chunks:
                 file.write(chunk)
 
@@ -103,23 +108,23 @@ class Tensor(Handle[Mode], tensors.Tensor):
         query = {"format": "text", "slice": _slice_text(key), "edge_items": edge_items}
         offsets = {"sequences": sequences, "subsequences": subsequences}
         query |= {name: tensor.id for name, tensor in offsets.items() if tensor}
-        return (await self.link.send("GET", f"/tensors/{self.id}/data", query=query)).decode()
+        return (await self.connection.send("GET", f"/tensors/{self.id}/data", query=query)).decode()
 
     @call
     async def stats(self, key: Key = ()) -> Stats:
-        return await self.link.get(Stats, f"/tensors/{self.id}/stats", slice=_slice_text(key) or None)
+        return await self.connection.get(Stats, f"/tensors/{self.id}/stats", slice=_slice_text(key) or None)
 
     @call
     async def histogram(
         self, key: Key = ..., *, bins: int | None = None, low: float | None = None, high: float | None = None
     ) -> Histogram:
         path = f"/tensors/{self.id}/histogram"
-        return await self.link.get(Histogram, path, slice=_slice_text(key), bins=bins, low=low, high=high)
+        return await self.connection.get(Histogram, path, slice=_slice_text(key), bins=bins, low=low, high=high)
 
     @call
     async def preview(self, key: Key = ..., *, rows: int | None = None, columns: int | None = None) -> Preview:
         path = f"/tensors/{self.id}/preview"
-        return await self.link.get(Preview, path, slice=_slice_text(key), rows=rows, columns=columns)
+        return await self.connection.get(Preview, path, slice=_slice_text(key), rows=rows, columns=columns)
 
     def __repr__(self) -> str:
-        return f"<Tensor {self.id}: {whereabouts(self)}: {self.dtype} {self.shape}>"
+        return f"<Tensor {self.id}: {tensor_label(self)}: {self.dtype} {self.shape}>"
