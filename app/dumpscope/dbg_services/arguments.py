@@ -1,4 +1,4 @@
-"""Checks on a script's arguments, with the exception types of the original."""
+"""Validates a script's arguments, and raises the same exception types as MindSpore's `dbg_services`."""
 
 from numbers import Integral, Real
 from typing import Any, TypeVar
@@ -36,7 +36,7 @@ def unsigned(name: str, value: Any) -> int:
 
 
 def iteration_number(value: Any) -> int:
-    """`init` is -1, which scripts also spell as an unsigned number."""
+    """Validates an iteration. `init` is -1, which scripts also write as the unsigned 2**32 - 1."""
     number = integer("iteration", value)
     if number < INIT_ITERATION:
         raise ValueError(f"iteration is {number}. It must be at least -1, which stands for init.")
@@ -45,7 +45,7 @@ def iteration_number(value: Any) -> int:
     return INIT_ITERATION if number == _UINT32_MAX else number
 
 
-def one_spelling(rank_id: Any, device_id: Any) -> Any:
+def rank_or_device(rank_id: Any, device_id: Any) -> Any:
     if (rank_id is None) == (device_id is None):
         raise TypeError("Give either rank_id or device_id.")
     return device_id if rank_id is None else rank_id

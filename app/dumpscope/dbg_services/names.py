@@ -1,4 +1,4 @@
-"""Which nodes a script means by a name. Unlike the API's, these names are never scopes or patterns."""
+"""Matches the node names in a script to a dump's nodes. Unlike the API's, these names are never scopes or patterns."""
 
 import re
 from collections.abc import Iterable
@@ -31,6 +31,8 @@ def by_spelling(names: Iterable[str]) -> dict[str, list[str]]:
 
 
 class NodeNames:
+    """A set of node names, searchable by any way in which a script may write one."""
+
     def __init__(self, names: Iterable[str]) -> None:
         self._names = set(names)
 
@@ -39,7 +41,10 @@ class NodeNames:
         return by_spelling(self._names)
 
     def find(self, written: str) -> list[str]:
-        """The original ignores the scope. Here it decides, where several scopes hold the same last part."""
+        """The nodes that a script's name refers to.
+
+        MindSpore ignores the name's scope. Here the scope decides, if several scopes hold the same last part.
+        """
         if written in self._names:
             return [written]
         if "/" in written and flattened(written) in self._names:

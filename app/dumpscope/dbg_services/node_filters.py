@@ -1,4 +1,4 @@
-"""A script's `check_node_list`: which tensors of which nodes it watches."""
+"""Parses a script's `check_node_list`, which says which tensors of which nodes it watches."""
 
 from typing import Any, NamedTuple
 
@@ -8,14 +8,14 @@ EVERY = "*"
 _KEYS = {"rank_id", "device_id", "root_graph_id", "is_output", "is_parameter"}
 
 
-class Places(NamedTuple):
-    """Ranks and graphs are None for all."""
+class NodeFilter(NamedTuple):
+    """Which of a node's tensors are watched: inputs or outputs, on which ranks and graphs. None means all."""
 
     ranks: frozenset[int] | None
     graphs: frozenset[int] | None
     inputs: bool
 
-    def hold(self, rank: int, graph: int | None, io: str) -> bool:
+    def matches(self, rank: int, graph: int | None, io: str) -> bool:
         return (
             self.inputs == (io == "input")
             and (self.ranks is None or rank in self.ranks)
@@ -33,7 +33,7 @@ def _ids(name: str, ids: Any) -> frozenset[int] | None:
     return frozenset(unsigned(name, number) for number in ids)
 
 
-def _places(node: str, fields: dict[str, Any]) -> Places:
+def _node_filter(node: str, fields: dict[str, Any]) -> NodeFilter:
     for key in fields.keys() - _KEYS:
         typed(f"A key of {node!r}", key, str)
         raise ValueError(f"{node!r} has the key {key!r}. Valid are {', '.join(sorted(_KEYS))}.")
@@ -45,13 +45,13 @@ def _places(node: str, fields: dict[str, Any]) -> Places:
     ids = {key: _ids(key, fields[key]) for key in ("rank_id", "device_id", "root_graph_id") if key in fields}
     if "root_graph_id" not in ids or len(ids) < 2:
         raise RuntimeError(f"{node!r} needs root_graph_id, and rank_id or device_id. Give '*' for all.")
-    return Places(ids.get("rank_id", ids.get("device_id")), ids["root_graph_id"], not is_output)
+    return NodeFilter(ids.get("rank_id", ids.get("device_id")), ids["root_graph_id"], not is_output)
 
 
-def read_node_list(check_node_list: Any) -> dict[str, Places]:
-    """In the order of the names, since the first of two that mean one node names its hits."""
+def read_node_list(check_node_list: Any) -> dict[str, NodeFilter]:
+    """The filters, sorted by name. If two names mean one node, its hits are reported under the first."""
     nodes = {
-        typed("A node's name", node, str): _places(node, typed(f"The value of {node!r}", fields, dict))
+        typed("A node's name", node, str): _node_filter(node, typed(f"The value of {node!r}", fields, dict))
         for node, fields in typed("check_node_list", check_node_list, dict).items()
     }
     return dict(sorted(nodes.items()))

@@ -1,12 +1,14 @@
-"""What scripts pass in and get back. `device_id` and `rank_id` are two names for one field."""
+"""The classes that scripts pass in and get back. `device_id` and `rank_id` are two names for one field."""
 
 from dataclasses import dataclass, field
 
-from dumpscope.dbg_services.arguments import iteration_number, list_of, one_spelling, real, typed, unsigned
+from dumpscope.dbg_services.arguments import iteration_number, list_of, rank_or_device, real, typed, unsigned
 
 
 @dataclass
 class Parameter:
+    """One threshold or setting of a watchpoint. In a hit, it also has the value that was measured."""
+
     name: str
     disabled: bool
     value: float
@@ -23,6 +25,8 @@ class Parameter:
 
 @dataclass(init=False)
 class TensorInfo:
+    """Names a tensor to read."""
+
     node_name: str
     slot: int
     iteration: int
@@ -46,7 +50,7 @@ class TensorInfo:
         self.node_name = typed("node_name", node_name, str)
         self.slot = unsigned("slot", slot)
         self.iteration = iteration_number(iteration)
-        self.rank_id = unsigned("rank_id or device_id", one_spelling(rank_id, device_id))
+        self.rank_id = unsigned("rank_id or device_id", rank_or_device(rank_id, device_id))
         self.root_graph_id = unsigned("root_graph_id", root_graph_id)
         self.is_output = typed("is_output", is_output, bool)
         self.is_parameter = typed("is_parameter", is_parameter, bool)
@@ -58,6 +62,8 @@ class TensorInfo:
 
 @dataclass(init=False)
 class WatchpointHit:
+    """A tensor that met a watchpoint's condition or, with an `error_code`, could not be judged."""
+
     name: str
     slot: int
     condition: int
@@ -86,7 +92,7 @@ class WatchpointHit:
         self.watchpoint_id = unsigned("watchpoint_id", watchpoint_id)
         self.parameters = list_of("parameters", parameters, Parameter)
         self.error_code = unsigned("error_code", error_code)
-        self.rank_id = unsigned("rank_id or device_id", one_spelling(rank_id, device_id))
+        self.rank_id = unsigned("rank_id or device_id", rank_or_device(rank_id, device_id))
         self.root_graph_id = unsigned("root_graph_id", root_graph_id)
 
     @property
@@ -103,6 +109,8 @@ def _check_description(data_size: int, dtype: int, shape: list[int]) -> None:
 
 @dataclass
 class TensorData:
+    """A tensor's values, dtype and shape."""
+
     data_ptr: bytes = field(repr=False)
     """The values, little-endian and in C order."""
     data_size: int
@@ -117,6 +125,8 @@ class TensorData:
 
 @dataclass
 class TensorBaseData:
+    """A tensor's size, dtype and shape."""
+
     data_size: int
     dtype: int
     shape: list[int]
@@ -127,7 +137,7 @@ class TensorBaseData:
 
 @dataclass
 class TensorStatData(TensorBaseData):
-    """A figure that no finite value supports, or that a statistics-only dump lacks, is None."""
+    """A tensor's statistics. One is None if it needs a finite value and has none, or if the dump did not record it."""
 
     is_bool: bool = False
     max_value: float | None = None

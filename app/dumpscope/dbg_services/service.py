@@ -1,4 +1,4 @@
-"""`DbgServices`: a table of watchpoints that belongs to the script, and a dump that belongs to a server."""
+"""The `DbgServices` class. It keeps a script's watchpoints in memory, and reads the dump through a server."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -8,11 +8,10 @@ from importlib.metadata import version
 from typing import Any, Self, TypeVar
 
 from dumpscope.client import Client
-from dumpscope.dbg_services import checking, reading
+from dumpscope.dbg_services import tensor_reads, watchpoint_checks
 from dumpscope.dbg_services.arguments import iteration_number, list_of, typed, unsigned
-from dumpscope.dbg_services.checking import Watch
+from dumpscope.dbg_services.dump_net import DumpNet
 from dumpscope.dbg_services.node_filters import read_node_list
-from dumpscope.dbg_services.open_net import OpenNet
 from dumpscope.dbg_services.records import (
     Parameter,
     TensorBaseData,
@@ -22,6 +21,7 @@ from dumpscope.dbg_services.records import (
     WatchpointHit,
 )
 from dumpscope.dbg_services.thresholds import Thresholds
+from dumpscope.dbg_services.watchpoint_checks import ScriptWatchpoint
 from dumpscope.errors import DumpscopeError, Invalid
 from dumpscope.model.jobs import Job
 from dumpscope.model.tensors import INIT_ITERATION
@@ -60,14 +60,17 @@ def _client(server: str | None, token: str | None, process: int) -> Client:
 
 
 @contextmanager
-def _original_errors() -> Iterator[None]:
+def _mindspore_errors() -> Iterator[None]:
     try:
         yield
     except DumpscopeError as error:
-        raise (ValueError if isinstance(error, Invalid) else RuntimeError)(error.detail) from error
+        kind = ValueError if isinstance(error, Invalid) else RuntimeError
+        raise kind(error.detail) from error
 
 
 class DbgServices:
+    """Checks watchpoints and reads tensors in one dump, with the methods of MindSpore's class of this name."""
+
     def __init__(
         self,
         dump_file_path: str | os.PathLike[str],
@@ -85,10 +88,12 @@ class DbgServices:
         self.version = get_version()
         self.initialized = False
         self._path = path if server else os.path.abspath(path)
-        self._server, self._token = server, token
-        self._net_name, self._is_sync_mode = "", True
-        self._net: OpenNet | None = None
-        self._watches: dict[int, Watch] = {}
+        self._server = server
+        self._token = token
+        self._net_name = ""
+        self._is_sync_mode = True
+        self._net: DumpNet | None = None
+        self._watches: dict[int, ScriptWatchpoint] = {}
         self._progress = _IDLE
 
     def initialize(self, net_name: str, is_sync_mode: bool = True, max_mem_usage: int = 0) -> Self:
@@ -98,7 +103,7 @@ class DbgServices:
         unsigned("max_mem_usage", max_mem_usage)
         self._trace("initialize", net_name, is_sync_mode)
         self._net = None
-        with _original_errors():
+        with _mindspore_errors():
             self._opened()
         self.initialized = True
         return self
@@ -112,11 +117,12 @@ class DbgServices:
     ) -> Self:
         """An id that is in use replaces its watchpoint."""
         self._begin("add_watchpoint", watchpoint_id, watch_condition)
-        number, condition = unsigned("watchpoint_id", watchpoint_id), unsigned("watch_condition", watch_condition)
+        number = unsigned("watchpoint_id", watchpoint_id)
+        condition = unsigned("watch_condition", watch_condition)
         if number > _LARGEST_ID:
             raise TypeError(f"watchpoint_id is {number}. It must be at most {_LARGEST_ID}.")
         thresholds = Thresholds(condition, list_of("parameter_list", parameter_list, Parameter))
-        self._watches[number] = Watch(number, condition, read_node_list(check_node_list), thresholds)
+        self._watches[number] = ScriptWatchpoint(number, condition, read_node_list(check_node_list), thresholds)
         return self
 
     def remove_watchpoint(self, watchpoint_id: int) -> Self:
@@ -132,14 +138,14 @@ class DbgServices:
         watches = [watch for watch in self._watches.values() if self._applies(watch, iteration)]
         self._progress = 0.0
         try:
-            with _original_errors():
+            with _mindspore_errors():
                 net = self._opened()
                 if not (net and watches):
                     return []
                 earlier = [each for each in net.dump.iterations if each < iteration][-_RECENT:]
                 looks_back = any(watch.thresholds.condition.needs == "previous" for watch in watches)
-                net.catch_up([iteration], earlier if looks_back else ())
-                return checking.check(net, watches, iteration, error_on_no_value, self._observe)
+                net.reindex([iteration], earlier if looks_back else ())
+                return watchpoint_checks.check(net, watches, iteration, error_on_no_value, self._observe)
         finally:
             self._progress = _IDLE
 
@@ -150,29 +156,31 @@ class DbgServices:
 
     def read_tensors(self, info: list[TensorInfo]) -> list[TensorData]:
         """One result for each request. A tensor that was not dumped has dtype 0."""
-        return self._read("read_tensors", info, reading.data)
+        return self._read("read_tensors", info, tensor_reads.data)
 
     def read_tensor_base(self, info: list[TensorInfo]) -> list[TensorBaseData]:
-        return self._read("read_tensor_base", info, reading.base)
+        return self._read("read_tensor_base", info, tensor_reads.base)
 
     def read_tensor_stats(self, info: list[TensorInfo]) -> list[TensorStatData]:
-        return self._read("read_tensor_stats", info, reading.stats)
+        return self._read("read_tensor_stats", info, tensor_reads.stats)
 
-    def _read(self, method: str, info: list[TensorInfo], answer: Callable[[reading.Found], Answer]) -> list[Answer]:
+    def _read(
+        self, method: str, info: list[TensorInfo], answer: Callable[[tensor_reads.MaybeTensor], Answer]
+    ) -> list[Answer]:
         self._begin(method, info)
         infos = list_of("info", info, TensorInfo)
-        with _original_errors():
+        with _mindspore_errors():
             net = self._opened()
-            return list(map(answer, reading.find(net, infos) if net else [None] * len(infos)))
+            return list(map(answer, tensor_reads.find(net, infos) if net else [None] * len(infos)))
 
-    def _opened(self) -> OpenNet | None:
-        """None while a run that has just started has written nothing."""
+    def _opened(self) -> DumpNet | None:
+        """Opens the dump on first use. Returns None while a run that has just started has written nothing."""
         if self._net is None and (self._server or os.listdir(self._path)):
             token = self._token or os.environ.get("DUMPSCOPE_TOKEN")
-            self._net = OpenNet(_client(self._server, token, os.getpid()), self._path, self._net_name)
+            self._net = DumpNet(_client(self._server, token, os.getpid()), self._path, self._net_name)
         return self._net
 
-    def _applies(self, watch: Watch, iteration: int) -> bool:
+    def _applies(self, watch: ScriptWatchpoint, iteration: int) -> bool:
         condition = watch.thresholds.condition
         if condition.name == "is_overflow" and self._is_sync_mode:
             return False

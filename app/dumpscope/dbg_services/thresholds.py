@@ -1,4 +1,4 @@
-"""A script's parameters as the API's, and the API's findings as the script's."""
+"""Converts a script's watchpoint parameters to the API's, and the API's results back to the script's."""
 
 import math
 from collections.abc import Sequence
@@ -10,9 +10,9 @@ from dumpscope.dbg_services.records import Parameter
 from dumpscope.errors import Invalid
 from dumpscope.model.watchpoints import ParameterResult
 
-#: It tests nothing by itself, as the original's unknown condition numbers do.
+#: It tests nothing by itself, like a condition number that MindSpore does not know.
 PLAIN_CONDITION = "too_large"
-_ORIGINAL_CONDITIONS = 22
+_MINDSPORE_CONDITIONS = 22
 
 
 def _test(condition: Condition, parameter: Parameter) -> Test | None:
@@ -32,8 +32,10 @@ def _can_hit(test: Test, parameter: Parameter) -> bool:
 
 
 class Thresholds:
+    """A script's condition number and parameters, as the API's `condition` and `parameters`."""
+
     def __init__(self, number: int, parameters: Sequence[Parameter]) -> None:
-        self.condition = conditions.find(number if number < _ORIGINAL_CONDITIONS else PLAIN_CONDITION)
+        self.condition = conditions.find(number if number < _MINDSPORE_CONDITIONS else PLAIN_CONDITION)
         self._tests = [(Parameter(p.name, p.disabled, p.value), _test(self.condition, p)) for p in parameters]
         measured = [OF_VALUES[test.statistic] for _, test in self._tests if test and test.statistic in OF_VALUES]
         settings = {*self.condition.settings, *(name for each in measured for name in each.settings)}
@@ -41,7 +43,8 @@ class Thresholds:
         for parameter, test in self._tests:
             if test and _can_hit(test, parameter):
                 # Of two thresholds with one name, the looser finds the tensors of both.
-                name, loosest = "_".join(test), min if test.comparison in ("gt", "ge") else max
+                name = "_".join(test)
+                loosest = min if test.comparison in ("gt", "ge") else max
                 sent[name] = loosest(parameter.value, sent.get(name, parameter.value))
             elif test:
                 # It cannot hit, but its statistic is still reported.
@@ -51,14 +54,14 @@ class Thresholds:
         except Invalid as error:
             raise ValueError(error.detail) from None
 
-    def echo(self, results: Sequence[ParameterResult]) -> list[Parameter]:
-        """Every parameter of the script's, in its order."""
+    def as_script_parameters(self, results: Sequence[ParameterResult]) -> list[Parameter]:
+        """All of the script's parameters, in its order, each with its measured value and whether it hit."""
         actuals = {result.name.rpartition("_")[0]: result.actual for result in results}
-        echoed = []
+        converted = []
         for parameter, test in self._tests:
             actual = actuals.get(test.statistic) if test else None
             hit = False
             if test and actual is not None and _can_hit(test, parameter):
                 hit = COMPARISONS[test.comparison](actual, parameter.value)
-            echoed.append(Parameter(parameter.name, parameter.disabled, parameter.value, hit, actual or 0.0))
-        return echoed
+            converted.append(Parameter(parameter.name, parameter.disabled, parameter.value, hit, actual or 0.0))
+        return converted

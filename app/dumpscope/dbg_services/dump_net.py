@@ -1,4 +1,4 @@
-"""One net of a dump, as an instance sees it through the client."""
+"""One net of a dump, opened through the client for a `DbgServices` instance."""
 
 import warnings
 from collections.abc import Collection
@@ -8,11 +8,13 @@ from dumpscope.dbg_services.names import NodeNames
 from dumpscope.model.select import Select
 
 
-class OpenNet:
+class DumpNet:
+    """An indexed dump, with the net that the script named and a lookup of that net's nodes."""
+
     def __init__(self, client: Client, path: str, net_name: str) -> None:
         self.dump: Dump[Sync] = client.open(path, progress=False)
         self._net_name = net_name
-        self._counted = -1
+        self._node_count = -1
         self._names = NodeNames(())
         self._ids: dict[str, list[int]] = {}
         if self.net and self.dump.nets and net_name not in self.dump.nets:
@@ -21,7 +23,7 @@ class OpenNet:
 
     @property
     def net(self) -> str | None:
-        """Only one layout has a folder that the name must match."""
+        """The net to filter by, or None. Only one layout has a folder that the name must match."""
         return self._net_name if self.dump.format == "mindspore" or self._net_name in self.dump.nets else None
 
     @property
@@ -29,8 +31,11 @@ class OpenNet:
         """The oldest layout does not say which graph wrote a file."""
         return self.dump.format != "mindspore-bin"
 
-    def catch_up(self, iterations: Collection[int], earlier: Collection[int] = ()) -> None:
-        """The original lists the directory at every call, so scripts use it on a run that is still writing."""
+    def reindex(self, iterations: Collection[int], earlier: Collection[int] = ()) -> None:
+        """Indexes some iterations again.
+
+        MindSpore lists the directory at every call, so scripts use this API on a run that is still writing.
+        """
         self.dump.index(iterations=[*iterations, *earlier]).wait(progress=False)
         self.dump.refresh()
         select = self.dump.select or Select()
@@ -39,11 +44,12 @@ class OpenNet:
             raise RuntimeError(f"The server indexes only {part} of this dump. Register it whole.")
 
     def nodes_named(self, written: str) -> list[str]:
-        if self._counted != self.dump.counts.nodes:
+        if self._node_count != self.dump.counts.nodes:
             self._ids = {}
             for entry in self.dump.nodes(net=self.net).all():
                 self._ids.setdefault(entry.name, []).append(entry.id or 0)
-            self._names, self._counted = NodeNames(self._ids), self.dump.counts.nodes
+            self._names = NodeNames(self._ids)
+            self._node_count = self.dump.counts.nodes
         return self._names.find(written)
 
     def node_ids(self, written: str) -> list[int]:

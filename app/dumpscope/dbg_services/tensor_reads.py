@@ -1,12 +1,12 @@
-"""`read_tensors` and its relatives."""
+"""Implements `read_tensors`, `read_tensor_base` and `read_tensor_stats`."""
 
 import io
 import math
 from collections.abc import Sequence
 
 from dumpscope.client import Sync, Tensor
+from dumpscope.dbg_services.dump_net import DumpNet
 from dumpscope.dbg_services.names import TENSOR_FILE, NodeNames
-from dumpscope.dbg_services.open_net import OpenNet
 from dumpscope.dbg_services.records import TensorBaseData, TensorData, TensorInfo, TensorStatData
 from dumpscope.tensors.dtypes import DTYPES, EXTENDED
 
@@ -15,13 +15,13 @@ _TYPE_CODES = {name: code for code, name in enumerate(_TYPES.split(), 1)}
 _CONSTANT = "Default--"
 _NODES_PER_REQUEST = 500
 
-Found = Tensor[Sync] | None
+MaybeTensor = Tensor[Sync] | None
 
 
-def find(net: OpenNet, infos: Sequence[TensorInfo]) -> list[Found]:
+def find(net: DumpNet, infos: Sequence[TensorInfo]) -> list[MaybeTensor]:
     if not infos:
         return []
-    net.catch_up({info.iteration for info in infos})
+    net.reindex({info.iteration for info in infos})
     wanted = [_nodes(net, info) for info in infos]
     by_iteration: dict[int | None, set[int]] = {}
     for iteration, nodes in wanted:
@@ -34,7 +34,7 @@ def find(net: OpenNet, infos: Sequence[TensorInfo]) -> list[Found]:
             some = ids[start : start + _NODES_PER_REQUEST]
             for t in net.dump.tensors(node_id=some, iteration=iteration, rank=ranks, last=True).all():
                 known[t.node_id, t.iteration, t.rank, t.graph, t.io != "input", t.slot] = t
-    found: list[Found] = []
+    found: list[MaybeTensor] = []
     for info, (iteration, nodes) in zip(infos, wanted, strict=True):
         place = iteration, info.rank_id, info.root_graph_id if net.has_graphs else 0, info.is_output, str(info.slot)
         matches = [known[key] for node in nodes if (key := (node, *place)) in known]
@@ -46,16 +46,19 @@ def find(net: OpenNet, infos: Sequence[TensorInfo]) -> list[Found]:
     return found
 
 
-def _nodes(net: OpenNet, info: TensorInfo) -> tuple[int | None, list[int]]:
-    """A constant belongs to no iteration, and has its prefix only where the graph names it."""
+def _nodes(net: DumpNet, info: TensorInfo) -> tuple[int | None, list[int]]:
+    """The iteration and node ids to look up.
+
+    A constant belongs to no iteration, and has its prefix only where the graph names it.
+    """
     name = info.node_name
     if name.startswith(_CONSTANT + "data-"):
         return None, net.node_ids(name) or net.node_ids(name.removeprefix(_CONSTANT))
     return info.iteration, net.node_ids(name)
 
 
-def _refuse_damaged(net: OpenNet, missing: Sequence[TensorInfo]) -> None:
-    """A file that is there but cannot be read is not a missing tensor."""
+def _refuse_damaged(net: DumpNet, missing: Sequence[TensorInfo]) -> None:
+    """Raises if a tensor is missing only because its file cannot be read."""
     for problem in net.dump.problems() if missing else ():
         file = TENSOR_FILE.fullmatch(problem.file)
         if not file or net.net not in (None, file["net"]):
@@ -69,21 +72,21 @@ def _refuse_damaged(net: OpenNet, missing: Sequence[TensorInfo]) -> None:
 
 
 def _served_type(tensor: Tensor[Sync]) -> str:
-    """The original has no code for bfloat16 or float8, and each widens exactly."""
+    """The dtype to return. MindSpore has no code for bfloat16 or float8, so they widen, exactly, to float32."""
     dtype = "float32" if tensor.dtype in EXTENDED else tensor.dtype
     if dtype not in _TYPE_CODES:
         raise RuntimeError(f"{tensor.node} is {dtype}, which this API has no code for. Read it with dumpscope.Client.")
     return dtype
 
 
-def base(tensor: Found) -> TensorBaseData:
+def base(tensor: MaybeTensor) -> TensorBaseData:
     if tensor is None:
         return TensorBaseData(0, 0, [])
     dtype = _served_type(tensor)
     return TensorBaseData(math.prod(tensor.shape) * DTYPES[dtype].itemsize, _TYPE_CODES[dtype], list(tensor.shape))
 
 
-def data(tensor: Found) -> TensorData:
+def data(tensor: MaybeTensor) -> TensorData:
     values = io.BytesIO()
     if tensor is not None:
         dtype = _served_type(tensor)
@@ -91,18 +94,18 @@ def data(tensor: Found) -> TensorData:
     return TensorData(values.getvalue(), **vars(base(tensor)))
 
 
-def stats(tensor: Found) -> TensorStatData:
+def stats(tensor: MaybeTensor) -> TensorStatData:
     described = vars(base(tensor))
     if tensor is None:
         return TensorStatData(**described)
-    figures = tensor.stats()
+    summary = tensor.stats()
     return TensorStatData(
         **described,
         is_bool=tensor.dtype == "bool",
-        max_value=figures.max,
-        min_value=figures.min,
-        avg_value=figures.mean,
-        neg_zero_count=figures.negative_count,
-        pos_zero_count=figures.positive_count,
-        **figures.model_dump(include={"count", "nan_count", "neg_inf_count", "pos_inf_count", "zero_count"}),
+        max_value=summary.max,
+        min_value=summary.min,
+        avg_value=summary.mean,
+        neg_zero_count=summary.negative_count,
+        pos_zero_count=summary.positive_count,
+        **summary.model_dump(include={"count", "nan_count", "neg_inf_count", "pos_inf_count", "zero_count"}),
     )

@@ -1,4 +1,4 @@
-"""`check_watchpoints`: one check job, and its hits as the original gives them."""
+"""Implements `check_watchpoints`: runs one check job, and converts its hits to MindSpore's `WatchpointHit`."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from dumpscope.client.progress import Observer
+from dumpscope.dbg_services.dump_net import DumpNet
 from dumpscope.dbg_services.names import TENSOR_FILE, NodeNames, by_spelling, last_part, spellings
-from dumpscope.dbg_services.node_filters import EVERY, Places
-from dumpscope.dbg_services.open_net import OpenNet
+from dumpscope.dbg_services.node_filters import EVERY, NodeFilter
 from dumpscope.dbg_services.records import WatchpointHit
 from dumpscope.dbg_services.thresholds import PLAIN_CONDITION, Thresholds
 from dumpscope.model.dumps import Problem
@@ -19,23 +19,25 @@ _NO_VALUE = 32
 _ERROR_BITS = {"nan": 1, "inf": 2, "no_previous": 4, "no_values": _NO_VALUE}
 
 
-class Watch(NamedTuple):
+class ScriptWatchpoint(NamedTuple):
+    """A watchpoint as a script added it."""
+
     id: int
     condition: int
-    nodes: dict[str, Places]
+    nodes: dict[str, NodeFilter]
     thresholds: Thresholds
 
 
-class _Found(NamedTuple):
+class _SortableHit(NamedTuple):
     timestamp: int
     file: str
     hit: WatchpointHit
 
 
-class _Watched:
+class _WatchedNodes:
     """The nodes of a dump that one watchpoint names, each with the script's spellings of it."""
 
-    def __init__(self, watch: Watch, find: Callable[[str], list[str]]) -> None:
+    def __init__(self, watch: ScriptWatchpoint, find: Callable[[str], list[str]]) -> None:
         self.watch = watch
         self._find = find
 
@@ -47,36 +49,44 @@ class _Watched:
         alike = {key for spelling in spellings(node) for key in self._by_spelling.get(spelling, ())}
         return sorted(key for key in alike if key == node or node in self._find(key))
 
-    def targets(self, net: OpenNet) -> list[dict[str, Any]]:
-        keys: dict[Places, list[str]] = {}
-        for key, places in self.watch.nodes.items():
-            keys.setdefault(places, []).append(key)
+    def targets(self, net: DumpNet) -> list[dict[str, Any]]:
+        keys: dict[NodeFilter, list[str]] = {}
+        for key, node_filter in self.watch.nodes.items():
+            keys.setdefault(node_filter, []).append(key)
         # Checking every node and dropping the others' hits is quicker than looking up most of them.
         most = max(_MANY_NODES, net.dump.counts.nodes // 2)
-        grouped = {
-            places: EVERY if EVERY in some or len(some) > most else [node for key in some for node in self._find(key)]
-            for places, some in keys.items()
-        }
-        return [
-            {"node": nodes, "ranks": places.ranks, "graphs": places.graphs if net.has_graphs else None}
-            | {"net": net.net, "io": "input" if places.inputs else ["output", "parameter"], "occurrence": "last"}
-            for places, nodes in grouped.items()
-        ]
+        targets = []
+        for node_filter, names in keys.items():
+            every_node = EVERY in names or len(names) > most
+            target = {
+                "node": EVERY if every_node else [node for name in names for node in self._find(name)],
+                "ranks": node_filter.ranks,
+                "graphs": node_filter.graphs if net.has_graphs else None,
+                "net": net.net,
+                "io": "input" if node_filter.inputs else ["output", "parameter"],
+                "occurrence": "last",
+            }
+            targets.append(target)
+        return targets
 
     def key(self, node: str, rank: int, graph: int | None, io: str) -> str | None:
-        """None where the check covered more than the script asked for: the API also takes a name as a scope."""
-        places = self.watch.nodes
+        """The name in `check_node_list` that selects this tensor, or None.
+
+        A check can cover more than the script asked for, because the API also takes a name as a scope.
+        """
+        filters = self.watch.nodes
         keys = (*self._keys(node), EVERY)
-        return next((key for key in keys if key in places and places[key].hold(rank, graph, io)), None)
+        return next((key for key in keys if key in filters and filters[key].matches(rank, graph, io)), None)
 
 
 def check(
-    net: OpenNet, watches: Sequence[Watch], iteration: int, error_on_no_value: bool, observe: Observer
+    net: DumpNet, watches: Sequence[ScriptWatchpoint], iteration: int, error_on_no_value: bool, observe: Observer
 ) -> list[WatchpointHit]:
-    watched = [_Watched(watch, net.nodes_named) for watch in watches]
+    watched = [_WatchedNodes(watch, net.nodes_named) for watch in watches]
     asked = []
     for each in watched:
-        thresholds, targets = each.watch.thresholds, each.targets(net)
+        thresholds = each.watch.thresholds
+        targets = each.targets(net)
         definition = {"condition": thresholds.condition.name, "parameters": thresholds.parameters, "targets": targets}
         asked.append((each, definition, False))
         if error_on_no_value:
@@ -88,18 +98,20 @@ def check(
     found = []
     for hit in job.hits(outcome="all"):
         each, _, for_empty = purposes[hit.watchpoint]
-        if ("empty" in hit.errors) == for_empty and (translated := _translated(net, each, hit)):
-            found.append(_Found(hit.tensor.timestamp or 0, hit.tensor.file, translated))
+        if ("empty" in hit.errors) != for_empty:
+            continue
+        if script_hit := _as_script_hit(net, each, hit):
+            found.append(_SortableHit(hit.tensor.timestamp or 0, hit.tensor.file, script_hit))
     if job.coverage.unreadable:
         problems = [problem for problem in net.dump.problems() if problem.iteration in (iteration, None)]
-        found += _unusable(net, watches, problems)
+        found += _unreadable_hits(net, watches, problems)
     if any(each.timestamp for each in found):
         found.sort(key=lambda each: last_part(each.file), reverse=True)
         found.sort(key=lambda each: each.timestamp)
     return [each.hit for each in found]
 
 
-def _translated(net: OpenNet, watched: _Watched, hit: Hit) -> WatchpointHit | None:
+def _as_script_hit(net: DumpNet, watched: _WatchedNodes, hit: Hit) -> WatchpointHit | None:
     tensor, watch = hit.tensor, watched.watch
     key = watched.key(tensor.node, tensor.rank, tensor.graph if net.has_graphs else None, tensor.io)
     if key is None:
@@ -111,25 +123,27 @@ def _translated(net: OpenNet, watched: _Watched, hit: Hit) -> WatchpointHit | No
         slot=int(tensor.slot) if tensor.slot.isdecimal() else 0,
         condition=watch.condition,
         watchpoint_id=watch.id,
-        parameters=[] if empty else watch.thresholds.echo(hit.parameters),
+        parameters=[] if empty else watch.thresholds.as_script_parameters(hit.parameters),
         error_code=_NO_VALUE if empty else sum(_ERROR_BITS[error] for error in hit.errors),
         rank_id=tensor.rank,
         root_graph_id=tensor.graph if net.has_graphs else min(watch.nodes[key].graphs or [0]),
     )
 
 
-def _unusable(net: OpenNet, watches: Sequence[Watch], problems: Sequence[Problem]) -> Iterator[_Found]:
+def _unreadable_hits(
+    net: DumpNet, watches: Sequence[ScriptWatchpoint], problems: Sequence[Problem]
+) -> Iterator[_SortableHit]:
     """Each file that cannot be read is a warning and, if its name shows that it is watched, a hit with an error."""
     files = {problem.file: TENSOR_FILE.fullmatch(problem.file) for problem in problems}
     labels = NodeNames(file["label"] for file in files.values() if file)
     for watch in watches:
-        watched = _Watched(watch, labels.find)
+        watched = _WatchedNodes(watch, labels.find)
         for path, file in files.items():
             if file and net.net in (None, file["net"]):
                 rank, graph, slot = int(file["rank"]), int(file["graph"]), int(file["slot"])
                 if key := watched.key(file["label"], rank, graph, file["io"]):
                     name = file["label"] if key == EVERY else key
                     hit = WatchpointHit(name, slot, watch.condition, watch.id, [], _NO_VALUE, rank, graph)
-                    yield _Found(int(file["timestamp"]), path, hit)
+                    yield _SortableHit(int(file["timestamp"]), path, hit)
     for problem in problems:
         warnings.warn(f"{problem.file} was not checked: {problem.reason}", stacklevel=4)
