@@ -7,6 +7,8 @@ from typing import ClassVar
 
 
 class DumpscopeError(Exception):
+    """The base class. `status` is the HTTP status, and `slug` ends the `type` of the problem document."""
+
     status: ClassVar[int] = 500
     slug: ClassVar[str] = "error"
 
@@ -23,21 +25,29 @@ class Invalid(DumpscopeError):
 
 
 class Unauthorized(DumpscopeError):
+    """The token is missing or wrong."""
+
     status = 401
     slug = "unauthorized"
 
 
 class Forbidden(DumpscopeError):
+    """The token, host, origin or path is not allowed."""
+
     status = 403
     slug = "forbidden"
 
 
 class NotFound(DumpscopeError):
+    """There is no such dump, tensor, node, job or watchpoint."""
+
     status = 404
     slug = "not-found"
 
 
 class Conflict(DumpscopeError):
+    """The request cannot be met in the resource's current state."""
+
     status = 409
     slug = "conflict"
 
@@ -81,11 +91,15 @@ class CursorExpired(DumpscopeError):
 
 
 class TooLarge(DumpscopeError):
+    """A request or its response would exceed a size limit."""
+
     status = 413
     slug = "too-large"
 
 
 class Busy(DumpscopeError):
+    """The server is at one of its limits; try again later."""
+
     status = 429
     slug = "busy"
 

@@ -61,6 +61,8 @@ Duration = Annotated[float, Field(gt=0, le=1e9)]
 
 
 class Settings(BaseSettings):
+    """The settings of a server or a command. Build them with `load`."""
+
     model_config = SettingsConfigDict(
         env_prefix=_PREFIX, env_ignore_empty=True, enable_decoding=False, extra="forbid", use_attribute_docstrings=True
     )
@@ -152,7 +154,7 @@ class Settings(BaseSettings):
         return (init_settings,)
 
     @model_validator(mode="after")
-    def _agree(self) -> Self:
+    def _check_combinations(self) -> Self:
         if self.tls_key and not self.tls_cert:
             raise ValueError("tls_key needs tls_cert")
         if self.token and self.token == self.read_token:
@@ -161,7 +163,7 @@ class Settings(BaseSettings):
 
     @classmethod
     def load(cls, file: Path | None = None, flags: Mapping[str, Any] | None = None) -> Self:
-        """A flag that is None was not given."""
+        """Merges the defaults, a file, the environment and flags. A flag that is None was not given."""
         sources = {
             f"file {file}": _from_file(file) if file else {},
             "environment": _from_environment(),
@@ -173,7 +175,8 @@ class Settings(BaseSettings):
         except ValidationError as error:
             key = str(next(iter(error.errors()[0]["loc"]), ""))
             origin = origins.get(key, "").replace("environment", _PREFIX + key.upper())
-            raise Invalid(f"Bad setting{f' ({origin})' if origin else ''}: {describe(error.errors())}") from None
+            where = f" ({origin})" if origin else ""
+            raise Invalid(f"Bad setting{where}: {describe(error.errors())}") from None
         settings._origins = origins
         return settings
 
@@ -198,7 +201,7 @@ def _from_environment() -> dict[str, Any]:
         key = variable.removeprefix(_PREFIX).lower()
         if variable.startswith(_PREFIX) and key not in known:
             # Schedulers set variables of their own under a service's name, so only a near miss is an error.
-            for near in get_close_matches(key, known, n=1, cutoff=0.75):
-                raise Invalid(f"Unknown variable {variable}. Did you mean {_PREFIX}{near.upper()}?")
+            if nearest := get_close_matches(key, known, n=1, cutoff=0.75):
+                raise Invalid(f"Unknown variable {variable}. Did you mean {_PREFIX}{nearest[0].upper()}?")
             logging.getLogger("dumpscope").warning("%s is no setting, and is ignored.", variable)
     return EnvSettingsSource(Settings)()

@@ -1,4 +1,4 @@
-"""Who may ask what: Host, Origin and token, for HTTP and WebSocket alike."""
+"""Access control for HTTP and WebSocket: checks the Host header, the Origin header and the token."""
 
 import base64
 import ipaddress
@@ -18,7 +18,7 @@ from dumpscope.settings import Settings
 SUBPROTOCOL = "dumpscope"
 _OPEN_PATHS = ("/healthz", "/", "/docs")
 _OPEN_PREFIX = "/static/"
-_READING = ("GET", "HEAD")
+_READ_METHODS = ("GET", "HEAD")
 
 
 def _hostname(authority: str) -> str:
@@ -47,6 +47,8 @@ def _offered_token(scope: Scope, headers: Headers) -> bytes:
 
 
 class AccessControl:
+    """ASGI middleware that refuses a request with a wrong host, origin or token."""
+
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app = app
         self._tokens = [
@@ -62,15 +64,15 @@ class AccessControl:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             if scope["type"] != "lifespan":
-                self._admit(scope)
+                self._authorise(scope)
         except DumpscopeError as error:
             await problem(error)(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 
-    def _admit(self, scope: Scope) -> None:
+    def _authorise(self, scope: Scope) -> None:
         path, headers = scope["path"].removeprefix(scope["root_path"]), Headers(scope=scope)
-        reads = scope.get("method", "GET") in _READING
+        reads = scope.get("method", "GET") in _READ_METHODS
         if path != "/healthz":
             self._check_host(headers.get("host", ""))
             self._check_origin(headers.get("origin"), headers.get("host", ""))

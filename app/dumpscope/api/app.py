@@ -1,4 +1,4 @@
-"""Puts the routers and the middleware together."""
+"""Builds the FastAPI application from the routers and the middleware."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -27,7 +27,7 @@ from dumpscope.api import (
 )
 from dumpscope.api.access import AccessControl
 from dumpscope.api.context import Service
-from dumpscope.api.monitoring import Observer, metrics_of
+from dumpscope.api.monitoring import RequestMonitor, metrics_of
 from dumpscope.api.request_middleware import JsonBodies, PathPrefix
 from dumpscope.model.base import ProblemDocument
 
@@ -67,7 +67,8 @@ def create_app(service: Service) -> FastAPI:
         service.changes.loop = asyncio.get_running_loop()
         yield
 
-    settings, metrics = service.settings, metrics_of(service)
+    settings = service.settings
+    metrics = metrics_of(service)
     cors = Middleware(
         CORSMiddleware,
         allow_origins=[origin.lower().rstrip("/") for origin in settings.cors_origins],
@@ -86,15 +87,15 @@ def create_app(service: Service) -> FastAPI:
         responses={"4XX": _PROBLEM, "5XX": _PROBLEM},
         middleware=[
             Middleware(PathPrefix, prefix=settings.root_path),
-            Middleware(Observer, registry=metrics),
+            Middleware(RequestMonitor, registry=metrics),
             *([cors] if settings.cors_origins else []),
             Middleware(AccessControl, settings=settings),
             Middleware(JsonBodies, limit=settings.max_body_bytes),
         ],
     )
     app.state.service, app.state.metrics = service, metrics
-    service.catalog.on_events.append(service.changes.announce)
-    service.runner.on_finish.append(service.changes.announce)
+    service.catalog.on_events.append(service.changes.notify)
+    service.runner.on_finish.append(service.changes.notify)
     error_responses.install(app)
     for resource in _RESOURCES:
         app.include_router(resource.router, prefix="/api/v1")

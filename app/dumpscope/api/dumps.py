@@ -1,4 +1,4 @@
-"""Routes of dumps."""
+"""Routes that register, list, change, index and delete dumps."""
 
 from typing import Annotated
 
@@ -18,16 +18,22 @@ router = APIRouter(tags=["dumps"])
 
 
 class DumpQuery(ListQuery):
+    """Query parameters for listing dumps."""
+
     path: Text | None = None
     """Only the dump at this resolved path."""
 
 
 class RefreshQuery(Request):
+    """Query parameters for describing a dump."""
+
     refresh: bool = True
     """With false, the answer is the catalog's alone, which takes no time on a large dump."""
 
 
 class ProblemQuery(ListQuery):
+    """Query parameters for listing a dump's problems."""
+
     pending: bool = False
     """Also list the files that a followed run may still be writing."""
 
@@ -43,14 +49,14 @@ def register_dump(service: Served, new: NewDump) -> Response:
 
 @router.get("/dumps", response_model=Page[Dump])
 def list_dumps(service: Served, query: Annotated[DumpQuery, Query()]) -> Response:
-    """From the catalog alone: each `health` is as of the last look at that dump's files."""
+    """Lists dumps from the catalog alone. Each `health` dates from the last time that dump's files were checked."""
     with service.catalog.reading() as connection:
         return as_json(dumps.listing(connection, query.path, query.paging))
 
 
 @router.get("/dumps/{id}", response_model=Dump)
 async def get_dump(service: Served, id: PathId, query: Annotated[RefreshQuery, Query()]) -> Response:
-    """Looks at the disk before it calls the verdict in `health` current."""
+    """Describes a dump. It checks the files on disk before it reports the verdict in `health` as current."""
     dump = await run_in_threadpool(_described, service, id)
     if query.refresh and dump.health.job is not None and not dump.health.stale:
         dump = await service.read(_refreshed, service, id)
@@ -65,7 +71,7 @@ def _described(service: Service, dump: int) -> Dump:
 def _refreshed(service: Service, dump: int) -> Dump:
     try:
         refresh_dump(service.runner, dump)
-    except (Gone, Forbidden, Unavailable):  # what cannot be looked at cannot be called current
+    except (Gone, Forbidden, Unavailable):  # if the files cannot be checked, the verdict is not current
         described = _described(service, dump)
         described.health.stale = True
         return described

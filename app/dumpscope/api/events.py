@@ -1,4 +1,4 @@
-"""The event log over HTTP and WebSocket. A socket is only a cursor, so a slow or absent client costs no memory."""
+"""The event log, over HTTP and WebSocket. A socket is only a cursor, so a slow or absent client costs no memory."""
 
 import asyncio
 from contextlib import suppress
@@ -25,15 +25,17 @@ _CLOSED_FOR_EXPIRY = 4410
 
 
 class EventQuery(OutcomeQuery):
+    """Query parameters that choose events."""
+
     after: Id | None = None
-    """The last `seq` seen. Without it: from now."""
+    """The last `seq` seen. Without it, events start from now."""
     dump: Id | None = None
     job: Id | None = None
     type: Several[EventType] = []
 
 
 class EventListQuery(EventQuery, ListQuery):
-    pass
+    """Query parameters for a page of events."""
 
 
 def _read(service: Service, query: EventQuery, after: int | None, limit: int) -> tuple[list[str], int, bool]:
@@ -81,25 +83,28 @@ async def stream_events(service: Served, socket: WebSocket, query: Annotated[Eve
 
 
 async def _push(service: Service, socket: WebSocket, query: EventQuery, after: int) -> None:
-    now, pause = asyncio.get_running_loop().time, service.settings.heartbeat_seconds
-    beat = now() + pause
+    now = asyncio.get_running_loop().time
+    interval = service.settings.heartbeat_seconds
+    next_heartbeat = now() + interval
     # Sending on a socket that the client has just closed raises RuntimeError.
     with suppress(WebSocketDisconnect, RuntimeError):
         while not service.changes.closing:
-            change, messages, more = service.changes.next, list[str](), False
+            change = service.changes.next
+            messages: list[str] = []
+            more = False
             if after < service.catalog.seq:
                 try:
                     messages, after, more = await to_thread.run_sync(
-                        _read, service, query, after, _EVENTS_PER_READ, limiter=service.pushing
+                        _read, service, query, after, _EVENTS_PER_READ, limiter=service.push_limiter
                     )
                 except CursorExpired as error:
                     return await socket.close(_CLOSED_FOR_EXPIRY, error.detail)
-            if not messages and now() >= beat:
+            if not messages and now() >= next_heartbeat:
                 messages = [events.heartbeat(after)]
             for message in messages:
                 await socket.send_text(message)
             if messages:
-                beat = now() + pause
+                next_heartbeat = now() + interval
             if not more:
-                await service.changes.wait(change, beat)
+                await service.changes.wait(change, next_heartbeat)
     return None

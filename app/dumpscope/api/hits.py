@@ -1,4 +1,4 @@
-"""Routes of hits."""
+"""Routes that list and count the hits of a job or a dump."""
 
 from typing import Annotated, Literal
 
@@ -17,6 +17,8 @@ router = APIRouter(tags=["hits"])
 
 
 class OutcomeQuery(Request):
+    """The query parameter that chooses hits by outcome."""
+
     outcome: Literal["met", "undecided", "all"] = "met"
 
     @property
@@ -25,6 +27,8 @@ class OutcomeQuery(Request):
 
 
 class HitQuery(TensorQuery, OutcomeQuery):
+    """Query parameters that narrow a list of hits."""
+
     watchpoint: Id | None = None
     condition: Text | None = None
 
@@ -38,12 +42,14 @@ class HitQuery(TensorQuery, OutcomeQuery):
 
 
 class GroupQuery(HitQuery):
+    """Query parameters for counting hits by group."""
+
     by: GroupBy = "watchpoint"
 
 
 @router.get("/jobs/{id}/hits", response_model=Page[Hit])
 def list_job_hits(service: Served, id: PathId, query: Annotated[HitQuery, Query()]) -> Response:
-    """In execution order. While the job runs, those found so far."""
+    """Lists a job's hits in execution order. While the job runs, it lists the hits found so far."""
     with service.catalog.reading() as connection:
         return as_json_page(hit_queries.listing(connection, query.of_job(service, connection, id), query.paging))
 

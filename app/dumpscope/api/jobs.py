@@ -1,4 +1,4 @@
-"""Routes of jobs, and the one that starts a check."""
+"""Routes that list, wait for and cancel jobs, and the route that starts a check."""
 
 import asyncio
 from typing import Annotated, Literal
@@ -26,6 +26,8 @@ router = APIRouter(tags=["jobs"])
 
 
 class JobQuery(ListQuery):
+    """Query parameters for listing jobs."""
+
     dump: Id | None = None
     kind: JobKind | None = None
     state: JobState | None = None
@@ -34,12 +36,14 @@ class JobQuery(ListQuery):
 
 
 class WaitQuery(Request):
+    """Query parameters for getting one job."""
+
     wait: Annotated[float, Field(ge=0, le=86_400)] = 0
     """Holds the answer until the job ends, for at most this many seconds."""
 
 
 def admit(service: Service, connection: Connection, dump: int, request: JobRequest) -> None:
-    """What every client's job must pass before it is queued."""
+    """Raises unless a client's job may be queued: the dump exists, and the patterns and the queue are within limits."""
     dumps.get(connection, dump)
     ensure_few_patterns(listed(request.select.node if request.select else None) or [], service.settings)
     service.runner.ensure_room(connection)
@@ -89,7 +93,7 @@ async def get_job(service: Served, id: PathId, query: Annotated[WaitQuery, Query
 
 @router.post("/jobs/{id}/cancel", response_model=Job)
 def cancel_job(service: Served, id: PathId) -> Response:
-    """The hits so far stay. A job that has ended stays as it is."""
+    """Cancels a job, and keeps its hits so far. A job that has ended stays as it is."""
     with service.catalog.writing() as connection:
         service.runner.cancel(connection, jobs.get(connection, id).id)
     return as_json(_current(service, id))

@@ -16,9 +16,11 @@ class _Formatter(logging.Formatter):
         super().__init__()
         self._json = settings.log_format == "json"
         tokens = [token.get_secret_value() for token in (settings.token, settings.read_token) if token]
-        self._secrets = [
-            text for token in tokens if len(token) >= _SHORTEST_MASKED for text in (token, json.dumps(token)[1:-1])
-        ]
+        self._secrets = []
+        for token in tokens:
+            if len(token) >= _SHORTEST_MASKED:
+                json_escaped = json.dumps(token)[1:-1]
+                self._secrets += [token, json_escaped]
 
     def format(self, record: logging.LogRecord) -> str:
         entry = {
@@ -41,6 +43,7 @@ def log_to_stderr(settings: Settings) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     # Dask gives its logger a handler and a format of its own when it is imported.
     dask = logging.getLogger("distributed")
-    dask.handlers, dask.propagate = [], True
+    dask.handlers = []
+    dask.propagate = True
     dask.setLevel(logging.WARNING)
     logging.getLogger("dumpscope").setLevel(settings.log_level.upper())

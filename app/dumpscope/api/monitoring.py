@@ -26,7 +26,7 @@ _STARTS = ("http.response.start", "websocket.http.response.start", "websocket.ac
 _METHODS = ("GET", "HEAD", "POST", "PATCH", "DELETE", "OPTIONS")
 
 
-class _State(Collector):
+class _ServiceCollector(Collector):
     def __init__(self, service: Service) -> None:
         self._service = service
 
@@ -46,12 +46,15 @@ class _State(Collector):
 def metrics_of(service: Service) -> CollectorRegistry:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_State(service))
+    registry.register(_ServiceCollector(service))
     return registry
 
 
-class Observer:
-    """Logs a request's path, and never its query or headers, where a token might be."""
+class RequestMonitor:
+    """ASGI middleware that gives each request an id, logs it and counts it.
+
+    It logs a request's path, and never its query or headers, where a token might be.
+    """
 
     def __init__(self, app: ASGIApp, registry: CollectorRegistry) -> None:
         self._app = app
@@ -64,9 +67,10 @@ class Observer:
         offered = Headers(scope=scope).get("x-request-id", "")
         identity = offered if _PLAIN_ID.fullmatch(offered) else secrets.token_hex(8)
         request_id.set(identity)
-        started, status = time.perf_counter(), 0
+        started = time.perf_counter()
+        status = 0
 
-        async def labelled(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             nonlocal status
             if message["type"] in _STARTS:
                 status = message.get("status", 101)
@@ -75,19 +79,20 @@ class Observer:
             await send(message)
 
         try:
-            await self._app(scope, receive, labelled)
+            await self._app(scope, receive, send_with_headers)
         except Exception:
             if status:
                 raise
             _log.exception("The request failed.")
             fault = DumpscopeError(f"An internal error. The server's log has the details, under request id {identity}.")
-            await problem(fault)(scope, receive, labelled)
+            await problem(fault)(scope, receive, send_with_headers)
         finally:
             self._record(scope, status, time.perf_counter() - started)
         return None
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
-        method, route = scope.get("method", "GET"), getattr(scope.get("route"), "path", "other")
+        method = scope.get("method", "GET")
+        route = getattr(scope.get("route"), "path", "other")
         self._requests.labels(method if method in _METHODS else "other", route, status).inc()
         self._seconds.labels(route).observe(seconds)
         facts = {"method": method, "path": scope["path"], "status": status, "ms": round(seconds * 1000, 1)}

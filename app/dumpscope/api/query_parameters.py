@@ -1,4 +1,4 @@
-"""Query parameters that several lists share."""
+"""Query parameters that several lists share, and the functions that send records as JSON."""
 
 import json
 from typing import Annotated, Any, TypeVar
@@ -37,6 +37,8 @@ def spans_of(values: list[str]) -> Spans | None:
 
 
 class ListQuery(Request):
+    """Query parameters for paging through a list."""
+
     limit: Annotated[int, Field(ge=1, le=MAX_PAGE)] = 1000
     cursor: Text | None = None
 
@@ -46,12 +48,16 @@ class ListQuery(Request):
 
 
 class StepQuery(ListQuery):
+    """Query parameters that narrow a list by iteration and rank."""
+
     iteration: Ranges = []
     """Numbers and ranges, such as `2` or `0,100-200`."""
     rank: Ranges = []
 
 
 class SlotQuery(StepQuery):
+    """Query parameters that narrow the tensors of a node."""
+
     graph: Ranges = []
     io: Several[Io] = []
     slot: list[Text] = []
@@ -71,6 +77,8 @@ class SlotQuery(StepQuery):
 
 
 class TensorQuery(SlotQuery):
+    """Query parameters that narrow the tensors of a dump."""
+
     net: Text | None = None
     node: list[Text] = []
     """A full name, its last part, a scope, or a pattern with `*` and `?`. Repeat it for several."""
@@ -92,7 +100,7 @@ def as_json(record: BaseModel, status: int = 200) -> Response:
 
 
 def as_json_page(page: Page[str]) -> Response:
-    """For items that are JSON already."""
+    """Sends a page whose items are JSON text already."""
     cursor = json.dumps(page.next)
     return Response(
         f'{{"items":[{",".join(page.items)}],"next":{cursor},"seq":{page.seq}}}', media_type="application/json"

@@ -1,4 +1,4 @@
-"""Brings a request into the one shape that routes expect, whatever proxy or client it came through."""
+"""ASGI middleware that normalises a request's path prefix and body, whatever proxy or client it came through."""
 
 from starlette.datastructures import MutableHeaders
 from starlette.responses import RedirectResponse

@@ -38,5 +38,5 @@ async def get_health() -> dict[str, str]:
 
 @unversioned.get("/metrics", response_class=PlainTextResponse)
 def get_metrics(request: Request) -> Response:
-    """For Prometheus."""
+    """The server's metrics, in Prometheus's text format."""
     return Response(generate_latest(request.app.state.metrics), media_type=CONTENT_TYPE_LATEST)

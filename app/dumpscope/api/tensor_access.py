@@ -1,4 +1,4 @@
-"""Opens a tensor for one request: the current file, within the memory that reads may take, off the event loop."""
+"""Opens a tensor's current file for one request, off the event loop and within the memory limit for reads."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -34,7 +34,7 @@ def find(service: Service, tensor: int) -> IndexedTensor:
 
 
 def current(service: Service, tensor_id: int) -> IndexedTensor:
-    """As its file is now, so that its shape, its summary and its values are those of one version."""
+    """Finds a tensor as its file is now, so that its shape, its summary and its values are those of one version."""
     tensor = find(service, tensor_id)
     if not tensor.has_values:
         return tensor

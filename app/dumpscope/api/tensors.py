@@ -14,12 +14,14 @@ from dumpscope.model.tensors import Tensor
 router = APIRouter(tags=["tensors"])
 
 
-class Including(Request):
+class IncludeQuery(Request):
+    """The query parameter that adds each tensor's summary."""
+
     include: Literal["summary"] | None = None
 
 
-class TensorListQuery(TensorQuery, Including):
-    pass
+class TensorListQuery(TensorQuery, IncludeQuery):
+    """Query parameters for listing tensors."""
 
 
 @router.get("/dumps/{id}/tensors", response_model=Page[Tensor])
@@ -31,8 +33,8 @@ def list_tensors(service: Served, id: PathId, query: Annotated[TensorListQuery, 
 
 
 @router.get("/tensors/{id}", response_model=Tensor)
-async def get_tensor(service: Served, id: PathId, query: Annotated[Including, Query()]) -> Response:
-    """As its file is now. The ETag changes when that does."""
+async def get_tensor(service: Served, id: PathId, query: Annotated[IncludeQuery, Query()]) -> Response:
+    """Describes a tensor as its file is now. The ETag changes when the file does."""
     tensor = await service.read(current, service, id)
     response = as_json(tensor.record(bool(query.include)))
     response.headers["ETag"] = etag_of(tensor)

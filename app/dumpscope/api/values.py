@@ -36,11 +36,15 @@ _DATA_RESPONSES: dict[int | str, dict[str, Any]] = {
 
 
 class SliceQuery(Request):
+    """The query parameter that selects a slice of a tensor."""
+
     slice: Text | None = None
     """In NumPy's syntax, such as `0, :8` or `..., ::2`."""
 
 
 class DataQuery(SliceQuery):
+    """Query parameters for downloading values."""
+
     format: Literal["npy", "raw", "safetensors", "json", "text"] | None = None
     """Overrides `Accept`. The default is `npy`."""
     dtype: Text | None = None
@@ -53,18 +57,22 @@ class DataQuery(SliceQuery):
 
 
 class HistogramQuery(SliceQuery):
+    """Query parameters for a histogram."""
+
     bins: Annotated[int, Field(ge=1, le=10_000)] = 50
     low: FiniteFloat | None = None
     high: FiniteFloat | None = None
 
 
 class PreviewQuery(SliceQuery):
+    """Query parameters for a preview."""
+
     rows: Annotated[int, Field(ge=1, le=512)] = 64
     columns: Annotated[int, Field(ge=1, le=512)] = 64
 
 
 class _Download(Response):
-    """Closes the tensor however the download ends.
+    """A streaming response that closes the tensor however the download ends.
 
     A `StreamingResponse` would cancel an abandoned one, and the exception keeps its buffers until the next collection.
     """
@@ -119,7 +127,7 @@ async def get_data(
     accept: Annotated[str, Header(include_in_schema=False)] = "",
     if_none_match: Annotated[str, Header()] = "",
 ) -> Response:
-    """Little-endian and in C order. `X-Tensor-Dtype` and `X-Tensor-Shape` describe the values as sent."""
+    """Sends the values, little-endian and in C order. `X-Tensor-Dtype` and `X-Tensor-Shape` describe them as sent."""
     form = query.format or _negotiated(accept)
     offsets = [await _offsets(service, tensor) for tensor in (query.sequences, query.subsequences)]
     if form != "text" and any(each is not None for each in offsets):
@@ -129,9 +137,8 @@ async def get_data(
     async with AsyncExitStack() as resources:
         tensor, reader = await resources.enter_async_context(opened(service, id))
         selection = select(query.slice, tensor.encoding.shape)
-        etag = etag_of(
-            tensor, form, selection, query.dtype, query.edge_items, [o is not None and o.tobytes() for o in offsets]
-        )
+        offset_bytes = [False if each is None else each.tobytes() for each in offsets]
+        etag = etag_of(tensor, form, selection, query.dtype, query.edge_items, offset_bytes)
         headers = {"ETag": etag, "Vary": "Accept", "Cache-Control": "private, no-cache"}
         if etag in if_none_match:
             return Response(status_code=304, headers=headers)

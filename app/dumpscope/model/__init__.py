@@ -1,1 +1,1 @@
-"""The vocabulary as typed records, shared by server and client."""
+"""The API's requests and responses as typed records, shared by server and client."""

@@ -1,4 +1,4 @@
-"""What all records share: strict JSON, and lists that come in pages."""
+"""The base classes of the API's records, with the types for pages and errors."""
 
 from typing import Annotated, Generic, TypeVar
 
@@ -16,7 +16,7 @@ Text = Annotated[str, Field(max_length=4096)]
 
 
 class Record(BaseModel):
-    """An answer. Unknown fields are ignored, so that an older client can read a newer server."""
+    """A response of the API. Unknown fields are ignored, so that an older client can read a newer server."""
 
     model_config = ConfigDict(
         ser_json_inf_nan="strings", use_attribute_docstrings=True, json_schema_serialization_defaults_required=True
@@ -24,7 +24,7 @@ class Record(BaseModel):
 
 
 class Request(Record):
-    """A question. An unknown field is an error, since it is usually a misspelt one."""
+    """A request to the API. An unknown field is an error, since it is usually a misspelt one."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -33,7 +33,10 @@ Item = TypeVar("Item")
 
 
 class Page(Record, Generic[Item]):
-    """`next` is the `cursor` of the following page, and `seq` the event to subscribe after in order to miss nothing."""
+    """One page of a list.
+
+    `next` is the `cursor` of the following page, and `seq` the event to subscribe after in order to miss nothing.
+    """
 
     # Pydantic would look for this class's source at each place that names a `Page[...]`.
     model_config = ConfigDict(use_attribute_docstrings=False)

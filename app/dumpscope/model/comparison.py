@@ -1,4 +1,4 @@
-"""Comparisons: the question, each pair of tensors, and the verdict.
+"""The records of a comparison: the request, each pair of tensors, and the result.
 
 `POST /comparisons` takes a `ComparisonRequest` and answers 202 with a job, whose `result` is a `Comparison`.
 `GET /jobs/{id}/pairs` gives a `Page[Pair]`, filtered by `status`, `iteration` and `rank`, and arranged by `sort` and
@@ -38,9 +38,11 @@ SortOrder = Literal["asc", "desc"]
 
 
 class Side(Request):
-    """A `rank` or `iteration` that is left out is that of the other side; left out of both, like meets like.
+    """One side of a comparison: a dump, or one rank or iteration of it.
 
-    Within one dump, a rank given on the right alone is the reference for all the others.
+    A `rank` or `iteration` that is left out is that of the other side. If both sides leave it out, each one is compared
+    with the same one on the other side. Within one dump, a rank given on the right alone is the reference for all the
+    others.
     """
 
     dump: Id
@@ -49,7 +51,7 @@ class Side(Request):
 
 
 class ComparisonRequest(JobRequest):
-    """`select` is about the left side. A tolerance that is left out follows the coarser dtype."""
+    """Starts a comparison. `select` applies to the left side. An omitted tolerance follows the coarser dtype."""
 
     left: Side
     right: Side
@@ -68,8 +70,10 @@ class ComparisonRequest(JobRequest):
 
 
 class Metrics(Record):
-    """Null means unknown. NaN against NaN, and equal infinities, count as equal; other non-finite values are counted
-    in `non_finite_mismatches` and against `within_tolerance`, and the errors cover the rest.
+    """How far apart the two tensors of a pair are. Null means unknown.
+
+    NaN against NaN, and equal infinities, count as equal. Other non-finite values are counted in
+    `non_finite_mismatches` and against `within_tolerance`, and the errors cover the rest.
     """
 
     basis: Literal["values", "statistics"]
@@ -83,7 +87,7 @@ class Metrics(Record):
     l2_error: Number | None = None
     """The Euclidean distance."""
     rel_l2_error: Number | None = None
-    """That over the norm of right: infinite when only right is all zero."""
+    """`l2_error` divided by the norm of right. It is infinite when only right is all zero."""
     cosine: Number | None = None
     """1 when both sides are all zero, null when one is."""
     within_tolerance: Number | None = None
@@ -113,12 +117,14 @@ class Pair(Record):
     carried_error: Number | None = None
     """The relative L2 error that came in with the operation's inputs."""
     tolerance: Number | None = None
-    """The one that the pair was judged by."""
+    """The tolerance that the pair was judged by."""
     note: str | None = None
     """Why it is unreadable, undecided or unmatched."""
 
 
 class Divergence(Record):
+    """Where two runs first differ by more than the tolerance."""
+
     kind: Literal["operation", "input", "parameter"]
     """With `input` or `parameter`, `node` is only the first reader of a value that already differed."""
     node: str
@@ -129,17 +135,19 @@ class Divergence(Record):
     right: Tensor
     metrics: Metrics
     source: Source | None
-    """Of the left run; for a backward operation, the line of its forward one."""
+    """The source line in the left run. For a backward operation, it is the line of its forward one."""
     carried_error: Number
     """The relative L2 error that came in with the operation's inputs."""
     tolerance: Number
-    """The one that was exceeded."""
+    """The tolerance that was exceeded."""
     passing_tolerance: Number | None
     """The `tolerance` at which this pair passes. Null if none would, as when NaN meets a number."""
     explanation: str
 
 
 class Comparison(Judged):
+    """The result of a compare job."""
+
     first_divergence: Divergence | None
     matched: int
     """Pairs of tensors, whatever their status."""

@@ -14,7 +14,8 @@ def csv_rows(text: str) -> Iterator[tuple[int, list[str]]]:
 
     def rows_with_several_cells(delimiter: str) -> int:
         sample = islice(_split(text[:65_536], delimiter), _SAMPLED_ROWS)
-        return sum(sum(map(bool, cells)) > 1 for _, cells in sample)
+        filled_cells = [len(cells) - cells.count("") for _, cells in sample]
+        return sum(count > 1 for count in filled_cells)
 
     return _split(text, max(_DELIMITERS, key=rows_with_several_cells))
 

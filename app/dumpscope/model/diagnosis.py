@@ -1,4 +1,4 @@
-"""Where a run's NaN and Inf began, and which of them were expected."""
+"""The records of a diagnosis: where a run's NaN and Inf began, and which of them were expected."""
 
 from typing import Annotated, Literal
 
@@ -16,6 +16,8 @@ Reason = Literal["mask", "buffer", "loss_scaling", "bound", "replaced", "pattern
 
 
 class DiagnoseRequest(JobRequest):
+    """Starts a diagnosis."""
+
     set_aside: Annotated[list[Text], Field(max_length=100_000)] = []
     """Nodes whose NaN and Inf are expected, besides those of the setting: names, scopes or patterns."""
 
@@ -33,6 +35,8 @@ class Operand(Record):
 
 
 class Magnitude(Record):
+    """The largest finite magnitude of one tensor, as a point of a `RunUp`."""
+
     node: str
     node_id: int
     iteration: int | None
@@ -51,6 +55,8 @@ class RunUp(Record):
 
 
 class PathNode(Record):
+    """One node of a `Path`."""
+
     node: str
     node_id: int
     op_type: str
@@ -64,13 +70,15 @@ class PathNode(Record):
 
 
 class PathEdge(Record):
+    """One edge of a `Path`."""
+
     producer: int
     """An index into the path's `nodes`, like `consumer`."""
     consumer: int
 
 
 class Path(Record):
-    """The start of the way that the value took within its iteration and rank: a small graph, in execution order."""
+    """The first nodes that the NaN or Inf passed through in its iteration and rank: a graph, in execution order."""
 
     nodes: list[PathNode] = []
     edges: list[PathEdge] = []
@@ -93,6 +101,8 @@ class RankReached(Record):
 
 
 class Origin(Record):
+    """The first NaN or Inf that mattered: where it appeared, its likely cause, and where it spread."""
+
     kind: OriginKind
     """With `input` and `parameter`, the value arrived bad and `node` is only its first reader."""
     node: str
@@ -103,7 +113,7 @@ class Origin(Record):
     tensor: Tensor
     """The first bad tensor, with its summary."""
     source: Source | None
-    """For a backward operation, its forward operation's."""
+    """The node's source line. For a backward operation, it is that of its forward operation."""
     forward: list[Forward]
     """Empty unless the node is a backward operation."""
     explanation: str
@@ -111,7 +121,7 @@ class Origin(Record):
     holds: str
     """What is wrong with `tensor`, such as "65 -Inf among 128 values"."""
     cause: str | None = None
-    """The likely one, where the operation and its inputs make it plain."""
+    """The likely cause, where the operation and its inputs make it plain."""
     inputs: list[Operand] = []
     positions: list[Element] = []
     """The first bad values, up to ten, in C order. Empty without values."""
@@ -132,16 +142,18 @@ class SetAside(Record):
     """Where the group's values first appear."""
     source: Frame | None
     nodes: list[str]
-    """The first 20 that hold them."""
+    """The first 20 nodes that hold these values."""
     iterations: list[int]
     ranks: list[int]
     tensors: int
-    """How many, in the part of the dump that had to be read."""
+    """How many tensors hold them, in the part of the dump that had to be read."""
     tensor: Tensor
-    """The first, with its summary."""
+    """The first of those tensors, with its summary."""
 
 
 class Diagnosis(Judged):
+    """The result of a diagnose job."""
+
     origin: Origin | None
     set_aside: list[SetAside]
     notes: list[str] = []

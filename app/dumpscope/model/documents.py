@@ -1,4 +1,4 @@
-"""Reads the JSON and TOML files that users write, and words what is wrong with a document."""
+"""Reads the JSON and TOML files that users write, and describes validation errors in words."""
 
 import json
 import tomllib
@@ -10,10 +10,11 @@ from typing import Any
 from dumpscope.errors import Invalid
 
 _MOST_FAULTS = 5
+_UNION_MEMBERS = ("int", "str", "constrained-str", "constrained-int")
 
 
 def read_document(path: Path) -> Any:
-    """TOML, unless the name ends in `.json`."""
+    """Parses a file as TOML, unless its name ends in `.json`."""
     kind = "JSON" if path.suffix.lower() == ".json" else "TOML"
     try:
         text = path.read_text(encoding="utf-8-sig")
@@ -43,7 +44,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, with a space before it; or nothing."""
-    return "".join(f" Did you mean {near!r}?" for near in get_close_matches(word[:200], list(known), n=1))
+    nearest = get_close_matches(word[:200], list(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 
 def describe(faults: Sequence[Mapping[str, Any]]) -> str:
@@ -51,12 +53,9 @@ def describe(faults: Sequence[Mapping[str, Any]]) -> str:
     by_field: dict[str, str] = {}
     for fault in faults:
         # A union reports once for each of its members, under a name such as `list[str]`.
-        steps = [str(step) for step in fault["loc"] if "[" not in str(step) and step not in _MEMBERS]
+        steps = [str(step) for step in fault["loc"] if "[" not in str(step) and step not in _UNION_MEMBERS]
         unknown = fault["type"] == "extra_forbidden"
         message = "no such field; correct or remove it" if unknown else fault["msg"].removeprefix("Value error, ")
         by_field.setdefault(".".join(steps)[:200], message[:500])
     sentences = [f"{field}: {message}." if field else f"{message}." for field, message in by_field.items()]
     return " ".join(sentences[:_MOST_FAULTS])
-
-
-_MEMBERS = ("int", "str", "constrained-str", "constrained-int")

@@ -1,4 +1,4 @@
-"""The ordered log that clients follow."""
+"""The record of one event in the ordered log that clients follow."""
 
 from typing import Literal
 
@@ -11,6 +11,8 @@ EventType = Literal["hit", "job", "dump", "watchpoint", "heartbeat"]
 
 
 class Event(Record):
+    """One entry of the event log."""
+
     seq: int
     type: EventType
     dump: int | None

@@ -1,10 +1,12 @@
-"""Nodes, and where each came from: its source, its neighbours and its forward operation."""
+"""The records of nodes: their source lines, their neighbours and their forward operations."""
 
 from dumpscope.model.base import Record
 from dumpscope.model.tensors import Role
 
 
 class Frame(Record):
+    """One frame of a recorded Python stack."""
+
     file: str
     """As the dump recorded it."""
     line: int
@@ -14,6 +16,8 @@ class Frame(Record):
 
 
 class SourceLine(Record):
+    """One line of a source file."""
+
     number: int
     text: str
 
@@ -36,6 +40,8 @@ class Forward(Record):
 
 
 class Marker(Record):
+    """One trace marker, with its meaning."""
+
     marker: str
     meaning: str
 
@@ -59,9 +65,9 @@ class Link(Record):
     node_id: int
     op_type: str
     output_slot: str
-    """The producer's."""
+    """The producer's slot."""
     input_slot: str
-    """The consumer's."""
+    """The consumer's slot."""
 
 
 class NodeEntry(Record):
@@ -76,7 +82,7 @@ class NodeEntry(Record):
     """Among a scope's children, the part of the name below that scope; otherwise the name."""
     op_type: str
     source: Frame | None
-    """For a backward operation, its forward operation's."""
+    """The node's source line. For a backward operation, it is that of its forward operation."""
     scope: str | None = None
     """Among a scope's children: pass it as `scope` to list this entry's own."""
     descendants: int = 0
@@ -95,15 +101,15 @@ class Node(Record):
     rank: int | None
     graph: int | None
     iteration: int | None
-    """The one whose structure this is. Like `rank` and `graph`, null where the dump has no structure for the node."""
+    """The iteration whose structure this is. Like `rank` and `graph`, null if the dump has none for the node."""
     ranks: list[int]
-    """All that have the node."""
+    """All the ranks that have the node."""
     graphs: list[int]
-    """All of this rank's that have the node."""
+    """All the graphs of this rank that have the node."""
     parent: str | None
     """The module that it ran inside, where the dump records nesting."""
     source: Source | None
-    """For a backward operation, its forward operation's."""
+    """The node's source line. For a backward operation, it is that of its forward operation."""
     stack: list[Frame]
     """Innermost first."""
     forward: list[Forward]

@@ -1,4 +1,4 @@
-"""Narrowing a registration or a job to some iterations, ranks and nodes."""
+"""Selections, which narrow a registration or a job to some iterations, ranks and nodes."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, StrictInt
 from dumpscope.model.base import Request, Text
 
 OnError = Literal["report", "skip", "fail"]
-#: Inclusive ranges, sorted and apart.
+#: Inclusive ranges, sorted and not overlapping.
 Spans = tuple[tuple[int, int], ...]
 
 LARGEST = 2**63 - 1
@@ -26,7 +26,12 @@ def spans(numbers: int | str | list[int | str]) -> Spans:
             if not match:
                 raise ValueError(f"{text!r} is not a number or a range; write 3, 100-200, 100- or 0,2,5-7")
             low = int(match[1])
-            high = int(match[3]) if match[3] else LARGEST if match[2] else low
+            if match[3]:
+                high = int(match[3])
+            elif match[2]:  # an open range, such as 100-
+                high = LARGEST
+            else:
+                high = low
             if high < low:
                 raise ValueError(f"the range {text.strip()} runs backwards; write {high}-{low}")
             found.append((low, high))
@@ -59,17 +64,23 @@ def within(number: int, allowed: Spans | None) -> bool:
 
 
 def overlap(one: Spans | None, other: Spans | None) -> Spans | None:
-    if one is None or other is None:
-        return other if one is None else one
+    if one is None:
+        return other
+    if other is None:
+        return one
     shared = ((max(ours[0], theirs[0]), min(ours[1], theirs[1])) for ours in one for theirs in other)
     return tuple((low, high) for low, high in shared if low <= high)
 
 
 def listed(names: str | Sequence[str] | None) -> list[str] | None:
-    return None if names is None else [names] if isinstance(names, str) else list(names)
+    if names is None:
+        return None
+    return [names] if isinstance(names, str) else list(names)
 
 
 class Select(Request):
+    """Some iterations, ranks and nodes of a dump. A field that is left out selects all."""
+
     iterations: Numbers | None = None
     ranks: Numbers | None = None
     node: Names | None = None
@@ -80,7 +91,7 @@ class Select(Request):
         return (self.iterations, self.ranks, self.node) != (None, None, None)
 
     def covers(self) -> Callable[[int | None, int | None], bool]:
-        """Tells whether an iteration and a rank are selected. One that is unknown may be."""
+        """Returns a function that tells whether an iteration and a rank are selected. An unknown one (None) counts."""
         iterations, ranks = as_spans(self.iterations), as_spans(self.ranks)
         return lambda iteration, rank: (
             (iteration is None or within(iteration, iterations)) and (rank is None or within(rank, ranks))

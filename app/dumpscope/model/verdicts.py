@@ -1,4 +1,4 @@
-"""The one answer that every check, diagnosis and comparison ends in."""
+"""The verdict that every check, diagnosis and comparison ends in."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -10,12 +10,17 @@ Verdict = Literal["clean", "fault", "incomplete"]
 
 
 class Judged(Record):
-    """A job's result."""
+    """The part of a job's result that gives its verdict, and the reasons for it."""
 
     verdict: Verdict = "incomplete"
     reasons: list[str] = []
     """What was found, and then what could not be judged. Empty when the verdict is `clean`."""
 
     def conclude(self, faults: Sequence[str], gaps: Sequence[str]) -> None:
-        self.verdict = "fault" if faults else "incomplete" if gaps else "clean"
+        if faults:
+            self.verdict = "fault"
+        elif gaps:
+            self.verdict = "incomplete"
+        else:
+            self.verdict = "clean"
         self.reasons = [*faults, *dict.fromkeys(gaps)]

@@ -1,4 +1,4 @@
-"""Views of one tensor, or of a slice of it. Indices count within the slice."""
+"""The records of a tensor's or a slice's statistics, histogram, preview and values. Indices count within the slice."""
 
 from typing import Any
 
@@ -7,11 +7,15 @@ from dumpscope.model.tensors import Summary
 
 
 class Element(Record):
+    """One value, with its index."""
+
     index: list[int]
     value: Number
 
 
 class Stats(Summary):
+    """The summary of a tensor or a slice, and where its first non-finite values are."""
+
     dtype: str
     shape: list[int]
     first_non_finite: list[Element]
@@ -19,7 +23,7 @@ class Stats(Summary):
 
 
 class Histogram(Record):
-    """Of the finite values. A bin holds its lower edge, and the last one its upper edge too."""
+    """A histogram of the finite values. A bin holds its lower edge, and the last one its upper edge too."""
 
     edges: list[float]
     counts: list[int]
@@ -52,6 +56,8 @@ class Preview(Record):
 
 
 class Values(Record):
+    """The values of a tensor or a slice, as JSON."""
+
     dtype: str
     shape: list[int]
     values: Any

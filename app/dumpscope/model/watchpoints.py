@@ -1,4 +1,4 @@
-"""Watchpoints, the conditions that they can use, and their hits."""
+"""The records of watchpoints, the conditions that they can use, and their hits."""
 
 from typing import Annotated, Literal, NamedTuple
 
@@ -42,7 +42,7 @@ class Target(Request):
 
 
 class WatchpointChange(Request):
-    """Only the fields that are given change."""
+    """Changes a watchpoint. Only the fields that are given change."""
 
     name: Text | None = None
     condition: Text | StrictInt | None = None
@@ -57,6 +57,8 @@ class WatchpointChange(Request):
 
 
 class NewWatchpoint(WatchpointChange):
+    """Creates a watchpoint."""
+
     condition: Text | StrictInt
     """A name from `/conditions`, or its number."""
 
@@ -74,6 +76,8 @@ class Definition(Record):
 
 
 class Watchpoint(Definition):
+    """A rule that checks apply to a dump's tensors."""
+
     id: int
     dump: int
     revision: int
@@ -82,6 +86,8 @@ class Watchpoint(Definition):
 
 
 class ParameterInfo(Record):
+    """Describes one parameter of a condition."""
+
     name: str
     kind: Literal["threshold", "setting"]
     """A threshold that is left out is disabled; a setting that is left out takes its default."""
@@ -91,6 +97,8 @@ class ParameterInfo(Record):
 
 
 class ConditionInfo(Record):
+    """Describes a condition that watchpoints can use."""
+
     name: str
     number: int
     meaning: str
@@ -98,6 +106,8 @@ class ConditionInfo(Record):
 
 
 class ParameterResult(Record):
+    """One parameter of a hit. For a threshold, `actual` is the statistic measured, and `hit` whether it crossed."""
+
     name: str
     value: Number
     actual: Number | None
@@ -105,7 +115,7 @@ class ParameterResult(Record):
 
 
 class ConditionResult(NamedTuple):
-    """A hit before it is stored: plain, because a check can make millions."""
+    """A hit before it is stored. It is a plain tuple, because a check can make millions."""
 
     met: bool
     parameters: list[tuple[str, float, float | None, bool]]
@@ -115,11 +125,13 @@ class ConditionResult(NamedTuple):
 
 
 class Hit(Record):
+    """Records that a tensor met a watchpoint's condition, or that this could not be decided."""
+
     id: int
     watchpoint: int
     revision: int
     name: str
-    """The watchpoint's, at that revision."""
+    """The watchpoint's name at that revision."""
     condition: str
     outcome: Outcome
     tensor: Tensor
@@ -130,5 +142,7 @@ class Hit(Record):
 
 
 class HitGroup(Record):
+    """The number of hits that share one key."""
+
     key: str | int | None
     count: int

@@ -1,4 +1,4 @@
-"""Counts and sets of numbers in words."""
+"""Formats counts and sets of numbers for messages, such as "3 tensors" and "ranks 0-3, 7"."""
 
 from collections.abc import Iterable
 
@@ -6,7 +6,7 @@ _MOST_SPANS = 6
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {_plural(noun, number)}"
 
 
 def numbered(noun: str, numbers: Iterable[int]) -> str:
@@ -20,5 +20,11 @@ def numbered(noun: str, numbers: Iterable[int]) -> str:
             runs.append([number, number])
     ranges = [f"{low}-{high}" if high > low else str(low) for low, high in runs]
     if len(ranges) > _MOST_SPANS:
-        ranges[_MOST_SPANS - 2 : -1] = ["..."]
-    return f"{noun}{'s' * (len(given) != 1)} {', '.join(['init'] * (-1 in given) + ranges) or 'none'}"
+        ranges = [*ranges[: _MOST_SPANS - 2], "...", ranges[-1]]
+    if -1 in given:
+        ranges.insert(0, "init")
+    return f"{_plural(noun, len(given))} {', '.join(ranges) or 'none'}"
+
+
+def _plural(noun: str, number: int) -> str:
+    return noun if number == 1 else f"{noun}s"
