@@ -1,1 +1,1 @@
-"""What the server does by itself: registering dumps, following live ones, and expiring old records."""
+"""The server's background work: registering dumps, following live ones, and expiring old records."""

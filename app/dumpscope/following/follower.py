@@ -27,7 +27,7 @@ _POLLS_AFTER_FAILURE = 30
 
 
 class Follower:
-    """A thread for each followed dump, so that one hung mount holds up no other."""
+    """Runs a thread for each followed dump, so that one hung mount holds up no other."""
 
     def __init__(self, catalog: Catalog, settings: Settings, runner: Runner) -> None:
         self._catalog = catalog
@@ -35,7 +35,7 @@ class Follower:
         self._runner = runner
         self._followed: set[int] = set()
         self._settled: dict[int, int | None] = {}
-        """By dump: the version at which it had settled at its latest check, if it had."""
+        """For each dump: its version at its latest check, or None if it was still growing then."""
         self._lock = Lock()
         self._stopping = Event()
         self._job_ended = Condition()
@@ -45,14 +45,14 @@ class Follower:
         with self._catalog.reading() as connection:
             followed = dumps.followed(connection)
         for dump in followed:
-            self.take_up(dump.id)
+            self.follow(dump.id)
 
-    def take_up(self, dump: int) -> None:
-        """The thread ends by itself when its dump is no longer marked `follow`."""
+    def follow(self, dump: int) -> None:
+        """Starts a dump's thread, which ends by itself when the dump is no longer marked `follow`."""
         with self._lock:
             if dump not in self._followed:
                 self._followed.add(dump)
-                Thread(target=self._follow, args=(dump,), name=f"follow-{dump}", daemon=True).start()
+                Thread(target=self._poll_loop, args=(dump,), name=f"follow-{dump}", daemon=True).start()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -70,30 +70,39 @@ class Follower:
                 self._settled.pop(dump, None)
             return found
 
-    def _follow(self, dump_id: int) -> None:
-        poller, check, pause, awaited = Poller(self._catalog), None, 0.0, (0, False)
+    def _poll_loop(self, dump_id: int) -> None:
+        poller = Poller(self._catalog)
+        check = None
+        pause = 0.0
+        pending, growing = 0, False
         while not self._stopping.wait(pause):
-            started, sound = time.monotonic(), False
+            started = time.monotonic()
+            succeeded = False
             try:
                 dump = self._still_followed(dump_id)
                 if dump is None:
                     return
-                if sound := self._index(dump, poller):
-                    check, sound = self._check(dump, check)
-                awaited = self._announce_settling(dump_id, *awaited)
+                succeeded = self._index(dump, poller)
+                if succeeded:
+                    check, succeeded = self._check(dump, check)
+                pending, growing = self._announce_if_settled(dump_id, pending, growing)
             except (NotFound, Forbidden):
                 pass  # deleted meanwhile, or not under this server's roots
             except Exception:
                 if not self._stopping.is_set():
                     _log.exception("Following dump %d failed; it will be tried again.", dump_id)
-            polls = 1 if sound else _POLLS_AFTER_FAILURE
+            polls = 1 if succeeded else _POLLS_AFTER_FAILURE
             pause = max(polls * self._settings.poll_seconds - (time.monotonic() - started), 0.01)
 
-    def _announce_settling(self, dump_id: int, was_pending: int, was_growing: bool) -> tuple[int, bool]:
-        """Time alone makes a problem of a pending file, and ends the wait for a late rank. Returns what still waits."""
+    def _announce_if_settled(self, dump_id: int, was_pending: int, was_growing: bool) -> tuple[int, bool]:
+        """Logs a dump event if a wait has ended. Returns the number of pending files, and whether it is growing.
+
+        Time alone turns a pending file into a problem, and ends the wait for a late rank.
+        """
         with self._catalog.reading() as connection:
-            pending, growing = problems.count_pending(connection, dump_id), dumps.get(connection, dump_id).is_growing
-        if pending < was_pending or growing < was_growing:
+            pending = problems.count_pending(connection, dump_id)
+            growing = dumps.get(connection, dump_id).is_growing
+        if pending < was_pending or (was_growing and not growing):
             with self._catalog.writing() as connection:
                 dumps.announce(connection, dump_id)
         return pending, growing
@@ -102,7 +111,7 @@ class Follower:
         with self._catalog.reading() as connection:
             return self._runner.as_it_stands(jobs.get(connection, job))
 
-    def _await(self, job: int) -> Job:
+    def _wait_for(self, job: int) -> Job:
         with self._job_ended:
             while (found := self._job(job)).state in UNFINISHED and not self._stopping.is_set():
                 self._job_ended.wait(1)
@@ -110,9 +119,9 @@ class Follower:
 
     def _index(self, dump: Registration, poller: Poller) -> bool:
         if self._job(dump.job).state in UNFINISHED:
-            return self._await(dump.job).result is not None
+            return self._wait_for(dump.job).result is not None
         if dump.format is None:
-            dump = self._moved_to_what_appeared(dump)
+            dump = self._relocate(dump)
         with Files(place_of(self._settings, dump)) as files:
             changed = poller.poll(files, dump)
         if changed is None and dump.indexed:
@@ -121,10 +130,10 @@ class Follower:
             dumps.get(connection, dump.id)
             request = IndexRequest(folders=changed if dump.indexed else None)
             job = self._runner.submit(connection, "index", dump.id, request, following=True)
-        return self._await(job.id).result is not None
+        return self._wait_for(job.id).result is not None
 
-    def _moved_to_what_appeared(self, dump: Registration) -> Registration:
-        """A directory that was empty may get its dump a level further down."""
+    def _relocate(self, dump: Registration) -> Registration:
+        """Moves the registration if a directory that was empty has got its dump further down."""
         try:
             path, _ = detection.locate(place_of(self._settings, dump))
         except Invalid:
@@ -141,7 +150,7 @@ class Follower:
         with self._catalog.reading() as connection:
             if any(job.following and job.dump == dump.id for job in jobs.unfinished(connection)):  # resumed
                 return None, True
-            # Answers that wait for ranks yet to appear are due when the dump has settled, though it brings no news.
+            # Answers that wait for ranks yet to appear are due once the dump has settled, even if no step changed.
             dump = dumps.get(connection, dump.id)
             settled = None if dump.is_growing else dump.version
             if settled in (None, self._settled.get(dump.id)) and not steps.any_unchecked(connection, dump.id):
@@ -152,30 +161,31 @@ class Follower:
                 key: each for key, each in watchpoint_queries.current(connection, dump.id).items() if each.enabled
             }
             rules = [Rule(each.condition, each.parameters) for each in enabled.values()]
-            due = _due(steps.of_dump(connection, dump.id), rules)
+            due = _steps_due(steps.of_dump(connection, dump.id), rules)
             steps.start_checking(connection, dump.id, due)
             if not (enabled and due):
                 steps.finish_checking(connection, dump.id)
                 return None, True
-            request = CheckRequest(select=_hull(due))
+            request = CheckRequest(select=_bounding_select(due))
             plan = CheckPlan(revision_ids=list(enabled), steps=due)
             return self._runner.submit(connection, "check", dump.id, request, following=True, checkpoint=plan).id, True
 
 
-def _due(every: Sequence[StepTotals], rules: Sequence[Rule]) -> list[tuple[int, int]]:
-    """The steps with news, those whose answers rest on such a step, and those that were waiting."""
-    places = {iteration: place for place, iteration in enumerate(sorted({step.iteration for step in every}))}
-    unchecked = {(places[step.iteration], step.rank) for step in every if step.unchecked}
+def _steps_due(every: Sequence[StepTotals], rules: Sequence[Rule]) -> list[tuple[int, int]]:
+    """The steps to check: unchecked steps, steps whose answers depend on those, and steps that were waiting."""
+    positions = {iteration: position for position, iteration in enumerate(sorted({step.iteration for step in every}))}
+    unchecked = {(positions[step.iteration], step.rank) for step in every if step.unchecked}
     lookback = max((rule.lookback for rule in rules), default=0)
-    touched = {(place + later, rank) for place, rank in unchecked for later in range(lookback + 1)}
-    shared = {place for place, _ in unchecked} if any(rule.needs_peers for rule in rules) else set()
+    touched = {(position + later, rank) for position, rank in unchecked for later in range(lookback + 1)}
+    shared = {position for position, _ in unchecked} if any(rule.needs_peers for rule in rules) else set()
     return [
         (step.iteration, step.rank)
         for step in every
-        if step.waiting or places[step.iteration] in shared or (places[step.iteration], step.rank) in touched
+        if step.waiting or positions[step.iteration] in shared or (positions[step.iteration], step.rank) in touched
     ]
 
 
-def _hull(due: Sequence[tuple[int, int]]) -> Select:
+def _bounding_select(due: Sequence[tuple[int, int]]) -> Select:
+    """A selection that covers all these steps: one range of iterations, and their ranks."""
     iterations = [max(iteration, -1) for iteration, _ in due]
     return Select(iterations=f"{min(iterations)}-{max(*iterations, 0)}", ranks=sorted({rank for _, rank in due}))

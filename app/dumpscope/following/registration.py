@@ -68,7 +68,7 @@ class Registrar:
 
     def _followed(self, dump: Dump) -> Dump:
         if dump.follow:
-            self._follower.take_up(dump.id)
+            self._follower.follow(dump.id)
         return dump
 
     def _locate(self, new: NewDump) -> tuple[str, str | None]:

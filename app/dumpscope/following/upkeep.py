@@ -1,4 +1,4 @@
-"""The chores of a server that runs for weeks: expiring, purging, and looking for new dumps."""
+"""Periodic maintenance of a long-running server: expires old records, purges deleted dumps, and finds new ones."""
 
 import logging
 import time
@@ -12,13 +12,15 @@ from dumpscope.settings import Settings
 
 _ROWS_PER_WRITE = 2000
 _PAUSE_SECONDS = 0.005
-_TIDY_SECONDS = 10
+_CLEAN_UP_SECONDS = 10
 # Walking large roots is slow, so it gets at most this share of the time.
 _DISCOVERY_SHARE = 0.05
 _FIRST_DISCOVERY_SECONDS = 20
 
 
 class Upkeep:
+    """Runs the clean-up of the catalog, and the discovery of dumps, each on a thread of its own."""
+
     def __init__(self, catalog: Catalog, settings: Settings, registrar: Registrar) -> None:
         self._catalog = catalog
         self._settings = settings
@@ -28,7 +30,7 @@ class Upkeep:
 
     def start(self, discover: bool) -> None:
         """Returns once the roots' dumps are registered, unless that takes long."""
-        Thread(target=self._repeat, args=(self._tidy,), name="dumpscope-tidy", daemon=True).start()
+        Thread(target=self._repeat, args=(self._clean_up,), name="dumpscope-tidy", daemon=True).start()
         if discover:
             Thread(target=self._repeat, args=(self._discover,), name="dumpscope-discover", daemon=True).start()
             self._discovered.wait(_FIRST_DISCOVERY_SECONDS)
@@ -36,28 +38,29 @@ class Upkeep:
     def stop(self) -> None:
         self._stopping.set()
 
-    def _repeat(self, chore: Callable[[], float | None]) -> None:
-        """A chore returns the seconds until it is due again."""
+    def _repeat(self, task: Callable[[], float | None]) -> None:
+        """Runs a task until the server stops. It returns the seconds until it is due again, or None for never."""
         pause: float | None = 0
         while not self._stopping.wait(pause):
             try:
-                pause = chore()
+                pause = task()
             except Exception:
                 if not (self._stopping.is_set() or self._catalog.damage):
                     logging.getLogger("dumpscope").exception("Upkeep failed; it will be tried again.")
-                pause = _TIDY_SECONDS
+                pause = _CLEAN_UP_SECONDS
 
-    def _tidy(self) -> float:
-        settings, now = self._settings, time.time()
+    def _clean_up(self) -> float:
+        settings = self._settings
+        now = time.time()
         with self._catalog.writing() as connection:
             removed = (
                 events.expire(connection, now - settings.keep_events_seconds, _ROWS_PER_WRITE)
                 or retention.expire_jobs(connection, now - settings.keep_jobs_seconds, _ROWS_PER_WRITE)
                 or retention.purge_deleted(connection, _ROWS_PER_WRITE)
             )
-        return (
-            _PAUSE_SECONDS if removed else min(_TIDY_SECONDS, settings.keep_events_seconds, settings.keep_jobs_seconds)
-        )
+        if removed:
+            return _PAUSE_SECONDS
+        return min(_CLEAN_UP_SECONDS, settings.keep_events_seconds, settings.keep_jobs_seconds)
 
     def _discover(self) -> float | None:
         started = time.monotonic()

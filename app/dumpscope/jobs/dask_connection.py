@@ -1,4 +1,4 @@
-"""The connection to a Dask scheduler: keeps it up, runs parcels through it, and explains its failures."""
+"""The connection to a Dask scheduler: keeps it up, submits tasks through it, and explains its failures."""
 
 import asyncio
 import pickle
@@ -12,7 +12,7 @@ from distributed.comm.core import CommClosedError
 
 from dumpscope.errors import Invalid, Unavailable
 
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 # A scheduler that is silent for this long counts as lost.
 _SILENT_SECONDS = 60
 
@@ -24,16 +24,16 @@ class _Client(Client):
 
 
 class Scheduler:
-    """Use it from one event loop."""
+    """A connection to a Dask scheduler that reconnects by itself. Use it from one event loop."""
 
-    def __init__(self, address: str, patience_seconds: float) -> None:
+    def __init__(self, address: str, no_workers_timeout: float) -> None:
         self.threads = 0
         self._address = address
-        self._patience = patience_seconds
+        self._no_workers_timeout = no_workers_timeout
         self._client: Any = None
         self._connected = False
-        self._alarms: dict[asyncio.Future[None], float] = {}
-        """One for each call under way, with the time since which it has had no worker."""
+        self._failures: dict[asyncio.Future[None], float] = {}
+        """For each call under way: a future that `watch` sets to fail it, and when the cluster last had workers."""
 
     async def connect(self) -> None:
         await self.close()
@@ -49,7 +49,7 @@ class Scheduler:
                 "Start it, or check the address."
             ) from None
         # The scheduler keeps a record of every group of tasks that has ended. This task keeps ours from ending.
-        self._anchor = self._submit(pickle.dumps(None))
+        self._keep_alive_task = self._submit(pickle.dumps(None))
         self._connected = True
 
     async def close(self) -> None:
@@ -58,50 +58,53 @@ class Scheduler:
         client, self._client = self._client, None
         if client:
             with suppress(Exception):
-                await asyncio.wait_for(client.close(), _LOOK_SECONDS)
+                await asyncio.wait_for(client.close(), _POLL_SECONDS)
 
     async def watch(self) -> None:
         """Follows the number of threads, connects again, and fails the calls that cannot end."""
         now = asyncio.get_running_loop().time
         while True:
-            await asyncio.sleep(_LOOK_SECONDS)
-            # A call that arrives during a failing attempt deserves an attempt of its own.
-            alarms = list(self._alarms)
+            await asyncio.sleep(_POLL_SECONDS)
+            # A call that arrives during a failing attempt is not failed by it, but waits for the next attempt.
+            failures = list(self._failures)
             try:
                 await (self._count_threads() if self._connected else self.connect())
             except Exception as error:
                 await self.close()
-                for alarm in alarms:
-                    _ring(alarm, error if isinstance(error, Unavailable) else self._lost())
-            for alarm, since in self._alarms.items():
+                for failure in failures:
+                    _fail(failure, error if isinstance(error, Unavailable) else self._lost_error())
+            for failure, since in self._failures.items():
                 if self.threads:
-                    self._alarms[alarm] = now()
-                elif self._connected and now() - since > self._patience:
-                    _ring(alarm, self._deserted())
+                    self._failures[failure] = now()
+                elif self._connected and now() - since > self._no_workers_timeout:
+                    _fail(failure, self._no_workers_error())
 
-    async def call(self, parcel: bytes) -> Any:
+    async def call(self, payload: bytes) -> Any:
         loop = asyncio.get_running_loop()
-        alarm, result = loop.create_future(), loop.create_task(self._result(parcel))
-        self._alarms[alarm] = loop.time()
+        failure = loop.create_future()
+        result = loop.create_task(self._result(payload))
+        self._failures[failure] = loop.time()
         try:
-            await asyncio.wait([alarm, result], return_when=asyncio.FIRST_COMPLETED)
-            return (alarm if alarm.done() else result).result()
+            await asyncio.wait([failure, result], return_when=asyncio.FIRST_COMPLETED)
+            if failure.done():
+                return failure.result()
+            return result.result()
         finally:
-            del self._alarms[alarm]
+            del self._failures[failure]
             result.cancel()
 
     async def _count_threads(self) -> None:
         if self._client.status != "running":
-            raise self._lost()
+            raise self._lost_error()
         self.threads = sum((await asyncio.wait_for(self._client.nthreads(), _SILENT_SECONDS)).values())
 
-    def _submit(self, parcel: bytes) -> Any:
-        return self._client.submit(pickle.loads, parcel, key=f"dumpscope-{uuid4().hex}", fifo_timeout="0 ms")
+    def _submit(self, payload: bytes) -> Any:
+        return self._client.submit(pickle.loads, payload, key=f"dumpscope-{uuid4().hex}", fifo_timeout="0 ms")
 
-    async def _result(self, parcel: bytes) -> Any:
+    async def _result(self, payload: bytes) -> Any:
         while not (self._connected and self._client.status == "running"):
-            await asyncio.sleep(_LOOK_SECONDS)
-        task = self._submit(parcel)
+            await asyncio.sleep(_POLL_SECONDS)
+        task = self._submit(payload)
         try:
             return pickle.loads(await task)
         except ImportError as error:
@@ -114,20 +117,20 @@ class Scheduler:
                 "Several workers died in turn while reading the same batch. Read their logs, and give them more memory."
             ) from None
         except (FutureCancelledError, CommClosedError):
-            raise self._lost() from None
+            raise self._lost_error() from None
         finally:
             task.release()
 
-    def _lost(self) -> Unavailable:
+    def _lost_error(self) -> Unavailable:
         return Unavailable(f"The Dask scheduler at {self._address} was lost. Once it is back, start the job again.")
 
-    def _deserted(self) -> Unavailable:
+    def _no_workers_error(self) -> Unavailable:
         return Unavailable(
-            f"The Dask cluster at {self._address} has had no workers for {self._patience:g} seconds. "
+            f"The Dask cluster at {self._address} has had no workers for {self._no_workers_timeout:g} seconds. "
             "Start some, then start the job again."
         )
 
 
-def _ring(alarm: asyncio.Future[None], error: Unavailable) -> None:
-    if not alarm.done():
-        alarm.set_exception(error)
+def _fail(failure: asyncio.Future[None], error: Unavailable) -> None:
+    if not failure.done():
+        failure.set_exception(error)

@@ -1,4 +1,4 @@
-"""Workers on a Dask cluster that sees the same filesystem."""
+"""An executor that runs calls on a Dask cluster, whose workers see the same filesystem."""
 
 import asyncio
 from collections.abc import Callable
@@ -13,17 +13,17 @@ from dumpscope.storage.thread_pool import Workers
 _CLOSE_SECONDS = 1
 
 
-class _Remote(Future[Any]):
-    """Stays pending until it ends, so it can always be cancelled."""
+class _RemoteFuture(Future[Any]):
+    """The future of a call on the cluster. It stays pending until it ends, so it can always be cancelled."""
 
-    def __init__(self, has_turn: Callable[["_Remote"], bool]) -> None:
+    def __init__(self, is_running: Callable[["_RemoteFuture"], bool]) -> None:
         super().__init__()
-        self._has_turn = has_turn
+        self._is_running = is_running
 
     def running(self) -> bool:
-        return not self.done() and self._has_turn(self)
+        return not self.done() and self._is_running(self)
 
-    def end_as(self, call: Future[Any]) -> None:
+    def copy_outcome(self, call: Future[Any]) -> None:
         if call.cancelled() or not self.set_running_or_notify_cancel():
             return
         if error := call.exception():
@@ -33,7 +33,7 @@ class _Remote(Future[Any]):
 
 
 class Cluster(Workers):
-    """Calls fail once the cluster has had no workers for `patience_seconds`."""
+    """Runs calls on a Dask cluster. They fail once it has had no workers for `patience_seconds`."""
 
     def __init__(self, address: str, patience_seconds: float) -> None:
         try:
@@ -49,7 +49,7 @@ class Cluster(Workers):
         """The futures handed out, oldest first, each with its call on the event loop."""
         self._ready: Future[None] = Future()
         self._closing: Future[None] = Future()
-        self._thread = Thread(target=asyncio.run, args=(self._attend(),), name="dumpscope-cluster", daemon=True)
+        self._thread = Thread(target=asyncio.run, args=(self._run_connection(),), name="dumpscope-cluster", daemon=True)
         self._thread.start()
         self._ready.result()
 
@@ -58,11 +58,11 @@ class Cluster(Workers):
         return max(self._scheduler.threads, 1)
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        parcel = self._pack(partial(fn, *args, **kwargs))
-        future = _Remote(self._has_turn)
-        call = self._unfinished[future] = asyncio.run_coroutine_threadsafe(self._scheduler.call(parcel), self._loop)
+        payload = self._pack(partial(fn, *args, **kwargs))
+        future = _RemoteFuture(self._is_running)
+        call = self._unfinished[future] = asyncio.run_coroutine_threadsafe(self._scheduler.call(payload), self._loop)
         future.add_done_callback(lambda ended: self._unfinished.pop(ended).cancel())
-        call.add_done_callback(future.end_as)
+        call.add_done_callback(future.copy_outcome)
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -70,11 +70,11 @@ class Cluster(Workers):
             self._closing.set_result(None)
         self._thread.join(_CLOSE_SECONDS)
 
-    def _has_turn(self, future: _Remote) -> bool:
-        """Dask does not say when a task starts. It takes them in order, so the oldest have the threads."""
+    def _is_running(self, future: _RemoteFuture) -> bool:
+        """Dask does not say when a task starts. It takes them in order, so the oldest are on the threads."""
         return future in list(self._unfinished)[: self._scheduler.threads]
 
-    async def _attend(self) -> None:
+    async def _run_connection(self) -> None:
         self._loop = asyncio.get_running_loop()
         try:
             await self._scheduler.connect()

@@ -1,4 +1,7 @@
-"""A call packed as bytes, which Dask neither walks nor hashes, and which a scheduler handles without Dumpscope."""
+"""Packs a call as bytes for a Dask worker.
+
+Dask neither walks nor hashes bytes, and a scheduler can handle them without Dumpscope installed.
+"""
 
 import pickle
 import socket
@@ -28,7 +31,9 @@ def release() -> str:
     return f"{version('dumpscope')} ({blake2b(b''.join(map(Path.read_bytes, sources)), digest_size=4).hexdigest()})"
 
 
-class _Parcel:
+class _PackedCall:
+    """Unpickling this makes the call."""
+
     def __init__(self, call: Callable[[], Any]) -> None:
         self._call = call
 
@@ -39,9 +44,10 @@ class _Parcel:
 
 def pack(call: Callable[[], Any]) -> bytes:
     """`pickle.loads` of these bytes, on a worker, makes the call and gives its pickled result."""
-    return pickle.dumps(_Parcel(call))
+    return pickle.dumps(_PackedCall(call))
 
 
+# Workers of other releases find this by its name, to report the mismatch.
 def _perform(wanted: str, call: bytes) -> bytes | None:
     if wanted != release():
         raise Unavailable(
