@@ -63,7 +63,7 @@ def test_it_keeps_no_comparison_and_forgets_a_deleted_dump(dumpscope, samples, c
     for _ in range(4):
         assert dumpscope("compare", samples / "ms20-conv-fault", copy).status == 1
         sizes.append(catalog.stat().st_size)
-    assert (ask(catalog, "SELECT count(*) FROM pairs"), sizes[-1] <= sizes[1]) == (0, True)
+    assert (ask(catalog, "SELECT count(*) FROM pair_blocks"), sizes[-1] <= sizes[1]) == (0, True)
     shutil.rmtree(copy)
     dumpscope("ls", samples / "ms20-conv-fault")
     assert (ask(catalog, "SELECT count(*) FROM dumps"), ask(catalog, "SELECT count(*) FROM tensors")) == (1, tensors)
