@@ -17,7 +17,7 @@ _DEFINING = NewWatchpoint.model_fields.keys() - {"enabled"}
 
 
 def check(common: Common, dump: str, wanted: Sequence[NewWatchpoint], limit: int, outcome: Outcomes) -> Status:
-    with opened(common, dump, reach=_reach(wanted)) as access:
+    with opened(common, dump, reach=_reach(wanted), lazy=True) as access:
         job = finished(access.dump.check(_standing(access, wanted) or wanted, **access.job_options))
         names = dict(zip(job.request["watchpoints"], (each.name or "" for each in wanted), strict=True))
         if common.as_json:

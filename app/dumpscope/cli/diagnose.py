@@ -12,7 +12,7 @@ from dumpscope.cli.terminal import as_json, draw, say
 
 
 def diagnose(common: Common, dump: str, set_aside: Sequence[str]) -> Status:
-    with opened(common, dump, reach=EXPECTATION) as access:
+    with opened(common, dump, reach=EXPECTATION, lazy=True) as access:
         patterns = [*set_aside, *(() if access.local else access.settings.set_aside)]
         job = finished(access.dump.diagnose(set_aside=patterns, **access.job_options))
         if common.as_json:

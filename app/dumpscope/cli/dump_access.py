@@ -67,9 +67,18 @@ def remote_client(address: str, settings: Settings, token: str | None = None) ->
 
 @contextmanager
 def opened(
-    common: Common, *names: str, reach: "Reach | None" = None, narrow: bool = True, follow: bool = False
+    common: Common,
+    *names: str,
+    reach: "Reach | None" = None,
+    narrow: bool = True,
+    follow: bool = False,
+    lazy: bool = False,
 ) -> Iterator[Access]:
-    """`reach` is what the answer looks at beyond the selection. Without `narrow`, whole dumps are indexed."""
+    """`reach` is what the answer looks at beyond the selection. Without `narrow`, whole dumps are indexed.
+
+    `lazy` is for a command whose job indexes the iterations as it comes to them.
+    """
+    lazy = lazy and not common.nodes  # a node's name is checked before the job starts
     settings, select = settings_of(common), selection_of(common)
     # The server's own setting holds unless this user made a choice.
     on_error = settings.on_error if "on_error" in settings.model_fields_set else None
@@ -77,7 +86,7 @@ def opened(
         parts.enter_context(_ending_on_sigterm())
         if common.server:
             client = parts.enter_context(remote_client(common.server, settings, common.token))
-            dumps = [_remote_dump(client, name, common, follow, parts) for name in names]
+            dumps = [_remote_dump(client, name, common, follow, lazy, parts) for name in names]
         else:
             from dumpscope.cli.cache import cached_server
             from dumpscope.cli.partial_indexing import Reach, part_to_index
@@ -89,7 +98,9 @@ def opened(
             server = embedded(settings) if follow else cached_server(settings, for_parts=any(wanted))
             client = parts.enter_context(Client(parts.enter_context(server)))
             dumps = [
-                client.open(path, select=part, follow=follow, opaque_dtype=common.opaque_dtype, on_error="report")
+                client.open(
+                    path, select=part, follow=follow, opaque_dtype=common.opaque_dtype, on_error="report", lazy=lazy
+                )
                 for path, part in zip(paths, wanted, strict=True)
             ]
         for selector in () if follow else common.nodes or ():
@@ -152,22 +163,24 @@ def _known(dumps: Sequence[Dump[Sync]], name: str) -> Dump[Sync] | None:
     return None
 
 
-def _remote_dump(client: Client, name: str, common: Common, follow: bool, parts: ExitStack) -> Dump[Sync]:
+def _remote_dump(client: Client, name: str, common: Common, follow: bool, lazy: bool, parts: ExitStack) -> Dump[Sync]:
     """Somebody else may rely on a registration, so one that exists stays as it is."""
     known = client.dumps().all()
     dump = _known(known, name)
     if dump and (dump.follow or not client.access().write):
         client.job(dump.job).wait()
     elif dump:
-        dump.index(on_error="report").wait()
+        dump.index(on_error="report", lazy=lazy).wait()
     else:
-        dump = _registered(client, name, known, follow)
+        dump = _registered(client, name, known, follow, lazy)
         if all(each.id != dump.id for each in known):
             if follow:
                 parts.callback(dump.change(follow=True).change, follow=False)
             if common.opaque_dtype:
                 client.job(dump.change(opaque_dtype=common.opaque_dtype).job).wait()
     dump.refresh()
+    if lazy and client.access().write:
+        parts.callback(_index_the_rest, dump)
     if common.opaque_dtype not in (None, dump.opaque_dtype):
         raise Invalid(f"The server has {dump.name} with opaque_dtype {dump.opaque_dtype}. Change it there.")
     if dump.select and (part := dump.select.model_dump(exclude_none=True)):
@@ -175,10 +188,17 @@ def _remote_dump(client: Client, name: str, common: Common, follow: bool, parts:
     return dump
 
 
-def _registered(client: Client, path: str, known: Sequence[Dump[Sync]], may_be_empty: bool) -> Dump[Sync]:
+def _index_the_rest(dump: Dump[Sync]) -> None:
+    """A server's other users expect the whole dump. The command does not wait for that."""
+    with suppress(DumpscopeError):
+        if not dump.refresh().indexed:
+            dump.index(on_error="report")
+
+
+def _registered(client: Client, path: str, known: Sequence[Dump[Sync]], may_be_empty: bool, lazy: bool) -> Dump[Sync]:
     """Without options first, since the path may be another spelling of a known dump's."""
     try:
-        return client.open(path, on_error="report")
+        return client.open(path, on_error="report", lazy=lazy)
     except Invalid as error:
         if may_be_empty:
             return client.open(path, on_error="report", follow=True)

@@ -84,14 +84,18 @@ class _Client(Generic[Mode]):
         *,
         on_error: OnError | None = None,
         progress: bool | Observer | None = None,
+        lazy: bool = False,
         **options: Unpack[Registration],
     ) -> Dump[Mode]:
-        """Registers a directory on the server, or indexes a known one again, and waits until it is indexed."""
+        """Registers a directory on the server, or indexes a known one again, and waits until it is indexed.
+
+        With `lazy`, checks and diagnoses index the iterations as they come to them, and listings show only those.
+        """
         if self._local:
             path = Path(os.path.expanduser(path)).absolute()
             self._local.allow(path)
         dump = await self._connection.request(
-            Dump, "POST", "/dumps", {"path": os.fspath(path), "on_error": on_error, **options}
+            Dump, "POST", "/dumps", {"path": os.fspath(path), "on_error": on_error, "lazy": lazy, **options}
         )
         await Job.wait(await _Client.job(self, dump.job), progress=progress)
         return await self._connection.get(

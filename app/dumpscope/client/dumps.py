@@ -78,9 +78,11 @@ class Dump(Resource[Mode], dumps.Dump):
         await self.connection.send("DELETE", f"/dumps/{self.id}")
 
     @call
-    async def index(self, *, iterations: Numbers | None = None, on_error: OnError | None = None) -> Job[Mode]:
-        """Looks for files that changed; with `iterations`, only in those and in new folders."""
-        body = as_query({"iterations": iterations, "on_error": on_error})
+    async def index(
+        self, *, iterations: Numbers | None = None, on_error: OnError | None = None, lazy: bool = False
+    ) -> Job[Mode]:
+        """Looks for files that changed; with `iterations`, only in those and in new folders. `lazy` is `open`'s."""
+        body = as_query({"iterations": iterations, "on_error": on_error, "lazy": lazy or None})
         return await self.connection.request(Job, "POST", f"/dumps/{self.id}/index", body)
 
     def problems(self) -> Listing[Mode, Problem]:

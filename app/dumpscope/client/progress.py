@@ -3,12 +3,22 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import timedelta
 
 from dumpscope.model.jobs import Job
+from dumpscope.model.wording import counted
 
 Observer = Callable[[Job], None]
 
 _DOING = {"index": "Indexing", "check": "Checking", "diagnose": "Diagnosing", "compare": "Comparing"}
+
+
+def standing(job: Job) -> str:
+    """Such as "3 of 800 steps, 0:06:40 left"."""
+    parts = [f"{job.steps.done:,} of {counted(job.steps.total, 'step')}"] if job.steps else []
+    if job.seconds_left is not None:
+        parts.append(f"{timedelta(seconds=round(job.seconds_left))} left")
+    return ", ".join(parts)
 
 
 @contextmanager
@@ -27,12 +37,13 @@ def observing(progress: bool | Observer | None) -> Iterator[Observer]:
 
             nonlocal bar
             if bar is None:
-                columns = "{task.description}", bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn()
+                columns = "{task.description}", bars.BarColumn(), "{task.fields[standing]}"
                 console = Console(stderr=True)
                 bar = screen.enter_context(
                     bars.Progress(*columns, console=console, transient=True, redirect_stdout=False)
                 )
-                bar.add_task(_DOING[job.kind], total=None)
-            bar.update(bar.task_ids[0], completed=job.progress.done, total=job.progress.total or None)
+                bar.add_task(_DOING[job.kind], total=None, standing="")
+            done, total = job.progress.done, job.progress.total or None
+            bar.update(bar.task_ids[0], completed=done, total=total, standing=standing(job))
 
         yield show if wanted else lambda job: None

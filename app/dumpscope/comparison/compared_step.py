@@ -81,6 +81,9 @@ class ComparedStep:
         self.table.rows["status"][places] = STATUSES.index(status)
         self.table.objects["note"][places] = note
 
+    def right_tensor(self, pair: MeasuredPair) -> IndexedTensor:
+        return self.right.columns.tensors(self.matches.right[[pair.place]])[0]
+
     def _tensors(self, place: int) -> tuple[IndexedTensor, IndexedTensor]:
         return self.left.tensors[self.matches.left[place]], self.right.tensors[self.matches.right[place]]
 
@@ -134,9 +137,10 @@ class ComparedStep:
         places = sorted(found)
         left_rows = self.matches.left[places]
         ours = list(map(self.left.tensors.__getitem__, left_rows.tolist()))
-        theirs = list(map(self.right.tensors.__getitem__, self.matches.right[places].tolist()))
+        right_rows = self.matches.right[places]
+        theirs, encodings = self.right.columns.node[right_rows].tolist(), self.right.columns.encoding[right_rows]
         measured = list(map(found.__getitem__, places))
-        precisions = [precision_of(a.encoding.dtype, b.encoding.dtype) for a, b in zip(ours, theirs, strict=True)]
+        precisions = [precision_of(one.encoding.dtype, other.dtype) for one, other in zip(ours, encodings, strict=True)]
         roles = _roles(self.left)[left_rows].tolist()
         return from_columns(
             MeasuredPair, places, ours, theirs, measured, roles, [d.error for d in measured], precisions

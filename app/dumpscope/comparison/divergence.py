@@ -99,7 +99,7 @@ class _Walk:
         else:
             floor = max([floor, *(pair.passed_on for pair in operands)])
         left, right = self._structures
-        theirs = right.arguments(self._right.get(operation.head.right.node))
+        theirs = right.arguments(self._right.get(operation.head.right_node))
         suspect = theirs and differing_arguments(left.arguments(operation.record), theirs)
         jump = min(self._limits.jump, _SUSPECT_JUMP) if suspect else self._limits.jump
         results = [self._judge_output(pair, operation, operands, floor, jump) for pair in operation.outputs]

@@ -23,7 +23,7 @@ class MeasuredPair(NamedTuple):
     place: int
     """Among the step's matches."""
     left: IndexedTensor
-    right: IndexedTensor
+    right_node: str
     difference: Difference
     role: Role
     """The left tensor's, or `optimizer_state` for an optimizer's operation in a dump that does not mark those."""

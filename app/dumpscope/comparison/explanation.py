@@ -7,7 +7,6 @@ from decimal import ROUND_CEILING, Context
 from dumpscope.comparison.compared_step import ComparedStep
 from dumpscope.comparison.divergence import PairJudgement
 from dumpscope.comparison.operations import differing_arguments
-from dumpscope.comparison.pairing import Match
 from dumpscope.formats.records import NodeRecord
 from dumpscope.model.comparison import Divergence, Metrics
 from dumpscope.model.tensors import GRAPH_PARAMETER, NO_OPERATION
@@ -40,7 +39,7 @@ def divergence(
     if len(earlier) == 2 and arguments and not differing_arguments(earlier[0].arguments, earlier[1].arguments):
         kind = "input"
         sentences.append("The arguments agreed in the iteration before, so a different value was fed in.")
-    sentences += _blind_spots(judgement, left, step.matches.objects(step.left, step.right))
+    sentences += _blind_spots(judgement, left, step)
     if pair.difference.errors is None:
         sentences.append("This rests on statistics, which can miss a difference that came earlier.")
     if pair.left.op_type == NO_OPERATION:
@@ -51,7 +50,7 @@ def divergence(
         iteration=public_iteration(pair.left.iteration),
         rank=pair.left.rank,
         left=pair.left.record(),
-        right=pair.right.record(),
+        right=step.right_tensor(pair).record(),
         metrics=metrics,
         source=None,
         carried_error=judgement.carried,
@@ -85,23 +84,24 @@ def _what_differs(judgement: PairJudgement, metrics: Metrics) -> str:
     return f"{subject} {extent} before the operation runs. {cause}; this is only its first reader."
 
 
-def _blind_spots(judgement: PairJudgement, record: NodeRecord | None, matches: Sequence[Match]) -> list[str]:
+def _blind_spots(judgement: PairJudgement, record: NodeRecord | None, step: ComparedStep) -> list[str]:
     """What was not compared, and may be the true cause."""
-    reader = judgement.reader
+    reader, tensor, rows = judgement.reader, judgement.pair.left, zip(*step.matches[:2], strict=True)
+    selected = [(step.left.tensors[ours], theirs >= 0) for ours, theirs in rows if ours >= 0]
     if judgement.kind == "operation" and record:
-        paired = [left for left, right, _ in matches if left and right]
+        paired = [each for each, has_partner in selected if has_partner]
         nodes, slots = {t.node for t in paired}, {t.slot for t in paired if t.node == reader.node and t.io == "input"}
         unseen = [edge.producer for edge in record.inputs if edge.producer not in nodes and edge.slot not in slots]
         return [f"It also reads {name}, which was not compared and may be the cause." for name in unseen[:_MOST_NAMED]]
-    earlier = [m for m in matches if m.left and m.left.io == "output" and m.left.key < judgement.pair.left.key]
-    if (
-        judgement.pair.left.io == "input"
-        and judgement.kind == "input"
-        and earlier
-        and (last := earlier[-1]).left
-        and not last.right
-    ):
-        return [f"The operation before it, {last.left.node}, has no partner on the right."]
+    if tensor.io == "input" and judgement.kind == "input":
+        earlier = [
+            (each, has_partner) for each, has_partner in selected if each.io == "output" and each.key < tensor.key
+        ]
+        return [
+            f"The operation before it, {t.node}, has no partner on the right."
+            for t, paired in earlier[-1:]
+            if not paired
+        ]
     return []
 
 

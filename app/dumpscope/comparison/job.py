@@ -160,9 +160,9 @@ class _Comparing:
             return
         ours, theirs = (
             step.left.structure.get(judgement.reader.node),
-            step.right.structure.get(judgement.pair.right.node),
+            step.right.structure.get(judgement.pair.right_node),
         )
-        before = self._left.node_before(judgement.reader), self._right.node_before(judgement.pair.right)
+        before = self._left.node_before(judgement.reader), self._right.node_before(step.right_tensor(judgement.pair))
         found = explanation.divergence(judgement, ours, theirs, [record for record in before if record], step)
         settings = self._context.settings
         found.source = Sources(place_of(settings, self._left.dump), settings.source_map).of(source_frame(ours))

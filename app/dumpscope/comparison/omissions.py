@@ -31,20 +31,21 @@ class _Side:
         """Takes for each match its row on this side, and whether it was compared."""
         table = graph.table
         compared_rows, other_rows = rows[done], np.sort(rows[~done & (rows >= 0)])
-        compared = [graph.tensors[row] for row in compared_rows.tolist()]
-        self.uncompared = [(graph.tensors[row], table.traits[table.call_of_row[row]]) for row in other_rows.tolist()]
+        columns, traits = graph.columns, [table.traits[call] for call in table.call_of_row[other_rows].tolist()]
+        self.uncompared = list(zip(columns.tensors(other_rows), traits, strict=True))
         self._structure = graph.structure.nodes.by_name
-        self._nodes = {tensor.node for tensor in compared}
+        self._nodes = set(columns.node[compared_rows])
         self._modules = {record.parent for node in self._nodes if (record := self._structure.get(node))}
         # The other side was then dumped without its operations.
         self._only_modules = (
-            bool(compared) and table.having(lambda t: t.is_module)[table.call_of_row[compared_rows]].all()
+            len(compared_rows) > 0 and table.having(lambda t: t.is_module)[table.call_of_row[compared_rows]].all()
         )
         self.is_mostly_uncompared = 2 * len(self._nodes) < len(
             self._nodes.union(tensor.node for tensor, _ in self.uncompared)
         )
-        self._last = max((tensor.key for tensor in compared if is_operation(tensor.op_type)), default=None)
-        self._gradient_sizes = {tensor.encoding.size for tensor in compared if tensor.role == "gradient"}
+        of_operations = [row for row in compared_rows.tolist() if is_operation(columns.op_type[row])]
+        self._last = columns.tensors(np.array([max(of_operations)]))[0].key if of_operations else None
+        self._gradient_sizes = set(columns.size[compared_rows[columns.role[compared_rows] == "gradient"]].tolist())
 
     def matters(self, tensor: IndexedTensor, traits: Traits) -> bool:
         if tensor.op_type == NO_OPERATION:  # somebody chose to save it

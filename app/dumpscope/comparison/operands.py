@@ -26,7 +26,7 @@ def why_irrelevant(pair: MeasuredPair, operation: Operation, diverged: bool) -> 
     updates = tensor.role == "optimizer_state" and is_compiled(tensor.node) and tensor.slot == "0"
     if updates and any(result.difference.value == pair.difference.value for result in operation.outputs):
         return "It was saved after the operation changed it in place."
-    renumbered = diverged and tensor.node != pair.right.node and is_compiled(tensor.node)
+    renumbered = diverged and tensor.node != pair.right_node and is_compiled(tensor.node)
     if renumbered and all(result.error <= result.precision.tolerances.error for result in operation.outputs):
         return "The operation's result agrees, so the two compilations may order its inputs differently."
     return None

@@ -27,14 +27,6 @@ from dumpscope.tensors.tensor_columns import objects
 _KEPT_MATCHES = 8
 
 
-class Match(NamedTuple):
-    """At least one side is there."""
-
-    left: IndexedTensor | None
-    right: IndexedTensor | None
-    by: PairedBy | None = None
-
-
 @dataclass(eq=False)
 class _Node:
     net: str
@@ -76,10 +68,6 @@ class Matches(NamedTuple):
 
     def take(self, places: Array) -> "Matches":
         return Matches(*(column[places] for column in self))
-
-    def objects(self, left: StepGraph, right: StepGraph) -> list[Match]:
-        ours, theirs = ([*side.tensors, None] for side in (left, right))
-        return [Match(ours[one], theirs[other], by) for one, other, by in zip(*(c.tolist() for c in self), strict=True)]
 
 
 class Pairing:

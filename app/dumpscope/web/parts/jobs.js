@@ -10,6 +10,12 @@ const NAMES = { index: "Indexing", check: "The check", diagnose: "The diagnosis"
 const ANSWERS = { index: "indexing", check: "check", diagnose: "diagnosis", compare: "comparison" };
 const DOING = { index: "Indexing", check: "Checking", diagnose: "Diagnosing", compare: "Comparing" };
 
+/** @param {number | null | undefined} seconds */
+function timeLeft(seconds) {
+  if (seconds == null) return "";
+  return `, ${seconds < 90 ? counted(Math.ceil(seconds), "second") : counted(Math.round(seconds / 60), "minute")} left`;
+}
+
 /** A job that is on its way, failed or was cancelled; nothing for one that succeeded. @param {Api.Job} job @param {boolean} writable */
 export function jobState(job, writable) {
   if (job.state === "failed") return notice("bad", `${NAMES[job.kind]} failed. ${job.error}`);
@@ -21,7 +27,7 @@ export function jobState(job, writable) {
     { class: "progress", role: "status" },
     h("span", "", job.state === "queued" ? "Queued" : DOING[job.kind]),
     h("progress", total ? { max: total, value: done } : {}),
-    total > 0 && muted(`${count(done)} of ${count(total)}`),
+    job.steps && muted(`${count(job.steps.done)} of ${counted(job.steps.total, "step")}${timeLeft(job.seconds_left)}`),
     writable && action("Cancel", () => send("POST", `jobs/${job.id}/cancel`)),
   );
 }
