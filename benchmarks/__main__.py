@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import large_tensors, many_files, start_up
+from benchmarks import large_models, large_tensors, many_files, start_up
 from benchmarks.bench import Bench
 
 _ALL = (
@@ -19,6 +19,11 @@ _ALL = (
     many_files.slow_filesystem,
     many_files.responsiveness,
     many_files.writer,
+    large_models.commands,
+    large_models.growth,
+    large_models.early_answer,
+    large_models.huge_step,
+    large_models.meanwhile,
     start_up.diagnosis,
 )
 _MOST_MEGABYTES = 400
@@ -28,13 +33,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=[each.__name__ for each in _ALL])
     parser.add_argument("--engine", type=Path, help="a Python interpreter that has mindspore==2.0.0")
+    parser.add_argument("--msprobe", type=Path, help="a Python interpreter that has mindstudio-probe and PyTorch")
     parser.add_argument("--folder", type=Path, help="where to write the workloads, which take up to 9 GB")
     parser.add_argument("--scale", type=float, default=1, help="shrinks every workload, for a quick try")
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     print("| work | Dumpscope | beside | ratio | goal |\n|---|---|---|---|---|")
     with TemporaryDirectory(dir=options.folder) as folder:
-        bench = Bench(Path(folder).resolve(), options.scale, options.repeats, options.engine)
+        bench = Bench(Path(folder).resolve(), options.scale, options.repeats, options.engine, options.msprobe)
         for benchmark in _ALL:
             if not options.only or benchmark.__name__ in options.only:
                 benchmark(bench)

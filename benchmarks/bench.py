@@ -47,6 +47,7 @@ class Bench:
     scale: float
     repeats: int
     engine: Path | None
+    msprobe: Path | None
     peak_megabytes: float = 0
     missed: list[str] = field(default_factory=list)
 

@@ -27,6 +27,7 @@ class Served(NamedTuple):
     api: Api
     log: Path
     """Its standard error."""
+    state: Path
 
 
 class NotStarted(Exception):
@@ -51,7 +52,7 @@ def served(roots: Sequence[Path], state: Path, launcher: Sequence[str] = (), **s
             url = _printed_address(process, output, log)
             token = str(settings["token"]) or (state / "token").read_text().strip()
             with Api(url, token) as api:
-                yield Served(url, token, process, api, log)
+                yield Served(url, token, process, api, log, state)
         except Exception as error:
             trouble = [line for line in log.read_text().splitlines() if '"level": "info"' not in line]
             error.add_note("\n".join(["The server's last warnings and errors:", *trouble[-10:]]))

@@ -28,7 +28,7 @@ _PAIR = np.dtype(
     + [("right_norm", "<f8"), ("size", "<i8"), ("non_finite_mismatches", "<i8")]
     + [(name, "<i4") for name in _OBJECTS]
 )
-_BLOCK_PAIRS = 4096
+_BLOCK_PAIRS = 4000
 _CONSTANT_ITERATION = -2
 
 

@@ -20,14 +20,15 @@ from dumpscope.tensors.indexed_tensor import IndexedTensor, Key
 from dumpscope.tensors.stats_columns import STATS
 from dumpscope.tensors.tensor_columns import TensorColumns, objects
 
-CHUNK_ROWS = 4096
+# No power of two: unpacking reads bytes that lie this far apart, and those would share a line of the CPU's cache.
+CHUNK_ROWS = 4000
 #: A tensor's id is its `id_offset` plus its row, and `encoding` is a place in the chunk's header.
 CHUNK_ROW = np.dtype(
     [("id_offset", "<i8"), ("timestamp", "<i8"), ("encoding", "<i4"), ("overflowed", "?"), *STATS.descr]
 )
 
 _b, _f, _chunks, _ranges = schema.blocks.c, schema.folders.c, schema.block_chunks.c, schema.id_ranges.c
-_CACHED_CHUNKS = 64
+_CACHED_CHUNKS = 32
 
 
 class Block(NamedTuple):
@@ -59,6 +60,7 @@ class Block(NamedTuple):
         """Takes one or more rows, ascending, and decompresses only the chunks that hold them."""
         layout = self.layout(connection)
         rows = np.arange(len(layout)) if rows is None else rows
+        is_whole = len(rows) == len(layout)
         values, encodings = [], []
         for some in np.split(rows, np.flatnonzero(np.diff(rows // CHUNK_ROWS)) + 1):
             known, chunk = _chunk(connection, self, int(some[0]) // CHUNK_ROWS)
@@ -72,7 +74,7 @@ class Block(NamedTuple):
             return np.broadcast_to(np.array(value, dtype), len(rows))
 
         return TensorColumns(
-            **{name: column[rows] for name, column in layout.columns.items()},
+            **{name: column if is_whole else column[rows] for name, column in layout.columns.items()},
             **{name: same(getattr(self, name), np.int64) for name in ("dump", "folder", "iteration", "rank", "graph")},
             id=found["id_offset"] + rows,
             net=same(self.net),
@@ -85,6 +87,7 @@ class Block(NamedTuple):
             stamp=stats_columns.hashes(*(stats[name] for name in STATS.names or ())),
             encoding=np.concatenate(encodings),
             stats=stats,
+            layout=self.layout_digest if is_whole else None,
         )
 
 

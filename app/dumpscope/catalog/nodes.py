@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, select, update
 
 from dumpscope.catalog import schema
 from dumpscope.catalog.bulk import among, insert_rows, json_rows, last_id
@@ -51,10 +51,15 @@ def newest(connection: Connection) -> int:
     return last_id(connection, schema.nodes)
 
 
-def intern(connection: Connection, dump: int, net: str, op_types: Mapping[str, str]) -> dict[str, int]:
-    """The ids of nodes, given as names with their types; those that are new are added."""
+def intern(
+    connection: Connection, dump: int, net: str, op_types: Mapping[str, str], structure: int | None = None
+) -> dict[str, int]:
+    """The ids of nodes, given as names with their types. Those that are new are added. `structure` holds them all."""
     ids: dict[str, int] = dict(_ids(connection, dump=dump, net=net, names=op_types))
+    if structure and ids:
+        unplaced = among(_c.id, ids.values()), _c.structure.is_(None)
+        connection.execute(update(schema.nodes).where(*unplaced).values(structure=structure))
     new = enumerate((name for name in op_types if name not in ids), last_id(connection, schema.nodes) + 1)
-    rows = [(node, dump, net, name, op_types[name]) for node, name in new]
-    insert_rows(connection, schema.nodes, ("id", "dump", "net", "name", "op_type"), rows)
-    return ids | {row[3]: row[0] for row in rows}
+    rows = [(node, name, op_types[name]) for node, name in new]
+    insert_rows(connection, schema.nodes, ("id", "name", "op_type"), rows, dump=dump, net=net, structure=structure)
+    return ids | {name: node for node, name, _ in rows}

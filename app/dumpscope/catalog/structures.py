@@ -7,14 +7,14 @@ from threading import Lock
 from typing import cast
 
 from cachetools import LRUCache, cached
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, delete, insert, select
 
 from dumpscope.catalog import nodes, schema
 from dumpscope.catalog.bulk import among, insert_one
 from dumpscope.formats import packed_structures
 from dumpscope.formats.records import Frame, NodeRecord, PackedStructure
 
-_s, _n, _f, _a = schema.structures.c, schema.nodes.c, schema.folders.c, schema.arguments.c
+_s, _f, _a = schema.structures.c, schema.folders.c, schema.arguments.c
 _CACHED_NODES = 300_000
 
 
@@ -72,9 +72,7 @@ def intern(connection: Connection, dump: int, net: str, packed: PackedStructure)
         return int(known)
     structure = insert_one(connection, schema.structures, identity | {"data": packed.data})
     records = load(connection, [structure]).records
-    ids = nodes.intern(connection, dump, net, {record.name: record.op_type for record in records})
-    unplaced = among(_n.id, ids.values()), _n.structure.is_(None)
-    connection.execute(update(schema.nodes).where(*unplaced).values(structure=structure))
+    nodes.intern(connection, dump, net, {record.name: record.op_type for record in records}, structure)
     return structure
 
 

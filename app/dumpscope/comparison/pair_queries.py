@@ -7,6 +7,7 @@ import numpy as np
 from sqlalchemy import Connection, insert, select
 
 from dumpscope.catalog import schema, tensors
+from dumpscope.catalog.blocks import CHUNK_ROWS
 from dumpscope.catalog.bulk import last_id
 from dumpscope.catalog.cursors import Paging
 from dumpscope.comparison.pair_table import STATUSES, PairTable
@@ -18,7 +19,6 @@ from dumpscope.model.select import LARGEST, Spans, within
 from dumpscope.model.tensors import INIT_ITERATION
 
 _c = schema.pair_blocks.c
-_BLOCK_PAIRS = 4096
 #: What pairs are sorted by. Those that lack the metric come last.
 _SORT_KEY = np.dtype([("lacks", "?"), ("value", "<f8"), ("id", "<i8")])
 
@@ -36,8 +36,8 @@ class PairFilter(NamedTuple):
 def packed(job: int, table: PairTable) -> list[dict[str, Any]]:
     """The rows for `add`. Packing takes a moment, so do it before the write."""
     found = []
-    for start in range(0, len(table.rows), _BLOCK_PAIRS):
-        some = table.take(slice(start, start + _BLOCK_PAIRS))
+    for start in range(0, len(table.rows), CHUNK_ROWS):
+        some = table.take(slice(start, start + CHUNK_ROWS))
         contents = {name: np.unique(some.rows[name]).tolist() for name in ("status", "iteration", "rank")}
         first, last = some.rows["id"][[0, -1]].tolist()
         found.append({"job": job, "first": first, "last": last, "contents": contents, "data": some.pack()})

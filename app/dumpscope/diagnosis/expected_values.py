@@ -17,8 +17,9 @@ _INFINITY = re.compile(r"[-+]?inf(inity)?", re.I)
 
 def mark_expected(traces: NonFiniteTraces) -> None:
     for trace in traces.all:
-        is_trained = trace.tensor.role == "weight" and not holds_mask(trace.tensor)
-        if not trace.reason and not trace.parents and not is_trained:
+        if trace.reason or trace.parents:
+            continue
+        if trace.tensor.role != "weight" or holds_mask(trace.tensor):  # nothing excuses a trained weight
             trace.reason = _unwritten(trace) or _deliberate(trace) or _replaced(trace)
 
 

@@ -108,8 +108,8 @@ class _Walk:
             with context.catalog.reading() as connection:
                 self._wanted = self._selection.current(connection)
         sizes = self._by_iteration.get(iteration, [])
-        screening = self._analyser.screen(self._wanted, iteration)
-        for rank in screening.flawed_ranks:
+        doubtful: list[IndexedTensor] = []
+        for rank in self._analyser.flawed_ranks(self._wanted, iteration, doubtful):
             step = self._analyser.step(iteration, rank)
             skip = self._analyser.skip(iteration) if step.roots and step.may_have_overflowed else None
             skipped = bool(skip and skip.skipped)
@@ -123,15 +123,15 @@ class _Walk:
             left = steps.of_dump(connection, self._dump.id, ((iteration, iteration),), self._wanted.ranks)
         # Indexing on behalf of another client may have found files cut or gone, and taken their tensors away.
         context.coverage.unreadable += max(sum(sizes) - sum(step.tensors for step in left), 0)
-        unreadable = sum(tensor.stats is None for tensor in screening.doubtful)
+        unreadable = sum(tensor.stats is None for tensor in doubtful)
         context.coverage.checked += count - unreadable
         context.coverage.statistics_only += statistics_only
         context.coverage.unreadable += unreadable
-        context.coverage.undecided += len(screening.doubtful) - unreadable
+        context.coverage.undecided += len(doubtful) - unreadable
         context.progress.done += sum(sizes)
         context.steps.done += len(sizes)
         context.report_progress()
-        self._count_doubts(screening.doubtful, ranks.earliest)
+        self._count_doubts(doubtful, ranks.earliest)
 
     def _count_doubts(self, doubtful: list[IndexedTensor], fault: Fault | None) -> None:
         """Those that could hide an earlier origin."""

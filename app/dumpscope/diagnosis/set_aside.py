@@ -22,7 +22,7 @@ class SetAsideGroups:
         """`skipped` says that a loss scaler dealt with all that the step does not itself excuse."""
         for trace in step.traces.all:
             reason = trace.reason or ("loss_scaling" if skipped else None)
-            tensors = [tensor for tensor in trace.tensors if nodes is None or tensor.node_id in nodes]
+            tensors = [each for each in trace.tensors if nodes is None or each.node_id in nodes] if reason else []
             if reason is None or not tensors:
                 continue
             source, first = frame_of(trace.call.record), tensors[0]

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -26,15 +25,6 @@ from dumpscope.tensors import stats_columns
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 
 _CACHED_TENSORS = 100_000
-
-
-@dataclass
-class Screening:
-    """What an iteration's statistics show at a glance."""
-
-    flawed_ranks: list[int] = field(default_factory=list)
-    doubtful: list[IndexedTensor] = field(default_factory=list)
-    """The tensors that could not be read, or whose statistics cannot decide."""
 
 
 class SkipDecision(NamedTuple):
@@ -79,27 +69,29 @@ class StepAnalyser:
         if self._listed_pending != self._fresh.pending_count:
             self._list_steps()
 
-    def screen(self, wanted: TensorFilter, iteration: int) -> Screening:
-        """Reads what is unread. Only the tensors in doubt become objects."""
+    def flawed_ranks(self, wanted: TensorFilter, iteration: int, doubtful: list[IndexedTensor]) -> Iterator[int]:
+        """Reads what is unread, and yields each rank as it is found, while its columns are still at hand.
+
+        Adds to `doubtful` the tensors that could not be read, or whose statistics cannot decide.
+        """
         self.index(iteration)
-        span, found = iteration_span(iteration), Screening()
-        for _ in self._summariser.read_ahead((None, batch) for batch in self._summariser.unread(wanted, span)):
+        span: Span | None = iteration_span(iteration)
+        unread = self._summariser.unread(wanted, iteration_span(iteration))
+        for _ in self._summariser.read_ahead((None, batch) for batch in unread):
             self._context.report_progress()
-        ranks = set()
-        while True:
+        seen: set[int] = set()
+        while span:
             with self._catalog.reading() as connection:
-                columns, rest = tensors.screened(connection, wanted, span, [Screen(overflowed=True)])
+                columns, span = tensors.screened(connection, wanted, span, [Screen(overflowed=True)])
             bad = flawed(columns)
-            ranks.update(np.unique(columns.rank[bad]).tolist())
+            ranks = set(np.unique(columns.rank[bad]).tolist())
             for tensor in self._summariser.summarised(columns.tensors(~bad & ~stats_columns.finite(columns.stats))):
                 if flaws(tensor):
                     ranks.add(tensor.rank)
                 elif not tensor.gone and (tensor.stats is None or tensor.stats.non_finite is None):
-                    found.doubtful.append(tensor)
-            if rest is None:
-                found.flawed_ranks = sorted(ranks)
-                return found
-            span = rest
+                    doubtful.append(tensor)
+            yield from sorted(ranks - seen)
+            seen |= ranks
 
     def step(self, iteration: int, rank: int) -> StepFaults:
         if (iteration, rank) not in self._steps:
@@ -157,7 +149,7 @@ class StepAnalyser:
         return self._overflows[iteration]
 
     def _first_faults(self, iteration: int) -> Iterator[Fault]:
-        for rank in self.screen(self._everything, iteration).flawed_ranks:
+        for rank in self.flawed_ranks(self._everything, iteration, []):
             if fault := self.step(iteration, rank).first_fault():
                 yield fault
 

@@ -12,7 +12,7 @@ from dumpscope.model.diagnosis import Reason
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class NonFiniteTrace:
     """A NaN or Inf, the operation that produced it, and the tensors that carry it on unchanged."""
 
@@ -63,9 +63,11 @@ class NonFiniteTraces:
     def _visit(self, call: Call) -> None:
         is_set_aside = call.tensors[0].node_id in self._set_aside
         incoming = [(each, self._read(call, each, is_set_aside)) for each in call.inputs if _is_bad(each)]
-        echoes = {each.tensor.id for each, _ in incoming if each.tensor and not each.slot}
-        made = [tensor for tensor in call.outputs if flaws(tensor) and tensor.id not in echoes]
-        stale = [each.tensor for each in call.inputs if each.stale and each.tensor and each.tensor.io == "input"]
+        if not call.flaws:
+            return
+        made = list(filter(flaws, call.outputs))
+        if echoes := {each.tensor.id for each, _ in incoming if each.tensor and not each.slot}:
+            made = [tensor for tensor in made if tensor.id not in echoes]
         if not made:
             return
         if call.traits.is_collective:
@@ -82,8 +84,11 @@ class NonFiniteTraces:
                     call, made[0], not call.has_operation, traces, reason="pattern" if is_set_aside else None
                 )
             )
-        for tensor in (*made, *filter(flaws, stale)):
+        for tensor in made:
             self._add(trace, tensor)
+        for each in call.inputs:
+            if each.stale and each.tensor and each.tensor.io == "input" and flaws(each.tensor):
+                self._add(trace, each.tensor)
 
     def _read(self, call: Call, each: Input, is_set_aside: bool) -> NonFiniteTrace:
         assert each.tensor
@@ -120,7 +125,7 @@ def _expectedness(trace: NonFiniteTrace) -> tuple[bool, bool, bool]:
 
 def _is_bad(each: Input) -> bool:
     # A device that overflows saturates, so what the next operation reads is finite.
-    return not each.stale and bool(flaws(each.tensor) - {OVERFLOW})
+    return not each.stale and bool(found := flaws(each.tensor)) and OVERFLOW not in found
 
 
 def _hands_on(call: Call, incoming: list[tuple[Input, NonFiniteTrace]]) -> bool:

@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from enum import IntEnum
 from functools import cached_property, partial
+from threading import Lock
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from dumpscope.catalog.name_patterns import natural_order
 from dumpscope.formats.operations.lookup import framework_of, traits_of
@@ -16,6 +18,7 @@ from dumpscope.tensors.tensor_columns import TensorColumns, codes
 
 # For values that are no operation's: how a training step goes. Weights are saved after their update.
 _USUAL_ORDER = ("constant", "input", "activation", "gradient", "optimizer_state", "weight")
+_KEPT_TABLES = 4
 
 
 class Phase(IntEnum):
@@ -65,6 +68,16 @@ class CallTable:
     @cached_property
     def _kinds(self) -> tuple[list[Traits], Array]:
         return codes(self.traits)
+
+
+def call_table(columns: TensorColumns, has_edges: bool) -> CallTable:
+    """Steps with the same layout share one."""
+    return _shared(columns, has_edges) if columns.layout else CallTable(columns, has_edges)
+
+
+@cached(LRUCache(_KEPT_TABLES), key=lambda columns, has_edges: (columns.layout, has_edges), lock=Lock())
+def _shared(columns: TensorColumns, has_edges: bool) -> CallTable:
+    return CallTable(columns, has_edges)
 
 
 def _grouped(columns: TensorColumns) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from dumpscope.formats.operations.traits import Traits
 from dumpscope.graph.call import Call
-from dumpscope.graph.call_table import CallTable, Phase
+from dumpscope.graph.call_table import CallTable, Phase, call_table
 from dumpscope.graph.edges import Edges
 from dumpscope.graph.step_structure import StepStructure
 from dumpscope.model.arrays import Array
@@ -32,7 +32,7 @@ class StepGraph:
 
     @cached_property
     def table(self) -> CallTable:
-        return CallTable(self.columns, self.has_edges)
+        return call_table(self.columns, self.has_edges)
 
     @cached_property
     def has_inputs(self) -> bool:

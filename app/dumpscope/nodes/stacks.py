@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from dumpscope.formats import records
 from dumpscope.formats.records import NodeRecord, Stack
@@ -11,6 +12,7 @@ from dumpscope.model.nodes import Frame
 _LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python\d[\d.]*[/\\]|^<frozen ")
 
 
+@lru_cache(4096)
 def user_frame(stack: Stack) -> records.Frame | None:
     """The innermost frame outside libraries; in a program that is itself installed, outside the framework."""
     outside = [frame for frame in stack if not is_framework_file(frame.file)]

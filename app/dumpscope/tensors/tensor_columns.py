@@ -1,7 +1,7 @@
 """Many indexed tensors as NumPy columns, so that an analysis builds objects only for those that stand out."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -47,13 +47,16 @@ class TensorColumns:
     encoding: Array
     stats: Array
     """See `stats_columns`."""
+    layout: str | None = None
+    """Where it is known: a key that is equal for steps with the same nodes, slots and roles in the same order."""
 
     @classmethod
     def of(cls, tensors: Sequence[IndexedTensor]) -> "TensorColumns":
         transposed = list(zip(*tensors, strict=True)) or [()] * len(IndexedTensor._fields)
         values = dict(zip(IndexedTensor._fields, transposed, strict=True))
         stats = stats_columns.from_tuples(values.pop("stats"))
-        return cls(**{name: np.fromiter(each, _TYPES.get(name, object)) for name, each in values.items()}, stats=stats)
+        others: dict[str, Array] = {name: np.fromiter(each, _TYPES.get(name, object)) for name, each in values.items()}
+        return cls(**others, stats=stats, layout=None)
 
     @classmethod
     def merged(cls, parts: Sequence["TensorColumns"]) -> "TensorColumns":
@@ -61,14 +64,14 @@ class TensorColumns:
         parts = [part for part in parts if len(part)] or [cls.of([])]
         if len(parts) == 1:
             return parts[0]
-        whole = cls(*map(np.concatenate, zip(*(part._columns() for part in parts), strict=True)))
+        whole = cls._of_columns(map(np.concatenate, zip(*(part._columns() for part in parts), strict=True)))
         return whole.take(np.lexsort((whole.id, whole.position)))
 
     def __len__(self) -> int:
         return len(self.id)
 
     def take(self, rows: Array | slice) -> "TensorColumns":
-        return TensorColumns(*(column[rows] for column in self._columns()))
+        return self._of_columns(column[rows] for column in self._columns())
 
     def tensors(self, rows: Array | slice = np.s_[:]) -> list[IndexedTensor]:
         *plain, stats = (column[rows] for column in self._columns())
@@ -82,8 +85,12 @@ class TensorColumns:
         sizes[unread] = [encoding.size for encoding in self.encoding[unread]]
         return sizes
 
+    @classmethod
+    def _of_columns(cls, columns: Iterable[Array]) -> "TensorColumns":
+        return cls(**dict(zip(IndexedTensor._fields, columns, strict=True)), layout=None)
+
     def _columns(self) -> list[Array]:
-        return [getattr(self, field.name) for field in fields(self)]
+        return [getattr(self, name) for name in IndexedTensor._fields]
 
 
 def objects(values: Iterable[Any]) -> Array:

@@ -117,7 +117,7 @@ function verdictCell({ dump, judged }) {
 /** @param {Page} page @param {Row} row */
 function status(page, { dump, index }) {
   const { problems, tensors } = dump.counts;
-  const settled = tensors ? muted("indexed") : badge("warn", "no tensors");
+  const settled = tensors ? muted(dump.indexed ? "indexed" : "partly indexed") : badge("warn", "no tensors");
   return h(
     "div",
     "row",
