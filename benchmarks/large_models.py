@@ -166,7 +166,7 @@ def early_answer(bench: Bench) -> None:
 
 
 def huge_step(bench: Bench) -> None:
-    run = Run(int(250_000 * bench.scale), 1, 1, 0)
+    run = Run(int(280_000 * bench.scale), 1, 1, 0)
     with bench.workload(transformer_dump.write, run) as dump:
         megabytes = (dump / "step0" / "rank0" / "dump.json").stat().st_size / 1e6
         outcome = _diagnose(bench, dump, run)

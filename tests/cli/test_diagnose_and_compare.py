@@ -1,10 +1,16 @@
 """`diagnose` and `compare`."""
 
 import csv
+import re
 import shutil
+import subprocess
+import sys
 
 import numpy as np
+import pytest
 
+from benchmarks import transformer_dump
+from benchmarks.transformer_dump import Run
 from tests.serving import save_tensor
 
 
@@ -51,3 +57,23 @@ def test_compare_pairs_by_a_mapping_and_never_passes_on_nothing(dumpscope, tmp_p
     assert dumpscope("compare", "left", "right").status == 2
     assert dumpscope("compare", "left", "right", "--mapping", "names.csv").status == 0
     assert dumpscope("compare", "left", "wider").status == 1
+
+
+def test_the_report_names_the_other_ranks_and_later_steps_are_not_read(dumpscope, tmp_path):
+    run = Run(150, ranks=2, steps=30, fault_step=0)
+    transformer_dump.write(tmp_path / "dump", run)
+    (tmp_path / "dump/step29/rank0/dump.json").unlink()
+    (tmp_path / "dump/step29/rank0/dump.json").write_text("no JSON")
+    ran = dumpscope("diagnose", "dump", "--workers", 2)
+    assert (ran.status, run.origin in ran.out) == (1, True)
+    assert re.search(r"^Ranks +0 through Distributed.all_reduce", ran.out, re.MULTILINE)
+    assert "unreadable" not in ran.out
+    assert "step29" in dumpscope("ls", "dump").out
+
+
+@pytest.mark.parametrize("command", ["diagnose", "check", "compare"])
+def test_statistics_never_load_numba(samples, command):
+    dumps = [str(samples / "probe-stats-l1-fault"), str(samples / "probe-stats-l1-healthy")]
+    arguments = [command, *dumps[: 2 if command == "compare" else 1]]
+    program = f"import sys; from dumpscope import cli; print(cli.run({arguments}), 'numba' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).endswith("1 False\n")

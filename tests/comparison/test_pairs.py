@@ -5,6 +5,9 @@ import threading
 import numpy as np
 import pytest
 
+from benchmarks import transformer_dump
+from benchmarks.transformer_dump import Run
+from dumpscope.comparison import pair_queries
 from tests.comparison.runs import blamed, compared, pairs, save_plain, started
 from tests.opening import on_first_open, on_open, opened_files
 from tests.serving import save_tensor, serving
@@ -150,3 +153,19 @@ def test_a_restart_loses_and_doubles_nothing(tmp_path):
         job = api.succeeded(job)
         assert [pair["status"] for pair in pairs(api, job)] == ["close", "inherited", "inherited"]
         assert (job["result"]["matched"], job["coverage"]["checked"], job["progress"]["done"]) == (3, 3, 3)
+
+
+@pytest.mark.parametrize("order", ["asc", "desc"])
+@pytest.mark.parametrize("sort", ["execution", "max_abs_error"])
+def test_pages_run_on_across_blocks(api, tmp_path, monkeypatch, sort, order):
+    monkeypatch.setattr(pair_queries, "CHUNK_ROWS", 50)
+    transformer_dump.write(tmp_path / "left", Run(150, ranks=2, steps=2, fault_step=1))
+    transformer_dump.write(tmp_path / "right", Run(150, ranks=2, steps=2, rounding=1e-6))
+    job = compared(api, tmp_path / "left", tmp_path / "right")
+    every = [pair for pair in pairs(api, job, limit=10_000) if pair["rank"] == 1 and pair["status"] != "diverged"]
+    values = {pair["id"]: pair["id"] if sort == "execution" else pair["metrics"][sort] for pair in every}
+    sign = 1 if order == "asc" else -1
+    expected = sorted(values, key=lambda pair: (values[pair] is None, sign * (values[pair] or 0), pair))
+    found = pairs(api, job, limit=70, sort=sort, order=order, rank=1, status=["close", "inherited"])
+    assert [pair["id"] for pair in found] == expected
+    assert len(expected) > 700

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 
+from dumpscope.indexing import scan_tasks
 from tests.opening import opened_files
 from tests.serving import save_tensor
 
@@ -94,3 +95,19 @@ def test_a_folder_larger_than_a_batch_is_indexed_and_checked_whole(api, tmp_path
     job, hits = api.check(api.register(tmp_path), "has_nan")
     assert [hit["tensor"]["node"] for hit in hits] == [f"Add-op{number}" for number in reversed(range(5000))]
     assert job["progress"] == {"done": 5000, "total": 5000}
+
+
+def test_equal_graph_files_are_parsed_once(api, copy_of, monkeypatch):
+    path, parsed, read = copy_of("ms210-conv-fault"), [], scan_tasks.read_structure
+    for rank in 1, 2, 3:
+        shutil.copytree(path / "rank_0", path / f"rank_{rank}")
+    with next((path / "rank_3/graphs").glob("*.ir")).open("a") as file:
+        file.write("\n")
+    monkeypatch.setattr(
+        scan_tasks, "read_structure", lambda *arguments: (parsed.append(arguments[2][0]), read(*arguments))[1]
+    )
+    dump = api.register(path)
+    assert sorted(first.split("/")[0] for first in parsed) == ["rank_0", "rank_3"]
+    names = [[each["node"] for each in api.all(f"/dumps/{dump}/tensors", rank=rank, limit=10_000)] for rank in range(4)]
+    assert all(each == names[0] for each in names)
+    assert any("/" in name for name in names[0])

@@ -1,10 +1,10 @@
 """Structures: the nodes of a step with their edges, nesting and stacks, kept once for all steps that share them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from threading import Lock
-from typing import cast
+from typing import Any, cast
 
 from cachetools import LRUCache, cached
 from sqlalchemy import Connection, delete, insert, select
@@ -21,9 +21,15 @@ _CACHED_NODES = 300_000
 class NodeIndex:
     """The nodes of one or more structures, with the ways to find them."""
 
-    def __init__(self, records: Sequence[NodeRecord] = ()) -> None:
-        self.records = records
-        self.has_edges = any(record.inputs for record in records)
+    def __init__(self, packed: Mapping[str, bytes]) -> None:
+        """Takes each structure by its digest."""
+        self._packed = packed
+        self.records = [record for data in packed.values() for record in packed_structures.unpack(data)]
+        self.has_edges = any(record.inputs for record in self.records)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It goes to a worker packed, and is unpacked there once."""
+        return _unpacked, (self._packed,)
 
     @cached_property
     def by_name(self) -> dict[str, NodeRecord]:
@@ -77,18 +83,13 @@ def intern(connection: Connection, dump: int, net: str, packed: PackedStructure)
 
 
 def load(connection: Connection, ids: Iterable[int | None]) -> NodeIndex:
-    query = select(_s.digest, _s.id).where(among(_s.id, filter(None, ids))).order_by(_s.id)
-    return _load(connection, dict(connection.execute(query).all()))
+    query = select(_s.digest, _s.data).where(among(_s.id, filter(None, ids))).order_by(_s.id)
+    return _unpacked(dict(connection.execute(query).all()))
 
 
-@cached(
-    LRUCache(_CACHED_NODES, lambda index: min(len(index.records) + 100, _CACHED_NODES // 2)),
-    key=lambda _, by_digest: tuple(by_digest),
-    lock=Lock(),
-)
-def _load(connection: Connection, by_digest: dict[str, int]) -> NodeIndex:
-    packed = connection.scalars(select(_s.data).where(among(_s.id, by_digest.values())).order_by(_s.id))
-    return NodeIndex([record for data in packed for record in packed_structures.unpack(data)])
+@cached(LRUCache(_CACHED_NODES, lambda index: min(len(index.records) + 100, _CACHED_NODES // 2)), tuple, Lock())
+def _unpacked(packed: Mapping[str, bytes]) -> NodeIndex:
+    return NodeIndex(packed)
 
 
 def of_folders(connection: Connection, folders: Collection[int]) -> NodeIndex:

@@ -40,7 +40,7 @@ class Expectations:
 
     def _excuse(self, step: StepFaults, tensor: IndexedTensor) -> Expectation | None:
         analyser, following = self._analyser, self._context.job.following
-        trace = step.traces.of.get(tensor.id)
+        trace = step.traces.of(tensor)
         if trace is None and not (tensor.overflowed and step.roots):
             return None
         growing = following and analyser.iterations[-1:] == [tensor.iteration]

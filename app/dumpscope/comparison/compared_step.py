@@ -1,17 +1,16 @@
 """One step of each side: its matches, what was measured of each, and the table of pairs that says so."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from dumpscope.comparison import differences
-from dumpscope.comparison.differences import Difference
-from dumpscope.comparison.divergence import PairJudgement
+from dumpscope.comparison.differences import DIFFERENCE, Difference
 from dumpscope.comparison.error_growth import MeasuredPair
 from dumpscope.comparison.pair_measurement import Outcome, PairMeasurer
-from dumpscope.comparison.pair_table import PAIRED_BY, STATUSES, PairTable
+from dumpscope.comparison.pair_table import BASES, PAIRED_BY, STATUSES, PairTable
 from dumpscope.comparison.pairing import Matches, shapes_agree
-from dumpscope.comparison.tolerances import precision_of
+from dumpscope.comparison.step_judgement import MeasuredStep, StepJudgement
 from dumpscope.errors import Unreadable
 from dumpscope.formats.spellings import is_compiled
 from dumpscope.graph.call_table import Phase
@@ -19,7 +18,6 @@ from dumpscope.graph.step_graph import StepGraph
 from dumpscope.model.arrays import Array
 from dumpscope.model.comparison import Metrics, PairStatus
 from dumpscope.model.tensors import NO_OPERATION
-from dumpscope.model.tuples import from_columns
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 from dumpscope.tensors.stats_columns import UNKNOWN
 from dumpscope.tensors.tensor_columns import codes
@@ -35,27 +33,43 @@ class ComparedStep:
         self.right = right
         self.matches = matches
         self.table = PairTable.blank(len(matches.left))
-        self.measured: list[MeasuredPair] = []
-        """In the order of the matches."""
-        left.calls()
         self._describe()
 
-    def measure(self, measurer: PairMeasurer, on_progress: Callable[[int], None]) -> None:
+    def measure(self, measurer: PairMeasurer, on_progress: Callable[[int], None]) -> MeasuredStep:
         places = self._of_equal_shape()
         ours, theirs = self.left.columns, self.right.columns
         left_rows, right_rows = self.matches.left[places], self.matches.right[places]
         with_values = np.not_equal(ours.offset[left_rows], None) & np.not_equal(theirs.offset[right_rows], None)  # type: ignore[call-overload]
-        found = self._from_values(places[with_values], measurer, on_progress)
-        found |= self._from_statistics(places[~with_values], measurer)
-        self.measured = self._measured_pairs(found)
+        of_values = self._from_values(places[with_values], measurer, on_progress)
+        found = np.zeros(len(self.table.rows), DIFFERENCE)
+        found[list(of_values)] = list(map(differences.as_row, of_values.values()))
+        decided, of_statistics = self._from_statistics(places[~with_values], measurer)
+        found[decided] = of_statistics
+        places = np.flatnonzero(self.is_measured)
+        left_rows, right_rows = self.matches.left[places], self.matches.right[places]
+        return MeasuredStep(
+            left=ours,
+            left_structure=self.left.structure,
+            right_structure=self.right.structure,
+            places=places,
+            left_rows=left_rows,
+            roles=_roles(self.left)[left_rows],
+            right_nodes=theirs.node[right_rows],
+            right_encodings=theirs.encoding[right_rows],
+            differences=found[places],
+            of_values=of_values,
+        )
 
-    def record(self, judgements: Sequence[PairJudgement]) -> None:
-        if judgements:
-            pairs, statuses, carried, tolerances, *_, notes = zip(*judgements, strict=True)
-            places, rows = [pair.place for pair in pairs], self.table.rows
-            rows["status"][places] = codes(statuses, STATUSES)[1]
-            rows["carried_error"][places], rows["tolerance"][places] = carried, tolerances
-            self.table.objects["note"][places] = notes
+    @property
+    def is_measured(self) -> Array:
+        """For each match."""
+        return np.isin(self.table.rows["basis"], BASES.index(None), invert=True)
+
+    def record(self, judged: StepJudgement) -> None:
+        rows, places = self.table.rows, judged.places
+        rows["status"][places] = judged.statuses
+        rows["carried_error"][places], rows["tolerance"][places] = judged.carried_errors, judged.tolerances
+        self.table.objects["note"][list(judged.notes)] = list(judged.notes.values())
 
     def metrics(self, pair: MeasuredPair) -> Metrics:
         (record,) = self.table.take(slice(pair.place, pair.place + 1)).records({})
@@ -118,7 +132,8 @@ class ComparedStep:
         self.table.set_values(np.array(list(found), np.int64), metrics)
         return found
 
-    def _from_statistics(self, places: Array, measurer: PairMeasurer) -> dict[int, Difference]:
+    def _from_statistics(self, places: Array, measurer: PairMeasurer) -> tuple[Array, Array]:
+        """The places whose statistics decide something, and their `DIFFERENCE`."""
         ours = measurer.statistics(0, self.left.columns, self.matches.left[places])
         theirs = measurer.statistics(1, self.right.columns, self.matches.right[places])
         found, decided = differences.of_statistics(ours, theirs)
@@ -131,20 +146,7 @@ class ComparedStep:
                 self._leave_unjudged(place, "unreadable", note)
         places, found = places[decided], found[decided]
         self.table.set_statistics(places, found)
-        return dict(zip(places.tolist(), differences.from_statistics(found, theirs[decided]), strict=True))
-
-    def _measured_pairs(self, found: dict[int, Difference]) -> list[MeasuredPair]:
-        places = sorted(found)
-        left_rows = self.matches.left[places]
-        ours = list(map(self.left.tensors.__getitem__, left_rows.tolist()))
-        right_rows = self.matches.right[places]
-        theirs, encodings = self.right.columns.node[right_rows].tolist(), self.right.columns.encoding[right_rows]
-        measured = list(map(found.__getitem__, places))
-        precisions = [precision_of(one.encoding.dtype, other.dtype) for one, other in zip(ours, encodings, strict=True)]
-        roles = _roles(self.left)[left_rows].tolist()
-        return from_columns(
-            MeasuredPair, places, ours, theirs, measured, roles, [d.error for d in measured], precisions
-        )
+        return places, differences.from_statistics(found, theirs[decided])
 
 
 def _roles(graph: StepGraph) -> Array:

@@ -20,6 +20,11 @@ STATISTICS_DIFFERENCE = np.dtype(
     [(f"{name}_difference", "<f8") for name in COMPARED]
     + [("right_norm", "<f8"), ("size", "<i8"), ("non_finite_mismatches", "<i8")]
 )
+#: A `Difference` without its `errors`.
+DIFFERENCE = np.dtype(
+    [(name, float) for name in ("error", "distance", "norm")]
+    + [(name, np.int64) for name in ("size", "mismatches", "value")]
+)
 _NON_FINITE = (("has_nan", "nan_count"), ("has_pos_inf", "pos_inf_count"), ("has_neg_inf", "neg_inf_count"))
 
 
@@ -117,10 +122,19 @@ def least_errors(found: Array) -> LeastErrors:
     return LeastErrors(largest, distance, np.where(distance == 0, 0.0, relative))
 
 
-def from_statistics(found: Array, right: Array) -> list[Difference]:
-    """Takes `STATISTICS_DIFFERENCE`, and the right side's statistics."""
-    least, mismatches = least_errors(found), np.maximum(found["non_finite_mismatches"], 0)
-    error = np.where(mismatches > 0, np.inf, least.rel_l2_error)
-    value = stats_columns.hashes(*(right[name] for name in ("size", "min", "max", "l2_norm")))
-    columns = error, least.l2_error, found["right_norm"], found["size"], mismatches, value
-    return from_columns(Difference, *(column.tolist() for column in columns), [None] * len(found))
+def from_statistics(found: Array, right: Array) -> Array:
+    """Takes `STATISTICS_DIFFERENCE` and the right side's statistics. Gives `DIFFERENCE`."""
+    least, rows = least_errors(found), np.empty(len(found), DIFFERENCE)
+    rows["mismatches"] = np.maximum(found["non_finite_mismatches"], 0)
+    rows["error"] = np.where(rows["mismatches"] > 0, np.inf, least.rel_l2_error)
+    rows["distance"], rows["norm"], rows["size"] = least.l2_error, found["right_norm"], found["size"]
+    rows["value"] = stats_columns.hashes(*(right[name] for name in ("size", "min", "max", "l2_norm")))
+    return rows
+
+
+def as_row(each: Difference) -> tuple[float | int, ...]:
+    return each.error, each.distance, each.norm, each.size, each.mismatches, 0
+
+
+def as_tuples(rows: Array) -> list[Difference]:
+    return from_columns(Difference, *(rows[name].tolist() for name in DIFFERENCE.names or ()), [None] * len(rows))

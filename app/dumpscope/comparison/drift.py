@@ -1,10 +1,13 @@
 """The error that the two runs have gathered so far. It stands in for whatever a dump does not show."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
+
+import numpy as np
 
 from dumpscope.comparison import error_growth
 from dumpscope.comparison.error_growth import MeasuredPair
+from dumpscope.model.arrays import Array
 
 
 class History(NamedTuple):
@@ -16,17 +19,16 @@ class History(NamedTuple):
     """Non-finite values already disagreed."""
 
 
-def history_of(pairs: Iterable[MeasuredPair]) -> History:
-    """Gradients become weights, and a forward result may come back as a state or a cache."""
+def history_of(differences: Array, roles: Array, is_input: Array) -> History:
+    """Takes columns of a step's pairs. Gradients become weights, and a result may come back as a state or a cache."""
+    lasting = (roles != "input") & (roles != "constant") & (~is_input | (roles == "gradient"))
     found: dict[tuple[bool, int], float] = {}
-    non_finite_disagree = False
-    for pair in pairs:
-        if pair.role not in ("input", "constant") and (pair.left.io != "input" or pair.role == "gradient"):
-            non_finite_disagree |= bool(pair.difference.mismatches)
-            for of_weights in (True, False) if pair.role == "activation" else (True,):
-                key = of_weights, pair.difference.size
-                found[key] = max(found.get(key, 0.0), pair.error)
-    return History(found, non_finite_disagree)
+    for of_weights, chosen in (True, lasting), (False, lasting & (roles == "activation")):
+        sizes, size_of_pair = np.unique(differences["size"][chosen], return_inverse=True)
+        largest = np.zeros(len(sizes))
+        np.maximum.at(largest, size_of_pair, differences["error"][chosen])
+        found |= {(of_weights, size): error for size, error in zip(sizes.tolist(), largest.tolist(), strict=True)}
+    return History(found, bool(differences["mismatches"][lasting].any()))
 
 
 class Drift:

@@ -86,22 +86,19 @@ def _what_differs(judgement: PairJudgement, metrics: Metrics) -> str:
 
 def _blind_spots(judgement: PairJudgement, record: NodeRecord | None, step: ComparedStep) -> list[str]:
     """What was not compared, and may be the true cause."""
-    reader, tensor, rows = judgement.reader, judgement.pair.left, zip(*step.matches[:2], strict=True)
-    selected = [(step.left.tensors[ours], theirs >= 0) for ours, theirs in rows if ours >= 0]
+    tensor, columns, matches = judgement.pair.left, step.left.columns, step.matches.take(step.matches.left >= 0)
     if judgement.kind == "operation" and record:
-        paired = [each for each, has_partner in selected if has_partner]
-        nodes, slots = {t.node for t in paired}, {t.slot for t in paired if t.node == reader.node and t.io == "input"}
+        paired = matches.left[matches.right >= 0]
+        own_inputs = paired[(columns.node[paired] == judgement.reader.node) & (columns.io[paired] == "input")]
+        nodes, slots = set(columns.node[paired]), set(columns.slot[own_inputs])
         unseen = [edge.producer for edge in record.inputs if edge.producer not in nodes and edge.slot not in slots]
         return [f"It also reads {name}, which was not compared and may be the cause." for name in unseen[:_MOST_NAMED]]
     if tensor.io == "input" and judgement.kind == "input":
-        earlier = [
-            (each, has_partner) for each, has_partner in selected if each.io == "output" and each.key < tensor.key
-        ]
-        return [
-            f"The operation before it, {t.node}, has no partner on the right."
-            for t, paired in earlier[-1:]
-            if not paired
-        ]
+        earlier = matches.take(
+            (matches.left < step.matches.left[judgement.pair.place]) & (columns.io[matches.left] == "output")
+        )
+        if len(earlier.left) and earlier.right[-1] < 0:
+            return [f"The operation before it, {columns.node[earlier.left[-1]]}, has no partner on the right."]
     return []
 
 

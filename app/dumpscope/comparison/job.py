@@ -1,30 +1,32 @@
 """The compare job: pairs, measures and judges one step at a time, and commits its pairs together with its place."""
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dumpscope.catalog.tensor_filters import TensorFilter
-from dumpscope.comparison import divergence, explanation, pair_queries
+from dumpscope.comparison import explanation, pair_queries
 from dumpscope.comparison.caveats import caveats, faults
 from dumpscope.comparison.compared_step import ComparedStep
-from dumpscope.comparison.divergence import Limits, PairJudgement
+from dumpscope.comparison.divergence import Limits
 from dumpscope.comparison.drift import History, history_of
 from dumpscope.comparison.name_mapping import NameMapping
 from dumpscope.comparison.omissions import omissions
-from dumpscope.comparison.operations import operations
 from dumpscope.comparison.pair_measurement import PairMeasurer
 from dumpscope.comparison.pair_table import BASES, PAIRED_BY, STATUSES
 from dumpscope.comparison.pairing import Pairing
 from dumpscope.comparison.sides import ComparedSide
+from dumpscope.comparison.step_judgement import MeasuredStep, StepJudgement, judge_step, on_worker
 from dumpscope.comparison.step_pairs import StepKey, StepPair, in_words, step_pairs
 from dumpscope.comparison.tolerances import DEFAULT_JUMP
 from dumpscope.errors import Invalid
 from dumpscope.indexing import coverage_gaps
 from dumpscope.jobs.context import JobContext, place_of
+from dumpscope.jobs.tasks import LARGE_PARSE_BYTES, CpuBound
 from dumpscope.model.arrays import Array
 from dumpscope.model.base import Number, Record
 from dumpscope.model.comparison import Comparison, ComparisonRequest
@@ -32,6 +34,11 @@ from dumpscope.model.select import Select, Spans, as_spans
 from dumpscope.model.wording import counted
 from dumpscope.nodes.source_lines import Sources
 from dumpscope.nodes.stacks import source_frame
+
+# Judging a pair takes about as long as parsing this much JSON.
+_BYTES_PER_PAIR = 800
+# Each holds its columns in this process, which in any case prepares steps no faster than so many judge them.
+_MOST_JUDGING = 4
 
 
 class _Checkpoint(Record):
@@ -46,6 +53,19 @@ class _Checkpoint(Record):
     omitted: int = 0
     """Weights and outputs that were not compared, in the steps that both sides have."""
     omitted_names: list[str] = []
+
+
+class _Judging(NamedTuple):
+    """A step that a worker is judging."""
+
+    step_pair: StepPair
+    step: ComparedStep
+    task: ExitStack
+    result: Callable[[], StepJudgement]
+
+
+def _history(step: MeasuredStep) -> History:
+    return history_of(step.differences, step.roles, step.left.io[step.left_rows] == "input")
 
 
 def compare(context: JobContext) -> Comparison:
@@ -68,6 +88,8 @@ class _Comparing:
         self._step_pairs = step_pairs(request, self._left.steps, self._right.steps)
         self._mapping = NameMapping(request.mapping)
         self._pairing = Pairing(self._mapping)
+        self._judging: deque[_Judging] = deque()
+        self._finished_tensors = 0
         self._limits = Limits(request.tolerance, request.jump or DEFAULT_JUMP)
         self._measurer = PairMeasurer(context, self._left.dump, self._right.dump, request.rtol, request.atol)
 
@@ -83,35 +105,56 @@ class _Comparing:
             sum(map(self._size, done)),
             sum(map(self._size, self._step_pairs)),
         )
+        self._finished_tensors = context.progress.done
         context.steps.done, context.steps.total = len(done), len(self._step_pairs)
         with context.committing():
             if place.after is None:
                 context.coverage.unreadable = sum(coverage_gaps.count_unindexed(context, f) for f in self._filters())
         latest = {step_pair.left[1]: step_pair for step_pair in done if step_pair.left and step_pair.right}
         histories: dict[int, History] = {}
-        for step_pair in self._step_pairs[len(done) :]:
-            rank = step_pair.key[1]
-            if rank in latest:  # after a restart; its answers were kept, so this reads nothing
-                histories[rank] = history_of(self._measure(latest.pop(rank), advances=False).measured)
-            history = self._compare(step_pair, histories.get(rank, History()))
-            if step_pair.left and step_pair.right:
-                histories[rank] = history
+        try:
+            for step_pair in self._step_pairs[len(done) :]:
+                rank = step_pair.key[1]
+                if rank in latest:  # after a restart; its errors were kept, so this reads nothing
+                    histories[rank] = _history(self._measure(latest.pop(rank))[1])
+                history = self._start(step_pair, histories.get(rank, History()))
+                if step_pair.left and step_pair.right:
+                    histories[rank] = history
+            self._finish_all_but(0)
+        finally:
+            for each in self._judging:
+                each.task.close()
         return self._finished()
 
-    def _compare(self, step_pair: StepPair, history: History) -> History:
-        """Returns what the step leaves behind for the next one of its rank."""
-        reached = self._context.progress.done + self._size(step_pair)
-        step = self._measure(step_pair)
-        ordered = operations(step.left, step.measured, step.matches.left) if step.measured else []
-        judgements = divergence.judge(ordered, step.left.structure, step.right.structure, history, self._limits)
-        step.record(judgements)
-        self._note_divergence(step_pair, step, judgements)
+    def _start(self, step_pair: StepPair, history: History) -> History:
+        """Returns what the step leaves behind for the next one of its rank. A worker judges a large step meanwhile."""
+        step, measured = self._measure(step_pair)
+        size = _BYTES_PER_PAIR * len(measured.places)
+        if size < LARGE_PARSE_BYTES:
+            self._finish_all_but(0)
+            self._finish(step_pair, step, judge_step(measured, history, self._limits))
+        else:
+            task = ExitStack()
+            started = self._context.started(self._left.dump, CpuBound(on_worker, size), measured, history, self._limits)
+            self._judging.append(_Judging(step_pair, step, task, task.enter_context(started)))
+            self._finish_all_but(max(min(self._context.worker_count, _MOST_JUDGING) - 1, 1))
+        return _history(measured)
+
+    def _finish_all_but(self, count: int) -> None:
+        while len(self._judging) > count:
+            step_pair, step, task, result = self._judging.popleft()
+            with task:
+                self._finish(step_pair, step, result())
+
+    def _finish(self, step_pair: StepPair, step: ComparedStep, judged: StepJudgement) -> None:
+        step.record(judged)
+        self._note_divergence(step_pair, step, judged)
         if step_pair.left and step_pair.right:
             self._note_omissions(step)
-        self._context.progress.done = reached
+        self._finished_tensors += self._size(step_pair)
+        self._context.progress.done = max(self._context.progress.done, self._finished_tensors)
         self._context.steps.done += 1
         self._commit(step_pair, step)
-        return history_of(step.measured)
 
     def _size(self, step_pair: StepPair) -> int:
         return self._left.steps[step_pair.left] if step_pair.left else self._right.steps[step_pair.right or (0, 0)]
@@ -135,7 +178,7 @@ class _Comparing:
             for side, other in sides
         }
 
-    def _measure(self, step_pair: StepPair, advances: bool = True) -> ComparedStep:
+    def _measure(self, step_pair: StepPair) -> tuple[ComparedStep, MeasuredStep]:
         left, right = self._left.graph(step_pair.left), self._right.graph(step_pair.right)
         matches = self._pairing.matches(left, right)
         # The added item answers for the row -1 of a side that has no tensor.
@@ -144,18 +187,16 @@ class _Comparing:
         step = ComparedStep(left, right, matches.take(np.where(matches.left >= 0, ours, theirs)))
 
         def on_progress(count: int) -> None:
-            self._context.progress.done += count if advances else 0
+            progress = self._context.progress
+            progress.done = min(progress.done + count, self._finished_tensors + self._size(step_pair))
             self._context.report_progress()
 
-        step.measure(self._measurer, on_progress)
-        return step
+        return step, step.measure(self._measurer, on_progress)
 
-    def _note_divergence(self, step_pair: StepPair, step: ComparedStep, judgements: Sequence[PairJudgement]) -> None:
+    def _note_divergence(self, step_pair: StepPair, step: ComparedStep, judged: StepJudgement) -> None:
         place = self._checkpoint
-        place.excess = max([place.excess, *(judgement.excess for judgement in judgements)])
-        index, judgement = next(
-            ((i, each) for i, each in enumerate(judgements) if each.status == "diverged"), (0, None)
-        )
+        place.excess = max(place.excess, judged.excess)
+        index, judgement = judged.first_divergence or (0, None)
         if judgement is None or (place.divergence_at and place.divergence_at <= (step_pair.key[0], index)):
             return
         ours, theirs = (

@@ -16,8 +16,7 @@ def omissions(step: ComparedStep) -> list[IndexedTensor]:
 
     A helper operation that one side runs needs no partner, since a later result that is compared shows its effect.
     """
-    done = np.zeros(len(step.matches.left), bool)
-    done[[pair.place for pair in step.measured]] = True
+    done = step.is_measured
     if done.all():
         return []
     sides = [_Side(step.left, step.matches.left, done), _Side(step.right, step.matches.right, done)]

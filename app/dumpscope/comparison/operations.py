@@ -22,11 +22,10 @@ class Operation(NamedTuple):
 
 
 def operations(graph: StepGraph, pairs: Iterable[MeasuredPair], rows: Array) -> list[Operation]:
-    """In execution order. `rows` gives the row of each match's left tensor."""
-    calls, call_of_place = graph.calls(), graph.table.call_of_row[rows].tolist()
+    """In execution order. `rows` gives the row of each pair's left tensor."""
+    calls = graph.calls()
     found: dict[int, Operation] = {}
-    for pair in pairs:
-        index = call_of_place[pair.place]
+    for pair, index in zip(pairs, graph.table.call_of_row[rows].tolist(), strict=True):
         if (operation := found.get(index)) is None:
             call = calls[index]
             operation = found[index] = Operation(call, call.record or NodeRecord(call.node, ""), pair, [], [])

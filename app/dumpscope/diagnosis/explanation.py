@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 
 from dumpscope.diagnosis.faults import Fault
-from dumpscope.diagnosis.loss_scaling import reaches_weights
 from dumpscope.graph.call_table import Phase
 from dumpscope.graph.flaws import NAN, NEG_INF, OVERFLOW, POS_INF, flaws
 from dumpscope.model.diagnosis import Operand, Origin, Reason
@@ -69,7 +68,7 @@ def inferences(fault: Fault) -> Iterator[str]:
 
 def _may_read_bad_weight(fault: Fault) -> bool:
     call = fault.call
-    return call.traits.may_take_weights and not call.inputs and not fault.step.continues and reaches_weights(fault.step)
+    return call.traits.may_take_weights and not call.inputs and not fault.step.continues and fault.step.reaches_weights
 
 
 def _may_be_scaled_gradient(fault: Fault) -> bool:
@@ -77,7 +76,7 @@ def _may_be_scaled_gradient(fault: Fault) -> bool:
     call, graph = fault.call, fault.step.graph
     unscoped = not graph.has_edges and fault.tensor.timestamp is not None and call.phase == Phase.FORWARD
     tested = graph.table.having(lambda traits: traits.tests_finite)[call.index :].any()
-    return fault.kind == "operation" and unscoped and bool(tested) and not reaches_weights(fault.step)
+    return fault.kind == "operation" and unscoped and bool(tested) and not fault.step.reaches_weights
 
 
 def explanation(origin: Origin) -> str:

@@ -1,18 +1,23 @@
 """Finds the first unexpected NaN or Inf of one step, and whether an operation, an input or a weight brought it."""
 
-from collections.abc import Container
+from collections.abc import Collection, Container, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
+from dumpscope.diagnosis.downstream import downstream_calls
 from dumpscope.diagnosis.expected_values import mark_expected
 from dumpscope.diagnosis.traces import NonFiniteTrace, NonFiniteTraces, is_destination
 from dumpscope.formats.operations.shared_names import DATA_SLOTS, SCALE_SLOT
 from dumpscope.graph.call import Call
 from dumpscope.graph.call_table import Phase
-from dumpscope.graph.flaws import NAN, flaws
+from dumpscope.graph.flaws import NAN, flawed, flaws
 from dumpscope.graph.step_graph import StepGraph
 from dumpscope.model.diagnosis import OriginKind
 from dumpscope.tensors.indexed_tensor import IndexedTensor
+
+_CALLS_AT_ONCE = 256
 
 
 class Fault(NamedTuple):
@@ -34,21 +39,49 @@ class Fault(NamedTuple):
 class StepFaults:
     """The NaN and Inf of one step, sorted into expected and unexpected ones."""
 
-    def __init__(self, graph: StepGraph, set_aside: Container[int], continues: bool) -> None:
+    def __init__(self, graph: StepGraph, set_aside: Collection[int], continues: bool, trace_all: bool = False) -> None:
         """`continues` says that the dump has the iteration before this one."""
         self.graph = graph
         self.continues = continues
-        self.near_flaws = graph.edges.near_flaws
-        self.traces = NonFiniteTraces(graph, set_aside)
+        self._set_aside = set_aside
+        self.downstream = np.zeros(len(graph.table), bool) if trace_all else downstream_calls(graph, set_aside)
+        self.traces = NonFiniteTraces(graph, set_aside, self.downstream)
         mark_expected(self.traces)
-        self.roots = sorted((s for s in self.traces.all if s.is_root), key=lambda trace: trace.call.index)
+        self.roots = sorted((each for each in self.traces.all if each.is_root), key=lambda trace: trace.call.index)
 
-    def calls_from(self, index: int) -> list[Call]:
-        """The calls near a flaw, from this place in the step on."""
-        return [call for call in self.near_flaws if call.index >= index]
+    def fully_traced(self) -> "StepFaults":
+        """The same step with a trace for every bad tensor, for the few questions that are about downstream calls."""
+        return StepFaults(self.graph, self._set_aside, self.continues, True) if self.downstream.any() else self
+
+    def calls_after(self, call: Call) -> Iterator[Call]:
+        """The later calls that are near a flaw, downstream ones included."""
+        later = np.flatnonzero(self.graph.edges.near_flaws)
+        later = later[later > call.index]
+        for start in range(0, len(later), _CALLS_AT_ONCE):
+            yield from self.graph.calls(later[start : start + _CALLS_AT_ONCE])
+
+    def nodes_infected_after(self, call: Call) -> set[str]:
+        """The nodes of the later calls that have an unexpected result."""
+        table = self.graph.table
+        infected = self.downstream & table.holding(flawed(self.graph.columns) & table.is_output)
+        infected[[each.index for each in self.traces.calls if any(map(self.is_unexpected, each.outputs))]] = True
+        return {table.nodes[index] for index in np.flatnonzero(infected).tolist() if index > call.index}
+
+    @cached_property
+    def reaches_weights(self) -> bool:
+        columns, table = self.graph.columns, self.graph.table
+        updated = table.is_output & table.having(lambda traits: traits.updates_weight)[table.call_of_row]
+        if (flawed(columns) & self.downstream[table.call_of_row] & (updated | (columns.role == "weight"))).any():
+            return True
+        return any(
+            self.is_unexpected(tensor)
+            for call in self.traces.calls
+            for tensor in call.tensors
+            if tensor.role == "weight" or (tensor.io == "output" and is_applying(call))
+        )
 
     def is_unexpected(self, tensor: IndexedTensor) -> bool:
-        trace = self.traces.of.get(tensor.id)
+        trace = self.traces.of(tensor)
         return trace is not None and not trace.reason
 
     @cached_property
@@ -62,7 +95,7 @@ class StepFaults:
         """In a step that is still being written: whether the files so far end before the value's fate."""
         table = self.graph.table
         in_forward = bool(table.phases[-1] == Phase.FORWARD and table.roles[-1] != "weight")
-        return in_forward and self.graph.has_edges and all(self.traces.of[t.id] is trace for t in self._results(trace))
+        return in_forward and self.graph.has_edges and all(self.traces.of(t) is trace for t in self._results(trace))
 
     def _results(self, trace: NonFiniteTrace) -> list[IndexedTensor]:
         return [tensor for call, _ in trace.readers for tensor in call.outputs if flaws(tensor)]
@@ -74,10 +107,11 @@ class StepFaults:
         fault = self._fault(self.roots[0])
         if nodes is None or fault.call.tensors[0].node_id in nodes:
             return fault
-        for call in self.near_flaws:
+        if self.downstream.any():
+            return self.fully_traced().first_fault(nodes)
+        for call in self.traces.calls:
             for tensor in call.tensors if call.tensors[0].node_id in nodes else ():
-                if self.is_unexpected(tensor):
-                    trace = self.traces.of[tensor.id]
+                if (trace := self.traces.of(tensor)) and not trace.reason:
                     if trace.is_root and trace.call is call:
                         return self._fault(trace)
                     return Fault(self, trace, "input", call, tensor, trace.call if trace.is_root else fault.call)
@@ -88,7 +122,7 @@ class StepFaults:
         if trace.arrived:
             return self._arrival(trace)
         for each in call.inputs:
-            parent = self.traces.of.get(each.tensor.id) if each.tensor else None
+            parent = self.traces.of(each.tensor)
             if each.tensor and parent and parent.reason == "buffer" and not is_destination(call, each):
                 return Fault(self, trace, "input", call, each.tensor)
         if weight := self._weight_bad_before(call):
@@ -100,14 +134,14 @@ class StepFaults:
         if call.has_operation:
             return Fault(self, trace, "parameter" if self._is_parameter(call, tensor) else "input", call, tensor)
         if tensor.role == "input":
-            reader = next((each for each in self.near_flaws if each.flaws and each.has_operation), None)
+            reader = next((each for each in self.traces.calls if each.flaws and each.has_operation), None)
             return Fault(self, trace, "input", call if self.graph.has_edges else reader or call, tensor)
         if tensor.role in ("weight", "optimizer_state", "constant"):
             return Fault(self, trace, "parameter", call, tensor)
         # Plain files have no order, and a weight that is bad in the first one explains all else.
-        weights = (t for each in self.near_flaws if each.role == "weight" for t in each.outputs if flaws(t))
-        if not self.continues and (weight := next(weights, None)):
-            return Fault(self, self.traces.of[weight.id], "parameter", self.traces.of[weight.id].call, weight)
+        weights = (t for each in self.traces.calls if each.role == "weight" for t in each.outputs if flaws(t))
+        if not self.continues and (weight := next(weights, None)) and (own := self.traces.of(weight)):
+            return Fault(self, own, "parameter", own.call, weight)
         return Fault(self, trace, "operation", call, tensor)
 
     def _is_parameter(self, call: Call, tensor: IndexedTensor) -> bool:
@@ -123,7 +157,8 @@ class StepFaults:
         # Otherwise a module lists it as its parameter, or the optimizer finds it bad before updating it.
         return any(
             flaws(other) and other.encoding.shape == tensor.encoding.shape
-            for later in self.calls_from(call.index)
+            for later in (*self.traces.calls, *applying_calls(self.graph))
+            if later.index >= call.index
             for other in later.tensors
             if other.io == "parameter" or (is_applying(later) and other.io == "input" and other.slot == "0")
         )

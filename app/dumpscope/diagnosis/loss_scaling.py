@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dumpscope.diagnosis.faults import StepFaults, applying_calls, is_applying
+from dumpscope.diagnosis.faults import StepFaults, applying_calls
 from dumpscope.diagnosis.traces import NonFiniteTrace
 from dumpscope.graph.call import Call
 from dumpscope.graph.call_table import Phase
@@ -80,22 +80,13 @@ class OverflowStreak(NamedTuple):
 
 def overflow_of(step: StepFaults) -> Overflow | None:
     """For a step that holds unexpected values."""
-    if reaches_weights(step):
+    if step.reaches_weights:
         return None
     scale = _scale(step)
     if _applied(step) or not all(_in_backward(root, scale) for root in _beginnings(step)):
         return None
     half_precision = any(encoding.dtype == "float16" for encoding in step.graph.columns.encoding)
     return Overflow(scale, half_precision, any(_at_pole(step, root.call) for root in step.roots))
-
-
-def reaches_weights(step: StepFaults) -> bool:
-    return any(
-        step.is_unexpected(tensor)
-        for call in step.near_flaws
-        for tensor in call.tensors
-        if tensor.role == "weight" or (tensor.io == "output" and is_applying(call))
-    )
 
 
 def _beginnings(step: StepFaults) -> list[NonFiniteTrace]:

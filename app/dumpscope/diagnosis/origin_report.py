@@ -11,7 +11,6 @@ from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.diagnosis import explanation, propagation
 from dumpscope.diagnosis.causes import likely_cause
 from dumpscope.diagnosis.faults import Fault, applying_calls
-from dumpscope.diagnosis.loss_scaling import reaches_weights
 from dumpscope.diagnosis.step_analysis import StepAnalyser
 from dumpscope.errors import Unreadable
 from dumpscope.formats.mindspore.trace_markers import trace_of
@@ -161,7 +160,7 @@ def _nearest_with_source(call: Call) -> Call:
 
 
 def _weights_reached(fault: Fault) -> bool | None:
-    if reaches_weights(fault.step):
+    if fault.step.reaches_weights:
         return True
     graph = fault.step.graph
     saved = [call for call in graph.where(graph.table.roles == "weight") if not call.has_operation]

@@ -23,13 +23,11 @@ _DIP = 0.8
 
 def path_of(fault: Fault, reaches_weights: bool | None) -> Path:
     step, origin = fault.step, fault.call
-    later = step.calls_from(origin.index + 1)
-    infected = [call for call in later if any(map(step.is_unexpected, call.outputs))]
     feeders = [*dict.fromkeys(each.producer for each in origin.inputs if each.producer)][:_MOST_FEEDERS]
     states: dict[Call, Literal["before", "origin", "infected", "absorbed"]] = dict.fromkeys(feeders, "before")
     states[origin] = "origin"
     spreading, joined = {origin}, bool(origin.consumers) and (step.graph.has_edges or step.graph.has_inputs)
-    for call in later:
+    for call in step.calls_after(origin):
         if len(states) == _MOST_PATH_NODES:
             break
         bad = any(map(step.is_unexpected, call.outputs))
@@ -62,7 +60,7 @@ def path_of(fault: Fault, reaches_weights: bool | None) -> Path:
         nodes=[shown(call) for call in states],
         edges=[PathEdge(producer=producer, consumer=consumer) for producer, consumer in sorted(edges)],
         inferred=not step.graph.has_edges,
-        infected=1 + len({call.node for call in infected} - {origin.node}),
+        infected=1 + len(step.nodes_infected_after(origin) - {origin.node}),
         reaches_weights=reaches_weights,
     )
 

@@ -20,7 +20,7 @@ class SetAsideGroups:
 
     def add(self, step: StepFaults, skipped: bool, nodes: Container[int] | None) -> None:
         """`skipped` says that a loss scaler dealt with all that the step does not itself excuse."""
-        for trace in step.traces.all:
+        for trace in (step.fully_traced() if skipped else step).traces.all:
             reason = trace.reason or ("loss_scaling" if skipped else None)
             tensors = [each for each in trace.tensors if nodes is None or each.node_id in nodes] if reason else []
             if reason is None or not tensors:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from dumpscope.formats.operations.shared_names import OUT_SLOT, RECEIVING_SLOTS
 from dumpscope.graph.call import Call, Input
 from dumpscope.graph.call_table import Phase
-from dumpscope.graph.flaws import NAN, NEG_INF, OVERFLOW, POS_INF, Flaws, flaws
+from dumpscope.graph.flaws import NAN, NEG_INF, OVERFLOW, POS_INF, Flaws, flawed, flaws
 from dumpscope.graph.step_graph import StepGraph
+from dumpscope.model.arrays import Array
 from dumpscope.model.diagnosis import Reason
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 
@@ -50,15 +51,26 @@ def is_destination(call: Call, each: Input) -> bool:
 class NonFiniteTraces:
     """All traces of one step."""
 
-    def __init__(self, graph: StepGraph, set_aside: Container[int]) -> None:
-        """`set_aside` holds the ids of the nodes that the user has set aside."""
+    def __init__(self, graph: StepGraph, set_aside: Container[int], downstream: Array) -> None:
+        """`set_aside` holds the ids of the nodes that the user has set aside. `downstream` is `downstream_calls`."""
         self.all: list[NonFiniteTrace] = []
         """In execution order."""
-        self.of: dict[int, NonFiniteTrace] = {}
-        """By tensor id."""
+        self._by_tensor: dict[int, NonFiniteTrace] = {}
         self._set_aside = set_aside
-        for call in graph.edges.near_flaws:
+        self.calls = graph.edges.with_producers(graph.edges.near_flaws & ~downstream)
+        """Those that were traced."""
+        if downstream.any():
+            first = graph.call(int(downstream.argmax()))
+            shared = NonFiniteTrace(first, first.tensors[0])
+            shared.parents = [NonFiniteTrace(first, first.tensors[0])]  # so it is no root
+            rows = downstream[graph.table.call_of_row] & flawed(graph.columns)
+            self._by_tensor = dict.fromkeys(graph.columns.id[rows].tolist(), shared)
+        for call in self.calls:
             self._visit(call)
+
+    def of(self, tensor: IndexedTensor | None) -> NonFiniteTrace | None:
+        """The tensors of the downstream calls share one trace, which is not among `all`."""
+        return self._by_tensor.get(tensor.id) if tensor else None
 
     def _visit(self, call: Call) -> None:
         is_set_aside = call.tensors[0].node_id in self._set_aside
@@ -92,13 +104,13 @@ class NonFiniteTraces:
 
     def _read(self, call: Call, each: Input, is_set_aside: bool) -> NonFiniteTrace:
         assert each.tensor
-        trace = self.of.get(each.tensor.id) or (self.of.get(each.source.id) if each.source else None)
+        trace = self.of(each.tensor) or self.of(each.source)
         if trace is None:
             trace = self._begin(
                 NonFiniteTrace(call, each.tensor, arrived=True, reason="pattern" if is_set_aside else None)
             )
             if each.source and flaws(each.source):  # a constant, which belongs to no step
-                self.of[each.source.id] = trace
+                self._by_tensor[each.source.id] = trace
         elif is_set_aside and not trace.reason and each.tensor.io != "output":
             self._add(self._begin(NonFiniteTrace(call, each.tensor, parents=[trace], reason="pattern")), each.tensor)
         if not trace.call.has_operation and not trace.readers and call.has_operation:
@@ -113,8 +125,8 @@ class NonFiniteTraces:
         return trace
 
     def _add(self, trace: NonFiniteTrace, tensor: IndexedTensor) -> None:
-        if tensor.id not in self.of:
-            self.of[tensor.id] = trace
+        if tensor.id not in self._by_tensor:
+            self._by_tensor[tensor.id] = trace
             trace.tensors.append(tensor)
 
 

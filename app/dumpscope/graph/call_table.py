@@ -31,7 +31,7 @@ class CallTable:
     """Columns with an item for each call, in execution order. A call's number is its place in them."""
 
     def __init__(self, columns: TensorColumns, has_edges: bool) -> None:
-        self.is_output = columns.io == "output"
+        self.is_input, self.is_output = columns.io == "input", columns.io == "output"
         """For each tensor."""
         call_of_row, first_rows = _grouped(columns)
         order = _execution_order(columns, call_of_row, first_rows, self.is_output)
@@ -41,6 +41,8 @@ class CallTable:
         """The tensors' rows, call after call."""
         self.starts = np.searchsorted(self.call_of_row[self.rows], np.arange(len(order) + 1))
         """Where each call's begin in `rows`."""
+        self.place_in_call = np.argsort(self.rows) - self.starts[self.call_of_row]
+        """For each tensor."""
         self.nodes: list[str] = columns.node[self.first_rows].tolist()
         self.roles = columns.role[self.first_rows]
         self.op_types = columns.op_type[self.first_rows]
@@ -54,6 +56,12 @@ class CallTable:
         """For each call, whether its traits pass the test."""
         kinds, kind_of_call = self._kinds
         return np.array(list(map(test, kinds)), bool)[kind_of_call]
+
+    def holding(self, tensors: Array) -> Array:
+        """Takes a truth value for each tensor. For each call, whether one of its tensors has it."""
+        found = np.zeros(len(self), bool)
+        found[self.call_of_row[tensors]] = True
+        return found
 
     def of_nodes(self, nodes: Iterable[str]) -> list[int]:
         return [call for node in nodes for call in self.by_node.get(node, ())]

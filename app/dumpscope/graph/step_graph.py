@@ -36,7 +36,7 @@ class StepGraph:
 
     @cached_property
     def has_inputs(self) -> bool:
-        return bool(np.any(self.columns.io == "input"))
+        return bool(self.table.is_input.any())
 
     @cached_property
     def edges(self) -> Edges:

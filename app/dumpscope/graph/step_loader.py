@@ -24,4 +24,4 @@ def load_structure(connection: Connection, folders: Collection[int]) -> StepStru
 
 
 def empty_step() -> StepGraph:
-    return StepGraph(TensorColumns.of([]), StepStructure(structures.NodeIndex()))
+    return StepGraph(TensorColumns.of([]), StepStructure(structures.NodeIndex({})))

@@ -15,7 +15,7 @@ from dumpscope.indexing.node_names import Namer
 from dumpscope.indexing.scan_tasks import Survey
 from dumpscope.indexing.tensor_writer import ChangedFolder, Part
 from dumpscope.jobs.context import TaskContext
-from dumpscope.jobs.tasks import LARGE_PARSE_BYTES, Parsing
+from dumpscope.jobs.tasks import LARGE_PARSE_BYTES, CpuBound
 from dumpscope.model.digests import digest
 from dumpscope.model.select import Select
 from dumpscope.storage.files import Entry
@@ -127,7 +127,11 @@ class FolderReader:
         def task() -> tuple[list[Part], Any, Any]:
             nonlocal parts, files, parsed
             pieces = [(work.folder, entries, work.may_be_block) for work, entries, _ in parts]
-            made = parts, Parsing(scan_tasks.read_folders, parsed), (self._dump.format, pieces, self._dump.opaque_dtype)
+            made = (
+                parts,
+                CpuBound(scan_tasks.read_folders, parsed),
+                (self._dump.format, pieces, self._dump.opaque_dtype),
+            )
             parts, files, parsed = [], 0, 0
             return made
 

@@ -11,7 +11,7 @@ from dumpscope.catalog.dumps import Registration
 from dumpscope.formats.records import Folder, NodeRecord
 from dumpscope.indexing import scan_tasks
 from dumpscope.jobs.context import TaskContext
-from dumpscope.jobs.tasks import Parsing
+from dumpscope.jobs.tasks import CpuBound
 from dumpscope.model.digests import digest
 from dumpscope.model.tensors import Role
 
@@ -106,7 +106,7 @@ class Namer:
         tasks = (
             (
                 files,
-                Parsing(scan_tasks.read_structure, _PARSING_COST * contents[files][1]),
+                CpuBound(scan_tasks.read_structure, _PARSING_COST * contents[files][1]),
                 (dump.format, folder.structure),
             )
             for files, folder in folders.items()

@@ -15,7 +15,7 @@ from dumpscope.catalog import jobs, problems
 from dumpscope.catalog.database import Catalog
 from dumpscope.catalog.dumps import Registration
 from dumpscope.errors import Forbidden, Unavailable
-from dumpscope.jobs.tasks import LARGE_PARSE_BYTES, THIS_PROCESS, Parsing, Result, Tag, Task, with_files
+from dumpscope.jobs.tasks import LARGE_PARSE_BYTES, THIS_PROCESS, CpuBound, Result, Tag, Task, with_files
 from dumpscope.model.base import Record
 from dumpscope.model.jobs import Coverage, Job, Progress
 from dumpscope.model.select import OnError
@@ -71,7 +71,6 @@ class TaskContext:
         Few tasks are in flight, so jobs take turns. A task of None only keeps its tag's place in line, and gives None.
         """
         place = place_of(self.settings, dump)
-        sender = None if dump.follow and dump.format is None else THIS_PROCESS
         waiting = iter(tasks)
         in_flight: deque[tuple[Tag, Future[Result]]] = deque()
         gathered: list[tuple[Tag, Result]] = []
@@ -79,7 +78,7 @@ class TaskContext:
         try:
             while True:
                 for tag, task, arguments in islice(waiting, max(2 * self._workers.size + 1 - len(in_flight), 0)):
-                    in_flight.append((tag, self._submit(place, sender, task, arguments) if task else _NOTHING))
+                    in_flight.append((tag, self._submit(dump, place, task, arguments) if task else _NOTHING))
                 left = deadline - time.monotonic()
                 if gathered and not (in_flight and left > 0 and wait([in_flight[0][1]], left).done):
                     yield gathered
@@ -102,11 +101,23 @@ class TaskContext:
         ((_, result),) = self.map(dump, [(None, task, arguments)])
         return result
 
+    @contextmanager
+    def started(
+        self, dump: Registration, task: Callable[..., Result], *arguments: Any
+    ) -> Iterator[Callable[[], Result]]:
+        """Gives the call that waits for the task's result. Leaving gives the task up."""
+        future = self._submit(dump, place_of(self.settings, dump), task, arguments)
+        try:
+            yield lambda: self._result(future, dump)
+        finally:
+            self._workers.abandon(future)
+
     def _submit(
-        self, place: Place, sender: str | None, task: Callable[..., Result], arguments: tuple[Any, ...]
+        self, dump: Registration, place: Place, task: Callable[..., Result], arguments: tuple[Any, ...]
     ) -> Future[Result]:
-        if isinstance(task, Parsing) and task.size >= LARGE_PARSE_BYTES:
-            return self._workers.submit_parsing(task.size, with_files, place, sender, task, arguments)
+        sender = None if dump.follow and dump.format is None else THIS_PROCESS
+        if isinstance(task, CpuBound) and task.size >= LARGE_PARSE_BYTES:
+            return self._workers.submit_cpu_bound(task.size, with_files, place, sender, task, arguments)
         return self._workers.submit(with_files, place, sender, task, arguments)
 
     def _result(self, future: Future[Result], dump: Registration) -> Result:

@@ -20,8 +20,8 @@ LARGE_PARSE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
-class Parsing(Generic[Result]):
-    """A task's function that parses `size` bytes in Python."""
+class CpuBound(Generic[Result]):
+    """A task's function whose work is Python's: about as much as parsing `size` bytes of JSON."""
 
     function: Callable[..., Result]
     size: int

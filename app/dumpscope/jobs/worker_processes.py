@@ -1,4 +1,4 @@
-"""The local workers: threads for reading, and processes for parsing, which would hold the interpreter lock."""
+"""The local workers: threads for reading, and processes for the work that would hold the interpreter lock."""
 
 import os
 import pickle
@@ -29,7 +29,7 @@ class _Call:
 
 
 class LocalWorkers(ThreadPool):
-    """A thread that takes a parsing call hands it to a process and waits, so `size` bounds both.
+    """A thread that takes a CPU-bound call hands it to a process and waits, so `size` bounds both.
 
     Processes start when they are first needed. Unlike `multiprocessing`'s, they never import the program that embeds
     us, get no Ctrl-C of its terminal, and can be killed one at a time.
@@ -43,7 +43,7 @@ class LocalWorkers(ThreadPool):
         self._room = PARSED_AT_ONCE_BYTES
         self._room_freed = Condition()
 
-    def submit_parsing(self, size: int, fn: Callable[..., Any], /, *args: Any) -> Future[Any]:
+    def submit_cpu_bound(self, size: int, fn: Callable[..., Any], /, *args: Any) -> Future[Any]:
         call = _Call(size, partial(fn, *args))
         future = self.submit(self._run, call)
         self._calls[future] = call
@@ -81,10 +81,12 @@ class LocalWorkers(ThreadPool):
         return None
 
     def _attempt(self, call: _Call) -> tuple[Any, Exception | None] | None:
-        """None if the call was abandoned, or the process had ended after a long idle time."""
+        """None if the call was abandoned, or the process ended for being idle just as the call came."""
         with self._lock:
             if call.abandoned:
                 return None
+            while self._idle and self._idle[-1].poll() is not None:
+                _end(self._idle.pop())
             process = call.process = self._idle.pop() if self._idle else _start()
         assert process.stdin
         assert process.stdout
@@ -97,7 +99,7 @@ class LocalWorkers(ThreadPool):
             _end(process)
             if status and not call.abandoned:
                 raise Unavailable(
-                    f"The process that parsed the dump's files died with status {status}, most likely for lack of "
+                    f"A worker process died with status {status}, most likely for lack of "
                     "memory. Give Dumpscope six times the size of the largest file, or fewer workers."
                 ) from None
             return None

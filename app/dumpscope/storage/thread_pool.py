@@ -13,8 +13,8 @@ class Workers(Executor):
 
     size = 1
 
-    def submit_parsing(self, size: int, fn: Callable[..., Any], /, *args: Any) -> Future[Any]:
-        """For a call that parses `size` bytes in Python, and so gains from a process of its own."""
+    def submit_cpu_bound(self, size: int, fn: Callable[..., Any], /, *args: Any) -> Future[Any]:
+        """For a call that gains from a process of its own: as much Python as parsing `size` bytes of JSON."""
         return self.submit(fn, *args)
 
     def abandon(self, future: Future[Any]) -> None:

@@ -1,0 +1,48 @@
+"""Finds the calls that only pass on a NaN which is already known to be unexpected.
+
+They are most of a step that has gone bad, and can be neither an origin nor expected, so they need no trace.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from dumpscope.formats.operations.shared_names import OUT_SLOT
+from dumpscope.formats.operations.traits import Traits
+from dumpscope.graph.call_table import Phase
+from dumpscope.graph.equal_values import NONE
+from dumpscope.graph.flaws import flawed
+from dumpscope.graph.step_graph import StepGraph
+from dumpscope.model.arrays import Array
+from dumpscope.tensors.tensor_columns import among
+
+# Each round follows views and modules one further. What is left after them is traced like any other call.
+_ROUNDS = 16
+
+
+def downstream_calls(graph: StepGraph, set_aside: Collection[int]) -> Array:
+    """A truth value for each call."""
+    columns, table = graph.columns, graph.table
+    found = np.zeros(len(table), bool)
+    bad, nan = flawed(columns), columns.stats["has_nan"] == 1
+    if graph.has_edges or not (nan & table.is_input).any() or among(columns.node_id[bad], set_aside).any():
+        return found
+    equal = graph.edges.values.equal
+    reads = bad & (~table.is_output | (equal != NONE))
+    # An operation that computes with a NaN gives a result that nothing excuses, even if the NaN was expected.
+    operands = reads & nan & (equal != NONE) & table.is_input
+    operands[operands] = [slot.partition(".")[0] != OUT_SLOT for slot in columns.slot[operands]]
+    computes = table.holding(operands) & ~table.having(_may_hand_on)
+    # Whether an addition updates a weight shows only in its arguments.
+    may_update = table.having(lambda traits: traits.is_addition) & (table.phases == Phase.UPDATE)
+    eligible = table.holding(reads) & ~table.holding(bad & ~nan) & ~may_update
+    for _ in range(_ROUNDS):
+        unexpected = nan & table.is_output & (computes | found)[table.call_of_row]
+        before, found = found, eligible & ~table.holding(reads & ((equal == NONE) | ~unexpected[equal]))
+        if np.array_equal(before, found):
+            break
+    return found
+
+
+def _may_hand_on(traits: Traits) -> bool:
+    return traits.is_view or traits.is_cast or traits.is_module or traits.is_collective or traits.writes_into_first
