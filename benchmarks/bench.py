@@ -11,7 +11,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
-from benchmarks import workloads
+from benchmarks import transformer_dump, workloads
 from benchmarks.peers import Found
 from benchmarks.served import Served, served
 
@@ -58,8 +58,8 @@ class Bench:
             yield Path(parent, "dump")
 
     @contextmanager
-    def server(self, *dumps: Path, launcher: Sequence[str] = ()) -> Iterator[Served]:
-        """A running server with its kernels loaded, which has not seen the dumps. They are in the page cache."""
+    def server(self, *dumps: Path, launcher: Sequence[str] = (), kernels: bool = True) -> Iterator[Served]:
+        """A running server that has not seen the dumps, which are in the page cache. It has loaded its `kernels`."""
         hidden = [dump.with_name(f".{dump.name}") for dump in dumps]
         with TemporaryDirectory(dir=self.folder) as own:
             # A server registers what it finds at its start, so the dumps are away until then.
@@ -67,9 +67,12 @@ class Bench:
             for dump, away in zip(dumps, hidden, strict=True):
                 dump.rename(away)
                 dump.mkdir()
-            for dtype in "float32", "float16", "bfloat16":
-                workloads.write_large(roots[0] / dtype, dtype, 1 << 20, 1)
-            workloads.write_small(roots[0] / "small", workloads.NODES)
+            if kernels:
+                for dtype in "float32", "float16", "bfloat16":
+                    workloads.write_large(roots[0] / dtype, dtype, 1 << 20, 1)
+                workloads.write_small(roots[0] / "small", workloads.NODES)
+            else:
+                transformer_dump.write(roots[0] / "statistics", transformer_dump.Run(0, 1, 1))
             with served(roots, Path(own, "state"), launcher) as server:
                 for dump, away in zip(dumps, hidden, strict=True):
                     shutil.rmtree(dump)

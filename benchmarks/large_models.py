@@ -20,6 +20,13 @@ from benchmarks.transformer_dump import Run
 
 _MOST_MEGABYTES = 400
 _MOST_BYTES_EACH = 50
+# A process starts with its parent's peak memory, so the command is started from a small one.
+_MEASURING = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:])
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
+"""
 _SIZES = ("page_count", "freelist_count", "page_size")
 
 
@@ -36,15 +43,12 @@ def _run(bench: Bench, **changes: Any) -> Run:
 
 
 def _command(bench: Bench, *arguments: str | Path) -> Outcome:
-    with TemporaryDirectory(dir=bench.folder) as cache, open(Path(cache, "output"), "w+b") as output:
-        started = time.perf_counter()
-        command = [sys.executable, "-m", "dumpscope", *arguments, "--json"]
-        with subprocess.Popen(command, env=os.environ | {"XDG_CACHE_HOME": cache}, stdout=output) as process:
-            usage = os.wait4(process.pid, 0)[2]
-        seconds = time.perf_counter() - started
-        output.seek(0)
+    with TemporaryDirectory(dir=bench.folder) as cache:
+        command = [sys.executable, "-c", _MEASURING, sys.executable, "-m", "dumpscope", *arguments, "--json"]
+        ran = subprocess.run(command, env=os.environ | {"XDG_CACHE_HOME": cache}, capture_output=True, check=True)
+        seconds, kibibytes = map(float, ran.stderr.split()[-2:])
         size = sum(file.stat().st_size for file in Path(cache).rglob("catalog.sqlite*"))
-        return Outcome(seconds, usage.ru_maxrss * 1024 / 1e6, json.load(output), size)
+        return Outcome(seconds, kibibytes * 1024 / 1e6, json.loads(ran.stdout), size)
 
 
 def _diagnose(bench: Bench, dump: Path, run: Run) -> Outcome:
@@ -117,7 +121,7 @@ def commands(bench: Bench) -> None:
 
 def _pair_bytes(bench: Bench, left: Path, right: Path) -> int:
     """On a server, since a command's cache keeps no comparison."""
-    with bench.server(left, right) as server:
+    with bench.server(left, right, kernels=False) as server:
 
         def size() -> int:
             with closing(sqlite3.connect(server.state / "catalog.sqlite")) as catalog:
@@ -186,7 +190,7 @@ def meanwhile(bench: Bench) -> None:
     idle, busy = [], []
     with bench.workload(transformer_dump.write, _run(bench, fault_step=1)) as dump:
         for _ in range(min(bench.repeats, 3)):
-            with bench.server(dump) as server:
+            with bench.server(dump, kernels=False) as server:
                 idle += [latency(server) for _ in range(300)][10:]
                 number = server.api.ok("POST", "/dumps", {"path": str(dump)})["id"]
                 sides = {"left": {"dump": number}, "right": {"dump": number, "rank": 0}}

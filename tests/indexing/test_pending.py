@@ -8,7 +8,7 @@ import pytest
 from benchmarks import transformer_dump
 from benchmarks.transformer_dump import Run
 from dumpscope.formats.msprobe import adapter
-from dumpscope.indexing import indexer
+from dumpscope.indexing import freshness, indexer
 from tests.serving import receive_until, serving
 
 RUN = Run(150, ranks=2, steps=40, fault_step=1)
@@ -123,3 +123,19 @@ def test_a_run_that_was_written_again_is_read_in_order_and_then_whole(server, pa
     rest = server.succeeded(server.ok("GET", f"/dumps/{dump}", refresh=False)["job"])
     assert (rest["id"] > job["id"], server.ok("GET", f"/jobs/{job['id']}")["stale"]) == (True, False)
     assert all(step["nan"] for step in server.all(f"/dumps/{dump}/overview"))
+
+
+def test_a_slow_dump_is_indexed_ahead_only_while_the_walk_goes_on(server, path, monkeypatch):
+    monkeypatch.setattr(freshness, "_WINDOW_SECONDS", 0)
+    threads, read = {}, indexer.Indexer.read
+
+    def noting(self, folders):
+        threads.setdefault(folders[0].iteration, set()).add(threading.current_thread().name)
+        return read(self, folders)
+
+    monkeypatch.setattr(indexer.Indexer, "read", noting)
+    dump = server.register(path, lazy=True)
+    assert origin_of(server.run(f"/dumps/{dump}/diagnoses")) == (RUN.origin, 1, 1)
+    assert (server.ok("GET", f"/dumps/{dump}")["iterations"], "dumpscope-index-ahead" in threads[1]) == ([0, 1], True)
+    job, _ = server.check(dump, "has_nan")
+    assert (job["steps"]["done"], server.ok("GET", f"/dumps/{dump}")["counts"]["tensors"]) == (80, RUN.tensors)

@@ -153,6 +153,12 @@ def of_dump(
     return [StepTotals(*row) for row in connection.execute(query).all()]
 
 
+def is_without_nan(connection: Connection, dump: int, iteration: int) -> bool:
+    """Whether all of an iteration has statistics, and none of them shows a NaN."""
+    doubt = (_c.nan > 0) | (_c.summarised < _c.tensors)
+    return connection.scalar(select(_c.rank).where(_c.dump == dump, _c.iteration == iteration, doubt).limit(1)) is None
+
+
 def preceding(connection: Connection, dump: int, net: str, rank: int, graph: int, before: int, most: int) -> list[int]:
     """The iterations at which a graph was dumped, latest first. `init` is not one."""
     query = select(_c.iteration).outerjoin(schema.folders, _folders.id == _c.folder).distinct()

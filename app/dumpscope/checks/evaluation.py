@@ -3,12 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from dumpscope.catalog import name_patterns, nodes, steps, structures
 from dumpscope.catalog.database import Catalog
 from dumpscope.catalog.dumps import Registration
+from dumpscope.catalog.nodes import NodeName
 from dumpscope.catalog.screens import Screen
 from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.checks import targets
@@ -62,7 +63,9 @@ class Evaluation:
 def resolve(catalog: Catalog, dump: int, revisions: Mapping[int, Watchpoint]) -> list[ResolvedWatchpoint]:
     named = any(targets.names_nodes(target) for each in revisions.values() for target in each.targets or ())
     with catalog.reading() as connection:
-        every_node = nodes.of_dump(connection, dump) if named else []
+        by_name: dict[str, list[NodeName]] = {}
+        for node in nodes.of_dump(connection, dump) if named else ():
+            by_name.setdefault(node.name, []).append(node)
 
     @cache
     def at_source(file: str | None, line: int | None) -> set[int]:
@@ -72,7 +75,7 @@ def resolve(catalog: Catalog, dump: int, revisions: Mapping[int, Watchpoint]) ->
     watches = []
     for revision_id, watchpoint in revisions.items():
         rule = Rule(watchpoint.condition, watchpoint.parameters)
-        scope = targets.resolve(watchpoint.targets, rule, every_node, at_source)
+        scope = targets.resolve(watchpoint.targets, rule, by_name, at_source)
         watches.append(ResolvedWatchpoint(watchpoint, revision_id, rule, scope))
     return watches
 
@@ -115,6 +118,7 @@ class Evaluator:
         waits = context.job.following and any(watch.rule.needs_peers for watch in watches)
         self._progress = self._ranks_progress() if waits else None
         self._everywhere = [index for index, watch in enumerate(watches) if watch.scope.everywhere]
+        self._watching_alike = lru_cache(4096)(self._find_watching)
         self._by_node: dict[int, list[int]] = {}
         for index, watch in enumerate(watches):
             for node in watch.scope.nodes or ():
@@ -160,10 +164,15 @@ class Evaluator:
     def _watching(self, t: IndexedTensor) -> Sequence[ResolvedWatchpoint]:
         if len(self._watches) == 1:  # the check has asked the catalog for just its tensors
             return self._watches
-        facts = (t.node_id, t.iteration, t.rank, t.graph, t.io, t.slot, t.role, t.superseded, t.encoding.size)
-        named = self._by_node.get(t.node_id)
-        indices = sorted(self._everywhere + named) if named else self._everywhere
-        return [watch for index in indices if (watch := self._watches[index]).scope.admits(*facts)]
+        node = t.node_id if t.node_id in self._by_node else None
+        return self._watching_alike(
+            node, t.iteration, t.rank, t.graph, t.io, t.slot, t.role, t.superseded, t.encoding.size
+        )
+
+    def _find_watching(self, node: int | None, *facts: Any) -> Sequence[ResolvedWatchpoint]:
+        """None stands for every node that no target names."""
+        indices = self._everywhere if node is None else sorted({*self._everywhere, *self._by_node[node]})
+        return [watch for index in indices if (watch := self._watches[index]).scope.admits(node or 0, *facts)]
 
     def _evidence(
         self, cases: Sequence[tuple[IndexedTensor, ResolvedWatchpoint]], answers: dict[Any, Any]

@@ -147,6 +147,8 @@ class _Check:
             fresh.index(rest[0][0])
             ready = list(takewhile(lambda step: not fresh.is_pending(step[0]), rest))
             rest = rest[len(ready) :]
+            if rest:
+                fresh.index_next_meanwhile(rest[0][0] - 1)
             self._count_unindexed()
             with self._catalog.reading() as connection:
                 gained_nodes = nodes.newest(connection) != self._newest_node

@@ -1,13 +1,14 @@
 """Resolves a watchpoint's targets to the tensors that it watches."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple, Protocol, get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 
 from dumpscope.catalog.name_patterns import NameIndex
+from dumpscope.catalog.nodes import NodeName
 from dumpscope.checks.rules import Rule
 from dumpscope.model.arrays import Array
 from dumpscope.model.select import LARGEST, Spans, as_spans, listed, within
@@ -16,17 +17,6 @@ from dumpscope.model.watchpoints import Target
 from dumpscope.tensors.tensor_columns import TensorColumns, among
 
 _ALL_IOS = frozenset(get_args(Io))
-
-
-class NamedNode(Protocol):
-    @property
-    def id(self) -> int: ...
-    @property
-    def net(self) -> str: ...
-    @property
-    def name(self) -> str: ...
-    @property
-    def op_type(self) -> str: ...
 
 
 class Limits(NamedTuple):
@@ -162,15 +152,12 @@ def names_nodes(target: Target) -> bool:
 def resolve(
     targets: Sequence[Target] | None,
     rule: Rule,
-    nodes: Sequence[NamedNode],
+    by_name: Mapping[str, Sequence[NodeName]],
     at_source: Callable[[str | None, int | None], set[int]],
 ) -> Scope:
-    """`nodes` are all of the dump's, and may be left empty if no target names any."""
+    """`by_name` holds all of the dump's nodes, and may be left empty if no target names any."""
     if targets is None:
         targets = [Target(role=rule.condition.default_role)]
-    by_name: dict[str, list[NamedNode]] = {}
-    for node in nodes:
-        by_name.setdefault(node.name, []).append(node)
     index = NameIndex(by_name, (selector for target in targets for selector in listed(target.node) or ()))
 
     def find(target: Target) -> set[int]:

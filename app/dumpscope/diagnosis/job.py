@@ -39,6 +39,7 @@ def _by_iteration(sizes: Mapping[tuple[int, int], int | None]) -> dict[int, list
 class _Walk:
     def __init__(self, context: JobContext, fresh: FreshDump) -> None:
         self._context = context
+        self._fresh = fresh
         self._dump = fresh.dump
         request = DiagnoseRequest.model_validate(context.job.request)
         self._selection = JobSelection(self._dump.id, request.select)
@@ -107,6 +108,8 @@ class _Walk:
             self._count_unindexed()
             with context.catalog.reading() as connection:
                 self._wanted = self._selection.current(connection)
+                if steps.is_without_nan(connection, self._dump.id, iteration):  # so the walk most likely goes on
+                    self._fresh.index_next_meanwhile(iteration)
         sizes = self._by_iteration.get(iteration, [])
         doubtful: list[IndexedTensor] = []
         for rank in self._analyser.flawed_ranks(self._wanted, iteration, doubtful):

@@ -4,13 +4,14 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from threading import Thread
 from typing import Self
 
 from sqlalchemy import Connection
 
 from dumpscope.catalog import dumps, jobs
 from dumpscope.catalog.dumps import Registration
-from dumpscope.errors import Conflict, NotFound, Unavailable
+from dumpscope.errors import Conflict, DumpscopeError, NotFound, Unavailable
 from dumpscope.formats.records import Folder
 from dumpscope.indexing import folder_queries
 from dumpscope.indexing.indexer import Indexer
@@ -23,7 +24,7 @@ from dumpscope.model.select import Numbers, Select, as_spans, within
 _REQUEST_SECONDS = 1
 _REQUEST_STALL_SECONDS = 30
 # A job indexes ahead of the iteration that it needs for about this long, so that small steps come in batches.
-_READ_AHEAD_SECONDS = 0.5
+_WINDOW_SECONDS = 0.5
 
 
 class FreshDump:
@@ -36,7 +37,10 @@ class FreshDump:
         self._context = context
         self._wanted = as_spans(iterations)
         self._pending: dict[int, list[Folder]] = {}
-        self._folders_ahead = context.worker_count
+        self._window_folders = context.worker_count
+        self._is_slow = False
+        self._background: Thread | None = None
+        self._background_context = context.for_other_thread()
         with context.catalog.reading() as connection:
             dump = dumps.get(connection, dump_id)
             if not dump.indexed and jobs.get(connection, dump.job).state == "cancelled":
@@ -61,6 +65,9 @@ class FreshDump:
 
     def __exit__(self, *_: object) -> None:
         """Leaves what is still pending to an index job, unless the dump is indexed lazily."""
+        self._background_context.stop.set()
+        if self._background:
+            self._background.join()
         with suppress(NotFound, Unavailable), self._context.catalog.writing() as connection:
             latest = jobs.get(connection, dumps.get(connection, self.dump.id).job)
             was_whole = latest.state == "succeeded" and not latest.request.get("lazy")
@@ -85,17 +92,39 @@ class FreshDump:
         """Makes sure of one iteration, and perhaps some after it. Says whether it was pending."""
         if iteration not in self._pending:
             return False
-        folders, started = self._pending.pop(iteration), time.monotonic()
-        for later in [each for each in self._pending if each > iteration and within(each, self._wanted)]:
-            if len(folders) >= self._folders_ahead:
-                break
-            folders += self._pending.pop(later)
+        started, window = time.monotonic(), self._window(iteration)
+        folders = [folder for each in window for folder in self._pending.pop(each)]
         self._read(folders)
-        if time.monotonic() - started < _READ_AHEAD_SECONDS:
-            self._folders_ahead = 2 * len(folders)
+        if time.monotonic() - started < _WINDOW_SECONDS and not self._background:
+            self._window_folders = 2 * len(folders)
         else:
-            self._folders_ahead = max(self._folders_ahead // 2, self._context.worker_count)
+            self._window_folders = max(self._window_folders // 2, self._context.worker_count)
+            self._is_slow = True
         return True
+
+    def index_next_meanwhile(self, iteration: int) -> None:
+        """Keeps the workers busy while the job judges this iteration, in a dump that is slow to index."""
+        later = next((each for each in self._pending if each > iteration and within(each, self._wanted)), None)
+        if later is None or not self._is_slow or (self._background and self._background.is_alive()):
+            return
+        folders = [folder for each in self._window(later) for folder in self._pending[each]]
+
+        def read() -> None:
+            with suppress(Stopped, DumpscopeError):  # the job meets the same error when it comes to these
+                Indexer(self._background_context, self.dump.id).read(folders)
+
+        self._background = Thread(target=read, name="dumpscope-index-ahead", daemon=True)
+        self._background.start()
+
+    def _window(self, first: int) -> list[int]:
+        """This iteration, and as many after it as make the workers' time worth while."""
+        found, count = [first], len(self._pending[first])
+        for later in (each for each in self._pending if each > first and within(each, self._wanted)):
+            if count >= self._window_folders:
+                break
+            found.append(later)
+            count += len(self._pending[later])
+        return found
 
     def index_before(self, iteration: int | None = None) -> None:
         """Makes sure of all earlier iterations; without a number, of all."""

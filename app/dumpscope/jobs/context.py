@@ -60,6 +60,10 @@ class TaskContext:
     def worker_count(self) -> int:
         return self._workers.size
 
+    def for_other_thread(self) -> "TaskContext":
+        """One that is stopped by itself, and saves nothing of a job."""
+        return TaskContext(self.catalog, self.settings, self._workers, self.on_error)
+
     def committing(self) -> AbstractContextManager[Connection]:
         return self.catalog.writing()
 
