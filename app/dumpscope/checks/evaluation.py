@@ -121,7 +121,7 @@ class Evaluator:
         self._watching_alike = lru_cache(4096)(self._find_watching)
         self._by_node: dict[int, list[int]] = {}
         for index, watch in enumerate(watches):
-            for node in watch.scope.nodes or ():
+            for node in watch.scope.by_node:
                 self._by_node.setdefault(node, []).append(index)
 
     @cached_property
