@@ -76,7 +76,7 @@ class Settings(BaseSettings):
     state: Location = Field(default_factory=lambda: user_state_path("dumpscope"))
     """The directory of the catalog and the generated token. A local disk is fastest."""
     workers: Annotated[int, Field(ge=1, le=1024)] | None = None
-    """Reading threads. By default, the cores that affinity and the container's quota allow."""
+    """Threads that read and processes that parse. By default, the cores that affinity and the CPU quota allow."""
     scheduler: str | None = None
     """The address of a Dask scheduler, whose workers then do the reading."""
     debug: bool = False

@@ -46,7 +46,7 @@ def test_any_two_dtypes_and_layouts_against_numpy(api, tmp_path):
 def test_awkward_values(api, tmp_path):
     cases = {
         "masked": ([NAN, -INF, INF, 4], [NAN, -INF, INF, 2]),
-        "spoilt": ([NAN, -INF, 1, 3], [1, INF, INF, 3]),
+        "one-sided": ([NAN, -INF, 1, 3], [1, INF, INF, 3]),
         "all_nan": ([NAN], [1.0]),
         "signed_zero": ([-0.0], [0.0]),
         "from_zero": ([1.0, 0], [0.0, 0]),
@@ -59,7 +59,7 @@ def test_awkward_values(api, tmp_path):
     found = metrics_of(api, tmp_path, {name: tuple(map(np.array, case)) for name, case in cases.items()})
     expected = {
         "masked": {"non_finite_mismatches": 0, "rel_l2_error": 1, "within_tolerance": 0.75, "max_abs_error_at": [3]},
-        "spoilt": {"non_finite_mismatches": 3, "max_abs_error": 0, "within_tolerance": 0.25},
+        "one-sided": {"non_finite_mismatches": 3, "max_abs_error": 0, "within_tolerance": 0.25},
         "all_nan": {"non_finite_mismatches": 1, "max_abs_error": None, "cosine": None},
         "signed_zero": {"bitwise_equal": False, "max_abs_error": 0, "cosine": 1},
         "from_zero": {"rel_l2_error": "Infinity", "cosine": None, "max_rel_error": 0},

@@ -9,7 +9,7 @@ from tests.serving import receive_until, save_tensor, serving
 NAN, INF = np.nan, np.inf
 
 
-def spoil(dump, pattern, value=NAN):
+def plant(dump, pattern, value=NAN):
     (file,) = dump.glob(pattern)
     values = np.load(file)
     values.flat[0] = value
@@ -118,8 +118,8 @@ def test_a_stored_value_in_a_dump_of_outputs(copy_of, diagnose, stored, kind):
     dump = copy_of("ms20-conv-healthy")
     for file in dump.rglob("*.input.*.npy"):
         file.unlink()
-    spoil(dump, f"rank_0/Net/0/0/Parameter.{stored}.*")
-    spoil(dump, "rank_0/Net/0/0/Conv2D.*")
+    plant(dump, f"rank_0/Net/0/0/Parameter.{stored}.*")
+    plant(dump, "rank_0/Net/0/0/Conv2D.*")
     origin = diagnose(dump)["origin"]
     assert (origin["kind"], origin["op_type"], origin["tensor"]["node"]) == (kind, "Conv2D", stored)
 

@@ -10,10 +10,10 @@ from starlette.concurrency import run_in_threadpool
 
 from dumpscope.api.context import PathId, Served, Service
 from dumpscope.api.query_parameters import ListQuery, as_json
-from dumpscope.api.watchpoints import definition_of
 from dumpscope.catalog import dumps, jobs
 from dumpscope.catalog.selection import ensure_few_patterns
 from dumpscope.checks import watchpoint_queries
+from dumpscope.checks.definitions import definition_of
 from dumpscope.checks.plan import CheckPlan
 from dumpscope.checks.recommended import RECOMMENDED, includes_recommended
 from dumpscope.errors import Invalid
@@ -72,13 +72,13 @@ def list_jobs(service: Served, query: Annotated[JobQuery, Query()]) -> Response:
     wanted = query.model_dump(include={"dump", "kind", "state", "following"})
     with service.catalog.reading() as connection:
         found = jobs.listing(connection, query.paging, query.order == "newest", **wanted)
-    found.items = [service.runner.as_it_stands(job) for job in found.items]
+    found.items = [service.runner.with_unrecorded_failure(job) for job in found.items]
     return as_json(found)
 
 
 def _current(service: Service, job: int) -> Job:
     with service.catalog.reading() as connection:
-        return service.runner.as_it_stands(jobs.get(connection, job))
+        return service.runner.with_unrecorded_failure(jobs.get(connection, job))
 
 
 @router.get("/jobs/{id}", response_model=Job)

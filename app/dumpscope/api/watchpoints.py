@@ -7,14 +7,11 @@ from fastapi import APIRouter, Query, Response
 from dumpscope.api.context import PathId, Served
 from dumpscope.api.query_parameters import ListQuery, as_json
 from dumpscope.catalog import dumps, events
-from dumpscope.catalog.selection import ensure_few_patterns
 from dumpscope.checks import conditions, watchpoint_queries
+from dumpscope.checks.definitions import definition_of
 from dumpscope.checks.recommended import RECOMMENDED
-from dumpscope.errors import Invalid
 from dumpscope.model.base import Id, Page, Request
-from dumpscope.model.select import listed
 from dumpscope.model.watchpoints import ConditionInfo, Definition, NewWatchpoint, Watchpoint, WatchpointChange
-from dumpscope.settings import Settings
 
 router = APIRouter(tags=["watchpoints"])
 
@@ -22,25 +19,6 @@ router = APIRouter(tags=["watchpoints"])
 class RevisionQuery(Request):
     revision: Id | None = None
     """An earlier revision, such as a hit's. It can be read even after the watchpoint is deleted."""
-
-
-def definition_of(given: WatchpointChange, settings: Settings) -> Definition:
-    condition = conditions.find("" if given.condition is None else given.condition)
-    targets = given.targets or []
-    selectors = [selector for target in targets for selector in listed(target.node) or ()]
-    if max(len(targets), len(selectors)) > settings.max_targets:
-        raise Invalid(f"There are more targets than max_targets ({settings.max_targets:,}). Use scopes or patterns.")
-    # A target that names no node takes a pass over all of them, as a pattern does.
-    ensure_few_patterns(selectors + ["*" for target in targets if target.node is None], settings)
-    return Definition(
-        name=given.name or condition.name,
-        condition=condition.name,
-        parameters=conditions.validated(condition, given.parameters),
-        targets=given.targets,
-        enabled=given.enabled,
-        excuse_expected=given.excuse_expected,
-        optional=given.optional,
-    )
 
 
 @router.get("/conditions", response_model=Page[ConditionInfo])

@@ -1,4 +1,4 @@
-"""Layouts: which tensor each row of a block is. The steps of a run mostly have the same, so they share one."""
+"""Block layouts: the node, slot and role of each row of a block. Steps with the same tensors share one."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -36,6 +36,8 @@ class LayoutNodes(NamedTuple):
 
 
 class Layout:
+    """The columns that say which tensor each row of a block is."""
+
     def __init__(self, nodes: LayoutNodes, slots: Sequence[str], rows: Array) -> None:
         self._nodes = nodes
         self._slots = slots

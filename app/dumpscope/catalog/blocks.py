@@ -32,6 +32,8 @@ _CACHED_CHUNKS = 32
 
 
 class Block(NamedTuple):
+    """A block's row in the catalog, with its folder's path, net and graph."""
+
     id: int
     dump: int
     folder: int

@@ -1,4 +1,4 @@
-"""Statements over many rows at once.
+"""Helpers for SQL statements that insert or fetch many rows at once.
 
 The sqlite3 module gives up the interpreter lock at every row and must then win it back from busy threads,
 so these do as much as they can in one step. Building a statement takes longer than running it for a few hundred rows,

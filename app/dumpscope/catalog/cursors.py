@@ -14,6 +14,8 @@ Item = TypeVar("Item")
 
 
 class Paging(NamedTuple):
+    """Which page of a list is asked for."""
+
     limit: int
     cursor: str | None = None
 

@@ -67,6 +67,8 @@ def network_filesystem(path: Path) -> str | None:
 
 
 class Catalog:
+    """The open SQLite file, migrated to the current format."""
+
     def __init__(self, file: Path) -> None:
         _make_private(file)
         self.file = file

@@ -1,4 +1,4 @@
-"""Registered dumps."""
+"""Queries on registered dumps: their options, version and counts."""
 
 import time
 from typing import Any, NamedTuple
@@ -20,6 +20,8 @@ _ONE = _live.where(_dumps.c.id == bindparam("dump"))
 
 
 class Registration(NamedTuple):
+    """A dump's row in the catalog."""
+
     id: int
     name: str
     path: str

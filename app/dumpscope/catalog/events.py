@@ -1,4 +1,4 @@
-"""The event log. An event commits together with the change that it tells of."""
+"""Queries on the event log that clients follow. An event commits together with the change that it reports."""
 
 import json
 import time
@@ -22,6 +22,8 @@ _FIRST = select(func.min(_events.c.id))
 
 
 class EventFilter(NamedTuple):
+    """Which events a client asks for."""
+
     dump: int | None
     job: int | None
     types: tuple[EventType, ...] | None

@@ -1,4 +1,4 @@
-"""Whether a job's verdict still holds, and a dump's standing verdict from the jobs that covered all of it."""
+"""Queries on whether a job's verdict is stale, and on a dump's health: the verdict of its latest whole jobs."""
 
 import time
 

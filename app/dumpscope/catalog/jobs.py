@@ -1,4 +1,4 @@
-"""Jobs. Each change of state or progress commits with its event."""
+"""Queries on jobs. Each change of state or progress commits with its event."""
 
 import json
 import time
@@ -24,6 +24,8 @@ _ADVANCE = update(_jobs).where(_c.id == bindparam("job"), _OPEN)
 
 
 class Unfinished(NamedTuple):
+    """A job that is queued or running."""
+
     id: int
     kind: JobKind
     state: JobState

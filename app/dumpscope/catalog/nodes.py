@@ -1,4 +1,4 @@
-"""Nodes, by net and full name."""
+"""Queries on the table of nodes, which gives each full name an id."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -13,6 +13,8 @@ _c = schema.nodes.c
 
 
 class NodeName(NamedTuple):
+    """A node's row in the catalog."""
+
     id: int
     dump: int
     net: str

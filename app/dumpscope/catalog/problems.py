@@ -1,4 +1,4 @@
-"""Files that could not be used."""
+"""Queries on problems: the files of a dump that could not be used, each with the reason."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -30,6 +30,8 @@ _sources = json_rows(select(_c.folder, _c.source).where(_IN_FOLDERS))
 
 
 class Policy(NamedTuple):
+    """Whether new problems are listed, and from when."""
+
     listed: bool
     settle_seconds: float
     """How long a file that is only incomplete stays out of sight, in a followed dump."""
@@ -102,12 +104,12 @@ def unsettled_folders(connection: Connection, dump: int) -> set[int | None]:
     return set(connection.scalars(select(_c.folder).where(_c.dump == dump, _c.since > time.time()).distinct()))
 
 
-def _of(dump: int, patient: bool) -> list[ColumnElement[bool]]:
-    return [_c.dump == dump, *([_c.since <= time.time()] if patient else [])]
+def _of(dump: int, settled_only: bool) -> list[ColumnElement[bool]]:
+    return [_c.dump == dump, *([_c.since <= time.time()] if settled_only else [])]
 
 
-def count(connection: Connection, dump: int, patient: bool) -> int:
-    return connection.execute(select(func.count()).where(*_of(dump, patient))).scalar_one()
+def count(connection: Connection, dump: int, settled_only: bool) -> int:
+    return connection.execute(select(func.count()).where(*_of(dump, settled_only))).scalar_one()
 
 
 def count_pending(connection: Connection, dump: int) -> int:
@@ -119,12 +121,12 @@ def summed_up(
     dump: int,
     iterations: Spans | None = None,
     ranks: Spans | None = None,
-    patient: bool = False,
+    settled_only: bool = False,
     stages: Sequence[Stage] = ("layout", "structure", "headers"),
 ) -> tuple[int, str]:
     """How many problems may hide tensors of these iterations and ranks, and one of them in words."""
     query = select(func.count(), func.min(func.ltrim(_c.file + ": " + _c.reason, ": "))).where(
-        *_of(dump, patient),
+        *_of(dump, settled_only),
         _c.stage.in_(stages),
         _c.iteration.is_(None) | in_spans(_c.iteration, iterations),
         _c.rank.is_(None) | in_spans(_c.rank, ranks),

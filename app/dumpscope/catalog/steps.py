@@ -1,4 +1,4 @@
-"""Totals by iteration and rank, kept up as tensors and summaries arrive."""
+"""Queries on each step's totals of tensors, NaN and Inf, and on which steps following has yet to check."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -183,12 +183,12 @@ def mark_unchecked(connection: Connection, dump: int, which: Collection[tuple[in
 
 
 def start_checking(connection: Connection, dump: int, which: Collection[tuple[int, int]]) -> None:
-    """When following starts a check of these steps. What changes from now on is news again."""
+    """When following starts a check of these steps. What changes from now on is unchecked again."""
     _set(connection, dump, which, unchecked=_BEING_CHECKED, waiting=False)
 
 
 def finish_checking(connection: Connection, dump: int) -> None:
-    """When that check has succeeded. After a failure, the next one takes the same news."""
+    """When that check has succeeded. After a failure, the next one takes the same steps."""
     connection.execute(
         update(schema.steps).where(_c.dump == dump, _c.unchecked == _BEING_CHECKED).values(unchecked=_CHECKED)
     )

@@ -1,4 +1,4 @@
-"""What reading has yielded: summaries and measurements, each kept only for the file that it was read from."""
+"""Stores tensors' summaries and other measurements, each valid only for the file that it was read from."""
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence

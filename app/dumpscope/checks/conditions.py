@@ -19,12 +19,16 @@ LONGEST_WINDOW = 100
 
 
 class Test(NamedTuple):
+    """What a threshold compares, and how."""
+
     statistic: str
     comparison: str
 
 
 @dataclass(frozen=True)
 class Condition:
+    """One row of the table of conditions."""
+
     name: str
     meaning: str
     thresholds: Mapping[str, float | None] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""The tests that some conditions make by themselves, with no threshold on a statistic."""
+"""The tests of the conditions that need more than a threshold, such as `saturated`, `spike` and `rank_mismatch`."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -22,6 +22,8 @@ DEFAULT_FACTOR = {"l2_norm_factor": 10.0}
 
 
 class Answer(NamedTuple):
+    """A criterion's answer about one tensor."""
+
     met: bool
     note: str | None = None
     actuals: tuple[tuple[str, float, bool], ...] = ()
@@ -132,7 +134,7 @@ def _read_peers(evidence: Evidence) -> list[Copy]:
 def _ranks(group: Sequence[Copy]) -> str:
     named = ", ".join(str(tensor.rank) for tensor, _ in group[:_MOST_RANKS_NAMED])
     more = f" and {len(group) - _MOST_RANKS_NAMED} more" if len(group) > _MOST_RANKS_NAMED else ""
-    return f"rank{'s' * (len(group) > 1)} {named}{more}"
+    return f"{'ranks' if len(group) > 1 else 'rank'} {named}{more}"
 
 
 def _largest_groups(evidence: Evidence, rest: list[Copy], tolerance: tuple[float, float]) -> list[list[Copy]]:
@@ -172,6 +174,12 @@ def rank_mismatch(evidence: Evidence, parameters: Parameters) -> Answer:
     return _NO
 
 
+def _ratio(high: float, low: float) -> float:
+    if high == low:
+        return 1.0
+    return high / low if low else math.inf
+
+
 def _far(
     evidence: Evidence,
     parameters: Parameters,
@@ -189,9 +197,10 @@ def _far(
             continue
         usual = min(max(ours, median_low(theirs)), upper(theirs))
         low, high = sorted((ours, usual))
-        ratio = 1.0 if low == high else high / low if low else math.inf
+        ratio = _ratio(high, low)
         actuals.append((name, ratio, ratio > factor))
-        notes += [f"{FACTORS[name]} is {ours:.4g}, against {usual:.4g} {whose}."] * (ratio > factor)
+        if ratio > factor:
+            notes.append(f"{FACTORS[name]} is {ours:.4g}, against {usual:.4g} {whose}.")
     if not notes and len(actuals) < len(factors):
         raise Undecidable("no_values")
     return Answer(bool(notes), " ".join(notes), tuple(actuals))

@@ -216,18 +216,18 @@ class Evaluator:
             for t, watch, _ in results
             if watch.watchpoint.excuse_expected and (t.overflowed or (t.stats and t.stats.non_finite))
         }
-        excuses = self._expectations.excuses(list(excusable.values())) if excusable else {}
-        evaluated.set_aside.update(excuse.reason for excuse in excuses.values())
+        expectations = self._expectations.of(list(excusable.values())) if excusable else {}
+        evaluated.set_aside.update(expectation.reason for expectation in expectations.values())
         following = self._context.job.following
         for tensor, watch, result in results:
-            excuse = excuses.get(tensor.id) if watch.watchpoint.excuse_expected else None
-            if not result.met and not excuse:
+            expectation = expectations.get(tensor.id) if watch.watchpoint.excuse_expected else None
+            if not result.met and not expectation:
                 evaluated.undecided.add(tensor.id)
                 evaluated.obstacles[watch.watchpoint.id, result.errors[0], _has_no_question(result)] += 1
-            if following and excuse and excuse.provisional:
+            if following and expectation and expectation.provisional:
                 evaluated.waiting.add((tensor.iteration, tensor.rank))
             # Following comes back by itself when the other iteration or rank arrives.
-            if excuse or (following and {"no_previous", "no_peers"}.intersection(result.errors)):
+            if expectation or (following and {"no_previous", "no_peers"}.intersection(result.errors)):
                 continue
             if not self._repeats.lists(tensor, watch.revision_id, result.met):
                 evaluated.repeated[result.met] += 1

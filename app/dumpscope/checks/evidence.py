@@ -1,4 +1,4 @@
-"""What a condition may look at: a tensor, its relatives, and measurements that need their values."""
+"""What a condition may look at: a tensor, its earlier and other ranks' copies, and measurements of their values."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +18,8 @@ class Unmeasured(Exception):
 
 
 class Undecidable(Exception):
+    """A condition cannot be decided for a tensor."""
+
     def __init__(self, obstacle: Obstacle, note: str | None = None) -> None:
         self.obstacle = obstacle
         self.note = note
@@ -40,6 +42,8 @@ _NO_PEERS = Peers()
 
 @dataclass(slots=True)
 class Evidence:
+    """All that a condition is given about one tensor."""
+
     tensor: IndexedTensor
     stats: TensorStats
     answers: Mapping[tuple[int, str], Any]

@@ -15,12 +15,16 @@ from dumpscope.tensors.indexed_tensor import IndexedTensor
 
 
 class Expectation(NamedTuple):
+    """Why a tensor's NaN or Inf is expected."""
+
     reason: str
     provisional: bool
     """Files that a live run has yet to write may overturn it, so following asks again."""
 
 
 class Expectations:
+    """Asks the step analysis about the tensors that a check has found."""
+
     def __init__(self, context: JobContext, fresh: FreshDump) -> None:
         self._context = context
         self._fresh = fresh
@@ -29,16 +33,16 @@ class Expectations:
     def _analyser(self) -> StepAnalyser:
         return StepAnalyser(self._context, self._fresh)
 
-    def excuses(self, non_finite: Sequence[IndexedTensor]) -> dict[int, Expectation]:
+    def of(self, non_finite: Sequence[IndexedTensor]) -> dict[int, Expectation]:
         """By tensor id, for those that are expected. A check asks batch by batch, in execution order."""
         found: dict[int, Expectation] = {}
         for (iteration, rank), group in groupby(non_finite, attrgetter("iteration", "rank")):
             self._analyser.index(iteration)
             step = self._analyser.step(iteration, rank)
-            found |= {tensor.id: excuse for tensor in group if (excuse := self._excuse(step, tensor))}
+            found |= {tensor.id: expectation for tensor in group if (expectation := self._expectation(step, tensor))}
         return found
 
-    def _excuse(self, step: StepFaults, tensor: IndexedTensor) -> Expectation | None:
+    def _expectation(self, step: StepFaults, tensor: IndexedTensor) -> Expectation | None:
         analyser, following = self._analyser, self._context.job.following
         trace = step.traces.of(tensor)
         if trace is None and not (tensor.overflowed and step.roots):

@@ -1,4 +1,4 @@
-"""Hits. A dump keeps each once; every check that finds one again lists it again."""
+"""Stores, lists and groups hits. A dump keeps each once; every check that finds one again lists it again."""
 
 import zlib
 from collections.abc import Sequence
@@ -27,6 +27,8 @@ GroupBy = Literal[
 
 
 class HitFilter(NamedTuple):
+    """Which hits a list is about. A field that is None narrows nothing."""
+
     tensors: TensorFilter
     job: int | None
     met: bool | None

@@ -1,4 +1,4 @@
-"""The check job: walks the watched tensors in execution order, and commits hits together with its place."""
+"""The check job: walks the watched tensors in execution order, and commits hits together with its checkpoint."""
 
 from bisect import bisect_right
 from collections import Counter

@@ -1,4 +1,4 @@
-"""The watchpoints that are worth having on any run, each narrowed until healthy runs are quiet."""
+"""The recommended watchpoints, each narrowed until it gives no hit on a healthy run."""
 
 import math
 from collections.abc import Iterable

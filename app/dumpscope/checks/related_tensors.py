@@ -14,8 +14,9 @@ from dumpscope.tensors.indexed_tensor import IndexedTensor
 
 _MOST_KEPT_PEERS = 250_000
 
+#: Node id, graph, io and slot.
 _SlotKey = tuple[int, int, str, str]
-#: A kind, and its occurrence unless that is the last. All tensors of one seat have the same peers.
+#: A slot, and the occurrence unless that is the last. Tensors with the same key have the same peers.
 _PeerKey = tuple[_SlotKey, int | None]
 #: A tensor's occurrences, by rank and iteration.
 _Occurrences = dict[tuple[int, int], list[IndexedTensor]]
@@ -43,6 +44,8 @@ def _counterpart(tensor: IndexedTensor, occurrences: Sequence[IndexedTensor]) ->
 
 
 class RelatedTensors:
+    """Loads the other copies of tensors for one check, with their summaries."""
+
     def __init__(self, catalog: Catalog, summariser: Summariser, dump: int) -> None:
         self._catalog = catalog
         self._summariser = summariser

@@ -18,9 +18,10 @@ class Listed(Record):
 
 
 class RepeatLimit:
-    """Hits say the same if they are on recorded statistics, and are undecided or only report NaN or Inf.
+    """Decides which of a check's hits are listed, and which are only counted.
 
-    A tensor with values can be looked into, and a threshold's hit has a figure of its own, so those are all listed.
+    Hits say the same if they are on recorded statistics, and are undecided or only report NaN or Inf. A tensor with
+    values can be looked into, and a threshold's hit has a figure of its own, so those are all listed.
     """
 
     def __init__(self, listed: dict[str, Listed], stored: Callable[[int, bool], int]) -> None:

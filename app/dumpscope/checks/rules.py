@@ -16,6 +16,8 @@ _MET_BY_NON_FINITE_ONLY = (None, criteria.has_nan, criteria.has_inf, criteria.no
 
 
 class Rule:
+    """A condition with its parameters, ready to judge tensors."""
+
     def __init__(self, condition: str, parameters: Mapping[str, float]) -> None:
         self.condition = conditions.find(condition)
         self._given = parameters
@@ -46,7 +48,9 @@ class Rule:
     @property
     def first_iteration(self) -> int | None:
         """Constants and `init` have no earlier self to compare with."""
-        return INIT_ITERATION if self.condition.only_at_init else 0 if self.lookback else None
+        if self.condition.only_at_init:
+            return INIT_ITERATION
+        return 0 if self.lookback else None
 
     @property
     def screen(self) -> Screen:
@@ -80,7 +84,8 @@ class Rule:
                     hit = passes(value, threshold)
                     results[name], met = (name, threshold, value, hit), met or hit
                 except Undecidable as reason:
-                    obstacles += [reason.obstacle] * (reason.obstacle not in obstacles)
+                    if reason.obstacle not in obstacles:
+                        obstacles.append(reason.obstacle)
                     note = note or reason.note
         if not met and not obstacles:
             return None

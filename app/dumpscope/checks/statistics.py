@@ -13,6 +13,8 @@ Parameters = Mapping[str, float]
 
 
 class Setting(NamedTuple):
+    """A parameter of a condition that is no threshold."""
+
     default: float | None
     meaning: str
     least: float = -math.inf
@@ -62,10 +64,14 @@ def _update_ratio(evidence: Evidence, parameters: Parameters) -> float | None:
         raise Undecidable("no_previous", f"The tensor held NaN or Inf at iteration {previous.iteration}.")
     ((change, _),) = evidence.measure(Measure("difference", (evidence.tensor, previous)))
     scale = (before.abs_mean or 0.0) + setting(SETTINGS, parameters, "epsilon")
-    return float(change / scale) if scale else math.inf if change else 0.0
+    if scale:
+        return float(change / scale)
+    return math.inf if change else 0.0
 
 
 class Measured(NamedTuple):
+    """A statistic that may have to read values, with the settings that it takes."""
+
     compute: Callable[[Evidence, Parameters], float | None]
     settings: tuple[str, ...]
 

@@ -1,4 +1,4 @@
-"""Watchpoints. Every revision is kept, because hits refer to the one that they were checked against."""
+"""Stores and lists watchpoints. Every revision is kept, because hits refer to the one that found them."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -23,12 +23,14 @@ _NON_FINITE = ("has_nan", "has_inf", "general_overflow")
 def print_report(access: Access, job: Job[Sync], names: Mapping[int, str], limit: int, outcome: Outcomes) -> None:
     result = CheckResult.model_validate(job.result)
     headline = f"{counted(result.hits, 'hit')} in" if result.hits else "No hits in"
-    headline += " what could be checked of" * (result.verdict == "incomplete")
+    if result.verdict == "incomplete":
+        headline += " what could be checked of"
     styled((f"{headline} {access.dump.name}", "bold red" if result.hits else "bold"))
     first = job.hits(outcome=outcome).head(limit)
     step = None
     for hit in first:
-        if step != (step := (hit.tensor.iteration, hit.tensor.rank)):
+        if step != (hit.tensor.iteration, hit.tensor.rank):
+            step = hit.tensor.iteration, hit.tensor.rank
             say("")
             styled((f"{iteration_name(step[0]).capitalize()}, rank {step[1]}", "bold"))
         print_hit(access.client, hit, "  ")
@@ -68,7 +70,7 @@ def print_hit(client: Client, hit: Hit[Sync], prefix: str) -> None:
 def print_problems(access: Access) -> None:
     problems = list(islice(access.problems(), _MOST_PROBLEMS + 1))
     if problems:
-        more = ["  ... `dumpscope ls --limit 0` lists them all"] * (len(problems) > _MOST_PROBLEMS)
+        more = ["  ... `dumpscope ls --limit 0` lists them all"] if len(problems) > _MOST_PROBLEMS else []
         say("", "Unusable files:", *(f"  {unusable(problem)}" for problem in problems[:_MOST_PROBLEMS]), *more)
 
 
@@ -80,8 +82,11 @@ def _print_groups(job: Job[Sync], names: Mapping[int, str], outcome: Outcomes) -
             [group.key for group in job.hit_groups(by, outcome=outcome, watchpoint=key).all()]
             for by in ("iteration", "rank")
         )
-        facts = [numbered("iteration", (i for i in iterations if isinstance(i, int)))] * (iterations != [None])
-        facts += ["constants"] * (None in iterations) + [numbered("rank", (r for r in ranks if isinstance(r, int)))]
+        numbers = [each for each in iterations if isinstance(each, int)]
+        facts = [numbered("iteration", numbers)] if numbers else []
+        if None in iterations:
+            facts.append("constants")
+        facts.append(numbered("rank", (each for each in ranks if isinstance(each, int))))
         if outcome == "undecided":
             sample = job.hits(outcome=outcome, watchpoint=key).head(_REASONS_SAMPLED)
             reasons = Counter(error for hit in sample for error in hit.errors)

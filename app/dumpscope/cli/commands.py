@@ -93,7 +93,7 @@ def compare(
     ] = None,
     jump: Annotated[float | None, Option(metavar="X", help="How many times it may enlarge its inputs' error.")] = None,
     rtol: Annotated[float | None, Option(metavar="X", help="For the share of elements within tolerance.")] = None,
-    atol: Annotated[float | None, Option(metavar="X", help="Likewise.")] = None,
+    atol: Annotated[float | None, Option(metavar="X", help="The absolute part of that tolerance.")] = None,
     roles: Roles = None,
     mapping: Annotated[Path | None, Option(metavar="FILE", help="Left names, each with its name on the right.")] = None,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Also save every pair there.")] = None,

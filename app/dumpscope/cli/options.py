@@ -39,7 +39,9 @@ class Common:
         list[str] | None,
         Option("--iterations", "--iteration", "-i", metavar="LIST", help="Such as 2, 100-200 or 0,5-."),
     ] = None
-    ranks: Annotated[list[str] | None, Option("--ranks", "--rank", "-r", metavar="LIST", help="Likewise.")] = None
+    ranks: Annotated[list[str] | None, Option("--ranks", "--rank", "-r", metavar="LIST", help="Such as 0 or 0-3.")] = (
+        None
+    )
     nodes: Annotated[
         list[str] | None, Option("--node", "-n", metavar="NODE", help="A name, scope or pattern. Repeatable.")
     ] = None

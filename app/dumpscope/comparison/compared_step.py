@@ -26,7 +26,7 @@ _UNDECIDED = "The recorded statistics have no finite figure in common. Dump valu
 
 
 class ComparedStep:
-    """A place is a position among the matches, and a row of the table."""
+    """Two steps with their matches. A place is a position among the matches, and a row of the table."""
 
     def __init__(self, left: StepGraph, right: StepGraph, matches: Matches) -> None:
         self.left = left

@@ -1,4 +1,4 @@
-"""What is known of the difference within a pair, from its values or from its statistics."""
+"""Computes the error of a pair of tensors, from their measured values or from their recorded statistics."""
 
 import math
 from collections.abc import Hashable
@@ -29,6 +29,8 @@ _NON_FINITE = (("has_nan", "nan_count"), ("has_pos_inf", "pos_inf_count"), ("has
 
 
 class Difference(NamedTuple):
+    """What the search for a divergence needs to know of one pair."""
+
     error: float
     """Relative L2; infinite where non-finite values disagree."""
     distance: float

@@ -1,4 +1,4 @@
-"""Judges a step's pairs: each error against the error that came in with what its operation read."""
+"""Finds the pairs of a step whose error is larger than the errors of their operation's inputs explain."""
 
 import math
 from collections import deque
@@ -25,11 +25,15 @@ _SUSPECT_JUMP = 1.5
 
 
 class Limits(NamedTuple):
+    """The request's `tolerance` and `jump`."""
+
     tolerance: float | None
     jump: float
 
 
 class PairJudgement(NamedTuple):
+    """A pair's status, with the error that its inputs explain."""
+
     pair: MeasuredPair
     status: PairStatus
     carried: float
@@ -228,9 +232,12 @@ class _Walk:
             excess = 0.0
         else:
             excess = pair.error - jump * carried
-        status: PairStatus = "diverged" if excess > tolerance else "inherited" if pair.error > tolerance else "close"
         if errors and not errors.max_abs and not errors.mismatches:
-            status = "identical"
+            status: PairStatus = "identical"
+        elif excess > tolerance:
+            status = "diverged"
+        else:
+            status = "inherited" if pair.error > tolerance else "close"
         return PairJudgement(pair, status, carried, tolerance, excess, kind, reader)
 
     def _keep(self, judgement: PairJudgement) -> None:

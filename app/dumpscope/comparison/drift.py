@@ -1,4 +1,4 @@
-"""The error that the two runs have gathered so far. It stands in for whatever a dump does not show."""
+"""Tracks the error that two runs have gathered so far, which is assumed for operands that were not dumped."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -32,6 +32,8 @@ def history_of(differences: Array, roles: Array, is_input: Array) -> History:
 
 
 class Drift:
+    """The largest errors of a step so far, by kind of tensor."""
+
     def __init__(self, history: History) -> None:
         self.of_floats = 0.0
         self.of_forward_pass = 0.0

@@ -1,4 +1,4 @@
-"""The ways in which a correct operation enlarges the error that it is given."""
+"""Bounds on how far a correct operation, such as a sum or a division, can enlarge the error of its inputs."""
 
 import math
 from collections.abc import Sequence

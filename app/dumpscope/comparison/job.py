@@ -1,4 +1,4 @@
-"""The compare job: pairs, measures and judges one step at a time, and commits its pairs together with its place."""
+"""The compare job: pairs, measures and judges step after step, and commits each with its checkpoint."""
 
 import math
 from collections import Counter, deque

@@ -25,6 +25,8 @@ class Measurement(NamedTuple):
 
 
 class LeftStep(NamedTuple):
+    """The step under which errors are kept."""
+
     dump: int
     iteration: int
     rank: int

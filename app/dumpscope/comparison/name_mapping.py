@@ -1,4 +1,4 @@
-"""The user's word on which left node is which right one."""
+"""The user's mapping from the left run's node names to the right run's."""
 
 from collections.abc import Iterable, Mapping
 

@@ -1,4 +1,4 @@
-"""Which of a step's tensors may go uncompared without leaving the answer open."""
+"""Finds the weights and results that were not compared, which make a comparison incomplete."""
 
 import numpy as np
 

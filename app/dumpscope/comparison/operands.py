@@ -1,4 +1,4 @@
-"""What an operation's input is to it: a weight, a value that it reads, or a place that it only writes to."""
+"""Classifies an operation's input for a comparison: a weight, a value that it reads, or a buffer that it fills."""
 
 from collections.abc import Container, Hashable
 

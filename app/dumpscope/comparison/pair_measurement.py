@@ -53,6 +53,8 @@ def _measure(files: Files, other: Place, questions: Sequence[_Question], piece: 
 
 
 class PairMeasurer:
+    """Reads the values of both sides for one comparison."""
+
     def __init__(
         self, context: JobContext, left: Registration, right: Registration, rtol: float | None, atol: float | None
     ) -> None:
@@ -80,7 +82,8 @@ class PairMeasurer:
     def _question(self, pair: TensorPair) -> _Question:
         left, right = pair
         usual = of_coarser(left.encoding.dtype, right.encoding.dtype)
-        rtol, atol = usual.rtol if self._rtol is None else self._rtol, usual.atol if self._atol is None else self._atol
+        rtol = usual.rtol if self._rtol is None else self._rtol
+        atol = usual.atol if self._atol is None else self._atol
         return _Question(left.location, right.location, rtol, atol)
 
     def _key(self, pair: TensorPair) -> Measurement:

@@ -24,6 +24,8 @@ _SORT_KEY = np.dtype([("lacks", "?"), ("value", "<f8"), ("id", "<i8")])
 
 
 class PairFilter(NamedTuple):
+    """Which pairs a list is about, and in which order."""
+
     job: int
     statuses: Collection[PairStatus]
     """Empty for all."""

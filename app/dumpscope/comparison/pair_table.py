@@ -38,6 +38,8 @@ _STORED = np.dtype(PAIR.descr + [(name, "<i4") for name in _OBJECTS])
 
 
 class PairTable(NamedTuple):
+    """Pairs as a record array of `PAIR`, and as columns of objects for their texts and indices."""
+
     rows: Array
     objects: dict[str, Array]
 

@@ -19,6 +19,8 @@ from dumpscope.tensors.tensor_columns import TensorColumns, among
 
 
 class ComparedSide:
+    """Indexes its dump when it is made, and then loads its steps."""
+
     def __init__(self, context: JobContext, dump: int, request: ComparisonRequest) -> None:
         with FreshDump(context, dump) as fresh:
             fresh.index_before()

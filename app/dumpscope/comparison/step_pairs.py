@@ -1,4 +1,4 @@
-"""Decides which iteration and rank of one side meets which of the other."""
+"""Decides which iteration and rank of the left side is compared with which of the right."""
 
 from collections.abc import Collection
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""What rounding alone may do, by dtype."""
+"""The default tolerances of a comparison, by dtype."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,6 +9,8 @@ DEFAULT_JUMP = 4.0
 
 
 class Tolerances(NamedTuple):
+    """The errors that rounding alone can cause in one dtype."""
+
     error: float
     """Relative L2."""
     rtol: float

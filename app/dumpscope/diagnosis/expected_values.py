@@ -1,4 +1,4 @@
-"""Decides which traces are expected within their own step: masks, bounds, fresh buffers and replaced values."""
+"""Decides which of a step's NaN and Inf are expected: masks, bounds, unwritten buffers and replaced values."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""A diagnosis in sentences."""
+"""Writes the sentences that explain a diagnosis's origin."""
 
 from collections.abc import Iterable, Iterator
 

@@ -1,4 +1,4 @@
-"""The diagnose job: walks the iterations in order, and stops at the first with a value that nothing excuses."""
+"""The diagnose job: walks the iterations in order, and stops at the first with an unexpected NaN or Inf."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping

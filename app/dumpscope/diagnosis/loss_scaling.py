@@ -1,4 +1,4 @@
-"""Tells the steps that a loss scaler skipped from overflows that persist or are applied."""
+"""Distinguishes gradient overflows that a loss scaler skipped from those that persist or reach the weights."""
 
 import math
 import re
@@ -68,7 +68,7 @@ class OverflowStreak(NamedTuple):
         if not scales and not (survived and any(each.half_precision for each in self.overflows)):
             return 0
         if self.followed:
-            return count - self.ends_in_bad_weights
+            return count - 1 if self.ends_in_bad_weights else count
         if singular := [index for index, each in enumerate(self.overflows) if each.singular]:
             return singular[0]
         stuck = len(scales) >= _MOST_SKIPS_AT_ONE_SCALE and len(set(scales[-_MOST_SKIPS_AT_ONE_SCALE:])) == 1

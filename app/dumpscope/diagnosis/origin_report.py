@@ -58,6 +58,8 @@ def _first_bad(reader: Reader, nan_only: bool) -> list[Element]:
 
 
 class OriginReporter:
+    """Builds the `Origin` of one diagnosis."""
+
     def __init__(self, context: JobContext, dump: Registration, analyser: StepAnalyser, wanted: TensorFilter) -> None:
         self._context = context
         self._dump = dump

@@ -1,4 +1,4 @@
-"""What led up to a fault, and where its value went."""
+"""Finds the growth in magnitude that led up to a fault, and the path along which its NaN or Inf spread."""
 
 from collections.abc import Sequence
 from itertools import pairwise

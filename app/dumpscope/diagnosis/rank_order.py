@@ -1,4 +1,4 @@
-"""Chooses among the ranks that went bad in one iteration."""
+"""Chooses the rank on which a fault began, among those that hold NaN or Inf in one iteration."""
 
 from dumpscope.diagnosis.faults import Fault
 from dumpscope.graph.call_table import Phase

@@ -1,4 +1,4 @@
-"""Gathers expected values into the groups that a diagnosis lists."""
+"""Groups the expected NaN and Inf, such as masks, that a diagnosis lists as set aside."""
 
 from collections.abc import Container
 
@@ -13,7 +13,7 @@ _MOST_NODES = 20
 
 
 class SetAsideGroups:
-    """One for each reason and source line, so that the masks of a hundred layers are one group."""
+    """The groups of one diagnosis: one for each reason and source line, however many layers share it."""
 
     def __init__(self) -> None:
         self._groups: dict[tuple[Reason, object], SetAside] = {}

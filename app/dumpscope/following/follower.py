@@ -109,7 +109,7 @@ class Follower:
 
     def _job(self, job: int) -> Job:
         with self._catalog.reading() as connection:
-            return self._runner.as_it_stands(jobs.get(connection, job))
+            return self._runner.with_unrecorded_failure(jobs.get(connection, job))
 
     def _wait_for(self, job: int) -> Job:
         with self._job_ended:

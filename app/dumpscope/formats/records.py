@@ -1,4 +1,4 @@
-"""The contract between a format and the rest: the plain records that an adapter turns a directory into."""
+"""The `Format` interface, and the plain records into which a format turns a directory."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -39,6 +39,8 @@ class Folder(NamedTuple):
 
 
 class TensorRecord(NamedTuple):
+    """One tensor as its format describes it."""
+
     source: str
     """The name of the entry that declares this tensor."""
     part: str
@@ -68,6 +70,8 @@ class TensorRecord(NamedTuple):
 
 
 class Problem(NamedTuple):
+    """A file that could not be used, and why."""
+
     file: str
     """Relative to the dump."""
     reason: str
@@ -121,6 +125,8 @@ class FolderContents:
 
 
 class Frame(NamedTuple):
+    """One line of a source stack."""
+
     file: str
     line: int
     code: str
@@ -134,6 +140,8 @@ Arguments = Sequence[tuple[str, str]]
 
 
 class Edge(NamedTuple):
+    """A recorded input of a node."""
+
     slot: str
     """The consumer's input slot."""
     producer: str
@@ -142,6 +150,8 @@ class Edge(NamedTuple):
 
 
 class NodeRecord(NamedTuple):
+    """One node of a structure."""
+
     name: str
     op_type: str
     graph: int = 0
@@ -174,6 +184,8 @@ class Structure:
 
 @dataclass
 class Layout:
+    """The folders of a dump."""
+
     folders: list[Folder] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     """Folders that could not be listed."""

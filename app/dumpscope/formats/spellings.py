@@ -1,4 +1,4 @@
-"""What the frameworks' spelling of a node's name or a source path says about it."""
+"""Parses the frameworks' node names: call numbers, compiler numbers and backward calls."""
 
 import re
 from functools import lru_cache

@@ -18,6 +18,8 @@ GUESSED = "?"
 
 
 class Input(NamedTuple):
+    """One operand of a call, and where it came from."""
+
     slot: str
     """Empty for a result that a module only hands on from an operation inside it."""
     tensor: IndexedTensor | None

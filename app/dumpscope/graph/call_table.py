@@ -22,6 +22,8 @@ _KEPT_TABLES = 4
 
 
 class Phase(IntEnum):
+    """The part of a training step that a call belongs to."""
+
     FORWARD = 0
     BACKWARD = 1
     UPDATE = 2

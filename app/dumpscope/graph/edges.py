@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Edges:
-    """A call is joined when it is first asked about."""
+    """The inputs of a step's calls. Each call's are found when they are first asked for."""
 
     def __init__(self, graph: "StepGraph") -> None:
         self._graph: StepGraph = weakref.proxy(graph)

@@ -18,7 +18,7 @@ _ONLY_NEG_INF = 1 << FLAGS.index("has_neg_inf")
 
 
 class EqualValues:
-    """All answers are rows of the step's columns, or `NONE`."""
+    """The matches by statistics within one step. All answers are rows of its columns, or `NONE`."""
 
     def __init__(self, columns: TensorColumns, table: CallTable) -> None:
         stats, calls = columns.stats, table.call_of_row

@@ -22,6 +22,8 @@ _PHASES = tuple(Phase)
 
 
 class StepGraph:
+    """A step's tensors, calls and edges."""
+
     def __init__(self, columns: TensorColumns, structure: StepStructure, constants: "StepGraph | None" = None) -> None:
         """`constants` is the graph of the rank's tensors that belong to no iteration."""
         self.columns = columns

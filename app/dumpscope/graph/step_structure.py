@@ -9,6 +9,8 @@ from dumpscope.formats.records import Arguments, NodeRecord
 
 
 class StepStructure:
+    """A step's nodes, by name."""
+
     def __init__(self, nodes: NodeIndex, packed_arguments: Sequence[bytes] = ()) -> None:
         self.nodes = nodes
         self._packed_arguments = packed_arguments

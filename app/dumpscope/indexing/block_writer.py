@@ -23,6 +23,8 @@ _b, _t = schema.blocks.c, schema.tensors.c
 
 
 class BlockPlace(NamedTuple):
+    """The dump, folder and step that a block belongs to."""
+
     dump: int
     folder: int
     iteration: int

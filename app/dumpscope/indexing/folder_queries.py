@@ -1,4 +1,4 @@
-"""Writing what indexing finds: folders, and the tensors in them."""
+"""Indexing's queries: the folders that the catalog knows, and writing their tensors as rows."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -20,6 +20,8 @@ _USUAL: dict[str, Any] = {"state": WITH_VALUES, "overflowed": 0, "part": "", "fi
 
 
 class KnownFolder(NamedTuple):
+    """A folder as the catalog has it."""
+
     id: int
     digest: str | None
     basis: str | None
@@ -28,6 +30,8 @@ class KnownFolder(NamedTuple):
 
 
 class KnownTensor(NamedTuple):
+    """What tells whether a stored tensor has changed."""
+
     part: str
     id: int
     stamp: int

@@ -43,6 +43,8 @@ def options_digest(dump: Registration) -> str:
 
 
 class FolderReader:
+    """Reads for one registration of a dump."""
+
     def __init__(self, context: TaskContext, dump: Registration, policy: problems.Policy) -> None:
         self._context = context
         self._dump = dump

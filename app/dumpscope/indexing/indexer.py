@@ -33,7 +33,7 @@ def _is_iteration(folder: Folder) -> bool:
 
 
 class Indexer:
-    """Raises `Stopped` as soon as `enough` says so."""
+    """Indexes one dump for a job or a request. Raises `Stopped` as soon as `enough` says so."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The index job."""
+"""The index job: notices what has changed in a dump, and reads it."""
 
 from dumpscope.catalog import problems
 from dumpscope.errors import Unreadable

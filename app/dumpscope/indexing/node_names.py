@@ -1,4 +1,4 @@
-"""Gives the nodes that files name by a label their full names, roles and order, from the structure."""
+"""Resolves the short labels in tensors' file names to the full names, roles and order of the graph files."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -24,12 +24,16 @@ _Files = tuple[str, str]
 
 
 class Named(NamedTuple):
+    """What a structure says of the node with some label."""
+
     name: str
     role: Role | None
     order: int | None
 
 
 class Naming(NamedTuple):
+    """One graph's nodes, by label."""
+
     structure: int | None
     labels: dict[str, Named]
     digest: str

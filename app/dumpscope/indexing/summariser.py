@@ -1,4 +1,4 @@
-"""Gets tensors their summaries and measurements: from the catalog, or else from the workers, and then keeps them."""
+"""Computes tensors' summaries and measurements on the workers, and keeps them in the catalog."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
@@ -52,6 +52,8 @@ def _measure(files: Files, questions: Sequence[tuple[str, list[TensorLocation], 
 
 
 class Summariser:
+    """Reads the values of one dump, for a job or a request."""
+
     def __init__(self, context: TaskContext, dump: Registration) -> None:
         self._context = context
         self._catalog = context.catalog

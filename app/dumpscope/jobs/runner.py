@@ -89,7 +89,7 @@ class Runner:
                 self._running[job][0].stop.set()
         self._wake.set()
 
-    def as_it_stands(self, job: Job) -> Job:
+    def with_unrecorded_failure(self, job: Job) -> Job:
         ending = self.unrecorded.get(job.id)
         if self._catalog.damage and job.state in UNFINISHED:  # it may never be started, or never be ended
             ending = {"error": self._catalog.damage.detail}

@@ -1,4 +1,4 @@
-"""A job's progress through steps, some of which are not yet indexed."""
+"""Estimates a job's total of tensors while some of its steps are not yet indexed."""
 
 from collections.abc import Collection
 

@@ -1,4 +1,4 @@
-"""Answers questions about nodes from the catalog: which there are, and where each came from."""
+"""Builds the API's records of nodes: the listing, and one node's source, stack, producers and consumers."""
 
 from collections.abc import Sequence
 
@@ -47,7 +47,7 @@ def listing(connection: Connection, found: Sequence[NodeName], scope: str | None
             id=node.id if is_node else None,
             net=node.net,
             name=name,
-            label=name if scope is None else name[len(scope) : len(name) - (not is_node)],
+            label=name if scope is None else _label(name, scope, is_node),
             op_type=node.op_type if is_node else "",
             source=frame_of(records.get(name)),
             scope=None if is_node else name,
@@ -56,6 +56,11 @@ def listing(connection: Connection, found: Sequence[NodeName], scope: str | None
 
     cursor = str(shown[-1][1][0].id) if len(rest) > len(shown) else None
     return Page(items=[entry(*each) for each in shown], next=cursor, seq=node_queries.latest_event(connection))
+
+
+def _label(name: str, scope: str, is_node: bool) -> str:
+    """A name within its scope. That of an inner scope ends with a separator, which is left out."""
+    return name[len(scope) :] if is_node else name[len(scope) : -1]
 
 
 def describe(
@@ -86,7 +91,7 @@ def describe(
     sources = Sources(place_of(settings, dumps.get(connection, node.dump)), settings.source_map)
     return Node(
         **node._asdict(),
-        role=own[0].role if own else record.role if record else None,
+        role=own[0].role if own else (record and record.role),
         rank=site.rank if site else None,
         graph=site.graph if site else None,
         iteration=public_iteration(site.iteration) if site else None,

@@ -24,6 +24,8 @@ _LEAST_CODE = 4
 
 
 class Sources:
+    """Finds the source files of one dump's frames."""
+
     def __init__(self, place: Place, source_map: Mapping[str, str]) -> None:
         self._place = place
         self._source_map = source_map

@@ -10,7 +10,7 @@ FLOATS = ("min", "max", "mean", "abs_mean", "sd", "l2_norm")
 class TensorStats(NamedTuple):
     """The fields of `model.tensors.Summary`. None means unknown, and no field is ever NaN.
 
-    `min` to `l2_norm` cover the finite values only, so a recorded figure that a NaN or Inf spoilt is unknown.
+    `min` to `l2_norm` cover the finite values only, so a recorded figure that includes a NaN or Inf is unknown.
     """
 
     size: int
@@ -44,4 +44,6 @@ class TensorStats(NamedTuple):
 
 
 def _any(*answers: bool | None) -> bool | None:
-    return True if any(answers) else None if None in answers else False
+    if any(answers):
+        return True
+    return None if None in answers else False

@@ -9,7 +9,7 @@ from tests.formats.indexing import files_at, index
 from tests.formats.mindspore.wire import field
 
 
-def wiring_of(path):
+def structure_of(path):
     with files_at(path.parent) as files:
         return MindSpore().structure(files, (path.name,))
 
@@ -128,7 +128,7 @@ def test_a_broken_graph_file_is_one_problem(copy_of):
     ],
 )
 def test_front_end_ir_gives_each_node_its_function_graph(samples, file, label):
-    structure = wiring_of(samples / "ms-save-graphs-ir" / file)
+    structure = structure_of(samples / "ms-save-graphs-ir" / file)
     by_type = {node.op_type: node for node in structure.nodes}
     assert not structure.problems
     assert max(Counter(node.name for node in structure.nodes).values()) == 1
@@ -146,7 +146,7 @@ def test_ir_of_1_2(tmp_path):
         "      # In file /a/train.py(12)/        y = log(x / 2)/\n"
         "}\n"
     )
-    log = wiring_of(tmp_path / "a.ir").nodes[0]
+    log = structure_of(tmp_path / "a.ir").nodes[0]
     assert (log.name, log.inputs) == ("Default/net/Log-op3", (Edge("0", "x", "0"),))
     assert log.stack == (Frame("/a/train.py", 12, "y = log(x / 2)"),)
 
@@ -167,7 +167,7 @@ def test_bare_graph_with_old_tuple_nodes_and_a_long_chain(tmp_path):
         + field(3, field(1, "x"))
         + field(5, field(1, "cst1") + field(2, field(3, 1)))
     )
-    split, add, _ = wiring_of(tmp_path / "a.pb").nodes
+    split, add, _ = structure_of(tmp_path / "a.pb").nodes
     assert add.inputs == (Edge("0", split.name, "1"), Edge("1", "x", "0"), Edge("2", split.name, "0"))
 
 
@@ -179,5 +179,5 @@ def test_several_forward_candidates_and_a_statement_of_several_lines(tmp_path):
     )
     content = field(1, field(2, "1") + field(3, "Mul") + field(8, "Gradients/Mul-op1") + field(9, source))
     (tmp_path / "a.pb").write_bytes(content)
-    [mul] = wiring_of(tmp_path / "a.pb").nodes
+    [mul] = structure_of(tmp_path / "a.pb").nodes
     assert mul.forward_stacks == ((Frame("/a.py", 3, "y = f(x,", "g"),), (Frame("/a.py", 20, "h(x)"),))

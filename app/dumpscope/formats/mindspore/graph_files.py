@@ -26,10 +26,12 @@ _MOST_BYTES = 1 << 30
 Parsed = TypeVar("Parsed")
 
 
-def graph_paths(walk: FolderWalker, folder: str) -> tuple[str, ...]:
+def graph_paths(walker: FolderWalker, folder: str) -> tuple[str, ...]:
     """The graph files below a rank's or a device's folder."""
-    holders = [join(folder, name) for name in GRAPH_FOLDERS if name in walk.subfolders(folder)]
-    return tuple(join(path, name) for path in holders for name in walk.file_names(path) if _GRAPH_FILE.fullmatch(name))
+    holders = [join(folder, name) for name in GRAPH_FOLDERS if name in walker.subfolders(folder)]
+    return tuple(
+        join(path, name) for path in holders for name in walker.file_names(path) if _GRAPH_FILE.fullmatch(name)
+    )
 
 
 def read_graphs(files: Files, paths: tuple[str, ...], problems: list[Problem]) -> dict[int, Graph | None]:

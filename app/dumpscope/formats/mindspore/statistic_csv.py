@@ -173,11 +173,13 @@ def _proven(
         has_nan = True
     # An infinite sum proves nothing, since finite values can overflow it.
     all_finite = not infinities and any(map(math.isfinite, sums))
-    return (
-        has_nan,
-        True if math.inf in infinities else False if high is not None or all_finite else None,
-        True if -math.inf in infinities else False if low is not None or all_finite else None,
-    )
+
+    def holds(infinity: float, extreme: float | None) -> bool | None:
+        if infinity in infinities:
+            return True
+        return False if extreme is not None or all_finite else None
+
+    return has_nan, holds(math.inf, high), holds(-math.inf, low)
 
 
 def _count(cells: Cells, column: str) -> int | None:

@@ -44,19 +44,19 @@ class _Rank:
 
     def add(self, number: int, graph: Graph, labels: list[tuple[str, ...]]) -> None:
         names = list(_distinct_names(graph))
-        flow = EdgeResolver(graph, names)
+        edges = EdgeResolver(graph, names)
         order = {name: self._next_order + place for place, name in enumerate(graph.planned or names)}
         self._next_order += len(graph.planned or names)
         self._operations += [
-            (operation, self._node(operation, flow, NodeRecord(name, "", number, spelt, order=order.get(name))))
+            (operation, self._node(operation, edges, NodeRecord(name, "", number, spelt, order=order.get(name))))
             for operation, name, spelt in zip(graph.operations, names, labels, strict=True)
             if operation.op_type not in STRUCTURAL
         ]
         spellings = Counter(map(flattened, graph.parameters))
         for name, persistent in graph.parameters.items():
-            if not flow.is_state(name):
+            if not edges.is_state(name):
                 known = self._persistent.get(name)
-                self._persistent[name] = True if known or name in flow.loaded else persistent
+                self._persistent[name] = True if known or name in edges.loaded else persistent
                 # `a.b` and `a_b` flatten alike, and then the label cannot tell which one a file holds.
                 spelt = (flattened(name),) if spellings[flattened(name)] == 1 else ()
                 self._parameters.append(NodeRecord(name, PARAMETER, number, spelt))
@@ -64,7 +64,7 @@ class _Rank:
         constants = {
             name
             for key, (name, _, is_tensor) in graph.constants.items()
-            if name and (is_tensor or "--" in name) and not flow.is_state(key)
+            if name and (is_tensor or "--" in name) and not edges.is_state(key)
         }
         self._constants += [
             NodeRecord(name, PARAMETER, number, (name[max(name.rfind("data-"), 0) :],), "constant")
@@ -76,14 +76,14 @@ class _Rank:
         roles = parameter_roles(self._persistent, operations)
         return operations + [node._replace(role=roles[node.name]) for node in self._parameters] + self._constants
 
-    def _node(self, operation: Operation, flow: EdgeResolver, node: NodeRecord) -> NodeRecord:
+    def _node(self, operation: Operation, edges: EdgeResolver, node: NodeRecord) -> NodeRecord:
         stack, forward_stacks = self._stacks(operation.pb_source, operation.ir_source)
         # A forward operation can carry a forward stack too. Only an expansion has no scope to tell by.
         has_forward = bool(operation.forward_id or (forward_stacks and operation.name.startswith("Expand/")))
         role = operation_role(operation.op_type, operation.name, has_forward)
         if role != "gradient" and forward_stacks:
             stack, forward_stacks = stack or forward_stacks[0], ()
-        inputs, arguments = flow.inputs(operation)
+        inputs, arguments = edges.inputs(operation)
         return node._replace(
             op_type=operation.op_type,
             role=role,

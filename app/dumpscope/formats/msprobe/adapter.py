@@ -1,4 +1,4 @@
-"""The folders of an msprobe dump: `step{N}/{rank folder}`."""
+"""msprobe's `Format`: finds the folders `step{N}/{rank folder}` of a dump."""
 
 import re
 from collections import defaultdict
@@ -19,6 +19,8 @@ _TOO_LARGE = "the number in its name does not fit 63 bits; rename it"
 
 
 class Msprobe:
+    """The `Format` of msprobe dumps."""
+
     name = "msprobe"
     looks_for = "step{N}/rank{R}/dump.json, the rank folder also spelt rank or proc{pid}"
     how_to_record_values = 'set "task": "tensor" in msprobe\'s config.json and record the step again'

@@ -1,4 +1,4 @@
-"""The three JSON files of a rank folder, and the items of an entry in `dump.json`."""
+"""Parses msprobe's JSON files, and flattens an entry of `dump.json` into its tensors and scalars."""
 
 import json
 import re

@@ -12,6 +12,8 @@ _MODULE = re.compile(r"(?P<subject>.+)\.(?P<phase>forward|backward|parameters_gr
 
 
 class Key(NamedTuple):
+    """A parsed key of `dump.json`, such as `Torch.rsqrt.3.forward`."""
+
     name: str
     subject: str
     """The API or module, without the phase and the number of the call."""

@@ -28,6 +28,8 @@ _OPTIMIZER = "optimizer"
 
 
 class RankStructure(NamedTuple):
+    """A rank folder's entries in order, and its packed structure."""
+
     keys: list[Key]
     """In execution order."""
     roles: list[Role]

@@ -87,6 +87,7 @@ declare namespace Api {
     problems: number;
   }
   interface CheckResult {
+    repeated_hits?: number;
     hits: number;
     undecided: number;
     set_aside: Record<string, number>;
@@ -94,6 +95,8 @@ declare namespace Api {
     inert: number[];
   }
   interface Job<Result = unknown> {
+    steps: { done: number; total: number } | null;
+    seconds_left: number | null;
     id: number;
     kind: "index" | "check" | "diagnose" | "compare";
     dump: number;

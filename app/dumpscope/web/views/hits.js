@@ -152,12 +152,12 @@ function hitTable(dump, hits) {
     ["Tensor", (hit) => tensorLink(hit.tensor)],
     ["Iteration", (hit) => format.iteration(hit.tensor.iteration), "numeric"],
     ["Rank", (hit) => hit.tensor.rank, "numeric"],
-    ["Found", finding, "finding"],
+    ["Found", evidence, "evidence"],
   ]);
 }
 
 /** @param {Api.Hit} hit */
-function finding({ parameters, errors, note, outcome, condition }) {
+function evidence({ parameters, errors, note, outcome, condition }) {
   const passed = parameters
     .filter((each) => each.hit)
     .map(({ name, actual, value }) => {

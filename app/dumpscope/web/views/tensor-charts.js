@@ -74,8 +74,8 @@ export function heatMap(page, tensor, preview) {
   });
   const plot = chart("Heat map of the values", figure, async (point) => {
     const [row, column] = /** @type {number[]} */ (/** @type {unknown} */ (point.customdata ?? point.pointIndex));
-    const spoilt = reduced && present.some((kind) => preview[kind.counts][row][column]);
-    const bad = spoilt && (await firstBad(tensor, axes, preview, row, column).catch(() => null));
+    const holdsNonFinite = reduced && present.some((kind) => preview[kind.counts][row][column]);
+    const bad = holdsNonFinite && (await firstBad(tensor, axes, preview, row, column).catch(() => null));
     if (plot.isConnected) page.go({ at: (bad || corner(row, column)).join() }, "replace");
   });
   const layout = `${format.count(rows.at(-1) ?? 0)} rows of ${format.count(width)}`;

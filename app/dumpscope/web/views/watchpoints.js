@@ -135,7 +135,7 @@ function outcome(job) {
   );
   return [
     job.result && !unfinished(job) && h("strong", "", format.counted(job.result.hits, "hit")),
-    job.result?.repeated_hits > 0 && muted(`and ${format.count(job.result.repeated_hits)} more that say the same`),
+    job.result?.repeated_hits ? muted(`and ${format.count(job.result.repeated_hits)} more that say the same`) : null,
     coverage(job),
     setAside,
   ];
