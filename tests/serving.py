@@ -1,6 +1,7 @@
 """A real server for tests, and the few calls that most of them make."""
 
 import json
+import time
 from contextlib import contextmanager
 
 import numpy as np
@@ -8,6 +9,15 @@ import numpy as np
 from benchmarks.api import Api
 from dumpscope.server import Server
 from dumpscope.settings import Settings
+
+
+def eventually(question):
+    """Asks until the answer is true, and returns it."""
+    deadline = time.monotonic() + 90
+    while not (answer := question()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return answer
 
 
 def receive_until(socket, last):

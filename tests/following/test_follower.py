@@ -10,7 +10,7 @@ from dumpscope.catalog.database import Catalog
 from dumpscope.following.poller import Poller
 from dumpscope.storage.confinement import Place
 from dumpscope.storage.files import Files
-from tests.serving import receive_until, save_tensor, serving
+from tests.serving import eventually, receive_until, save_tensor, serving
 
 
 @pytest.fixture
@@ -20,14 +20,6 @@ def live(tmp_path):
     path.mkdir(parents=True)
     with serving([path.parent], tmp_path / "state", poll_seconds=0.05) as api:
         yield api, api.register(path, follow=True), path
-
-
-def eventually(question):
-    for _ in range(1500):
-        if answer := question():
-            return answer
-        time.sleep(0.02)
-    pytest.fail("It never came to pass.")
 
 
 def next_hit(socket):

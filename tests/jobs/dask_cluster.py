@@ -4,10 +4,11 @@ import os
 import socket
 import subprocess
 import sys
-import time
 from contextlib import closing, contextmanager
 
 from distributed import Client
+
+from tests.serving import eventually
 
 _SCHEDULER = """
 import asyncio, sys
@@ -35,13 +36,6 @@ asyncio.run(main())
 """
 # As on a machine where it is not installed.
 WITHOUT_DUMPSCOPE = "import sys; sys.modules['dumpscope'] = None"
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 90
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 class DaskCluster:

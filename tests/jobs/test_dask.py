@@ -14,9 +14,9 @@ import pytest
 import dumpscope
 from dumpscope.errors import Invalid, Unavailable
 from dumpscope.jobs.dask_executor import Cluster
-from tests.jobs.dask_cluster import WITHOUT_DUMPSCOPE, dask_cluster, eventually
+from tests.jobs.dask_cluster import WITHOUT_DUMPSCOPE, dask_cluster
 from tests.mounts import needs_mounts, with_tmpfs
-from tests.serving import save_tensor, serving
+from tests.serving import eventually, save_tensor, serving
 
 PATIENCE = 60
 

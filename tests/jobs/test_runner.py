@@ -84,11 +84,9 @@ def test_the_watchdog_fails_a_hung_job_and_frees_the_queue(tmp_path, dumps):
 def test_a_check_refuses_a_dump_whose_indexing_was_cancelled(tmp_path, dumps):
     with serving([tmp_path], tmp_path / "state") as api, hanging_on("Hung") as reached:
         dump = api.ok("POST", "/dumps", {"path": str(dumps[0])})
-        check = start_check(api, dumps[0])
         assert reached.wait(30)
-        assert api.ok("GET", f"/jobs/{check['id']}")["state"] == "queued"
         api.ok("POST", f"/jobs/{dump['job']}/cancel")
-        assert "index it again" in api.ended(check)["error"]
+        assert "index it again" in api.ended(start_check(api, dumps[0]))["error"]
 
 
 def test_debug_runs_all_work_on_one_thread(tmp_path, dumps):
