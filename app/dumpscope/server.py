@@ -1,4 +1,4 @@
-"""Puts the parts together, and runs them."""
+"""Builds and runs the server: the catalog, the workers, the background work and the HTTP API."""
 
 import gc
 import signal

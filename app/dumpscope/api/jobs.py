@@ -13,8 +13,8 @@ from dumpscope.api.query_parameters import ListQuery, as_json
 from dumpscope.catalog import dumps, jobs
 from dumpscope.catalog.selection import ensure_few_patterns
 from dumpscope.checks import watchpoint_queries
+from dumpscope.checks.checkpoint import CheckPlan
 from dumpscope.checks.definitions import definition_of
-from dumpscope.checks.plan import CheckPlan
 from dumpscope.checks.recommended import RECOMMENDED, includes_recommended
 from dumpscope.errors import Invalid
 from dumpscope.model.base import Id, Page, Request

@@ -1,4 +1,4 @@
-"""Routes about the server itself."""
+"""Routes for the server's version, settings, health and metrics, and for a token's rights."""
 
 from importlib.metadata import version
 

@@ -1,4 +1,4 @@
-"""Block layouts: the node, slot and role of each row of a block. Steps with the same tensors share one."""
+"""Which tensor each row of a block (a folder's table of statistics) is. Steps with the same tensors share this."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -35,7 +35,7 @@ class LayoutNodes(NamedTuple):
     """How the file names them; None where it uses their names."""
 
 
-class Layout:
+class BlockLayout:
     """The columns that say which tensor each row of a block is."""
 
     def __init__(self, nodes: LayoutNodes, slots: Sequence[str], rows: Array) -> None:
@@ -94,6 +94,6 @@ class Layout:
     key=lambda _connection, _layout, layout_digest: layout_digest,
     lock=Lock(),
 )
-def load(connection: Connection, layout: int, layout_digest: str) -> Layout:
+def load(connection: Connection, layout: int, layout_digest: str) -> BlockLayout:
     (nodes, slots), rows = packing.unpack(connection.execute(select(_c.data).where(_c.id == layout)).scalar_one())
-    return Layout(LayoutNodes(*nodes), slots, rows)
+    return BlockLayout(LayoutNodes(*nodes), slots, rows)

@@ -9,7 +9,7 @@ from cachetools import LRUCache, cached
 from sqlalchemy import Connection, bindparam, select, tuple_
 
 from dumpscope.catalog import block_layouts, packing, schema, tensor_rows
-from dumpscope.catalog.block_layouts import Layout
+from dumpscope.catalog.block_layouts import BlockLayout
 from dumpscope.catalog.bulk import among
 from dumpscope.catalog.tensor_filters import Span, TensorFilter, hull_of, step_span
 from dumpscope.model.arrays import Array
@@ -55,7 +55,7 @@ class Block(NamedTuple):
     def step(self) -> tuple[int, int]:
         return self.iteration, self.rank
 
-    def layout(self, connection: Connection) -> Layout:
+    def layout(self, connection: Connection) -> BlockLayout:
         return block_layouts.load(connection, self.layout_id, self.layout_digest)
 
     def columns(self, connection: Connection, rows: Array | None = None) -> TensorColumns:

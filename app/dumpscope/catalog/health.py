@@ -1,4 +1,4 @@
-"""Queries on whether a job's verdict is stale, and on a dump's health: the verdict of its latest whole jobs."""
+"""Queries on a dump's health, from its latest full check and diagnosis, and on whether a verdict is stale."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""Screens: cheap tests on statistics, which pass over the tensors in which a job can find nothing."""
+"""Screens: cheap filters on statistics, which skip the tensors in which a job can find nothing."""
 
 import operator
 from collections.abc import Callable, Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Queries on each step's totals of tensors, NaN and Inf, and on which steps following has yet to check."""
+"""Queries on each step's counts of tensors, NaN and Inf, and on which steps of a live dump are unchecked."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""Structures: the nodes of a step with their edges, nesting and stacks, kept once for all steps that share them."""
+"""Stores graph structures (nodes, edges, nesting and stack traces), once for all steps that share one."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence

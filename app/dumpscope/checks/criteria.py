@@ -1,4 +1,4 @@
-"""The tests of the conditions that need more than a threshold, such as `saturated`, `spike` and `rank_mismatch`."""
+"""One function for each condition that is no plain threshold, such as `has_nan`, `spike` and `rank_mismatch`."""
 
 import math
 from collections.abc import Callable, Sequence

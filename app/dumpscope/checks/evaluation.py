@@ -14,7 +14,7 @@ from dumpscope.catalog.screens import Screen
 from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.checks import targets
 from dumpscope.checks.evidence import Evidence, Unmeasured
-from dumpscope.checks.expected_values import Expectations
+from dumpscope.checks.expected_non_finite import Expectations
 from dumpscope.checks.hit_queries import NewHit, new_hit
 from dumpscope.checks.related_tensors import RelatedTensors
 from dumpscope.checks.repeats import Listed, RepeatLimit

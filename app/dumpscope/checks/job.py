@@ -12,9 +12,9 @@ from dumpscope.catalog.steps import StepTotals
 from dumpscope.catalog.summaries import Unread
 from dumpscope.catalog.tensor_filters import EVERYTHING, Span, step_span
 from dumpscope.checks import evaluation, hit_queries, verdict, watchpoint_queries
+from dumpscope.checks.checkpoint import CheckPlan
 from dumpscope.checks.evaluation import Evaluation, Evaluator
-from dumpscope.checks.expected_values import Expectations
-from dumpscope.checks.plan import CheckPlan
+from dumpscope.checks.expected_non_finite import Expectations
 from dumpscope.checks.repeats import MOST_ALIKE, RepeatLimit
 from dumpscope.checks.rules import Rule
 from dumpscope.indexing import coverage_gaps

@@ -1,4 +1,4 @@
-"""Keeps a run that is NaN throughout from giving millions of hits that say the same."""
+"""Limits how many hits of the same kind a check lists. The rest are only counted."""
 
 from collections.abc import Callable
 

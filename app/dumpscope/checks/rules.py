@@ -1,4 +1,4 @@
-"""Judges one tensor by a condition and its parameters."""
+"""A rule: a condition bound to a watchpoint's parameters, which judges one tensor at a time."""
 
 from collections.abc import Mapping
 

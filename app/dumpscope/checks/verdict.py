@@ -1,4 +1,4 @@
-"""A check's verdict: its hits in words, and the reasons why its silence may prove nothing."""
+"""A check's verdict: a summary of its hits, and the gaps in coverage that make it incomplete."""
 
 from collections.abc import Mapping, Sequence
 from itertools import islice
@@ -7,9 +7,9 @@ from dumpscope.catalog import selection, tensors
 from dumpscope.catalog.cursors import Paging
 from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.checks import hit_queries
+from dumpscope.checks.checkpoint import CheckPlan
 from dumpscope.checks.evaluation import ResolvedWatchpoint, watched
 from dumpscope.checks.hit_queries import HitFilter
-from dumpscope.checks.plan import CheckPlan
 from dumpscope.indexing import coverage_gaps
 from dumpscope.jobs.context import JobContext
 from dumpscope.model.jobs import CheckResult

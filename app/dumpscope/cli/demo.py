@@ -1,4 +1,4 @@
-"""The `demo` command: serves and examines two real MindSpore dumps, one healthy and one with a planted fault."""
+"""Unpacks and examines the demo's two real MindSpore dumps, one healthy and one with a planted fault."""
 
 import shlex
 import socket

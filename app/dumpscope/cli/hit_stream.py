@@ -1,4 +1,4 @@
-"""Streams the hits of a dump that is still growing, whether or not its server follows it."""
+"""Yields the hits of a dump that is still being written, as they appear."""
 
 import time
 from collections.abc import Generator, Iterator

@@ -1,4 +1,4 @@
-"""One step of each side: its matches, what was measured of each, and the table of pairs that says so."""
+"""A left and a right step, with their matched tensors and measured errors."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ from dumpscope.comparison.pair_table import BASES, PAIRED_BY, STATUSES, PairTabl
 from dumpscope.comparison.pairing import Matches, shapes_agree
 from dumpscope.comparison.step_judgement import MeasuredStep, StepJudgement
 from dumpscope.errors import Unreadable
-from dumpscope.formats.spellings import is_compiled
+from dumpscope.formats.framework_names import is_compiled
 from dumpscope.graph.call_table import Phase
 from dumpscope.graph.step_graph import StepGraph
 from dumpscope.model.arrays import Array

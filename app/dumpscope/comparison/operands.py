@@ -4,8 +4,8 @@ from collections.abc import Container, Hashable
 
 from dumpscope.comparison.error_growth import MeasuredPair
 from dumpscope.comparison.operations import Operation
+from dumpscope.formats.framework_names import is_compiled
 from dumpscope.formats.operations.shared_names import DATA_SLOTS, OUT_SLOT, WEIGHT_SLOTS
-from dumpscope.formats.spellings import is_compiled
 
 
 def is_weight(pair: MeasuredPair, operation: Operation, weight_values: Container[Hashable]) -> bool:

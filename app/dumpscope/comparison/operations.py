@@ -1,4 +1,4 @@
-"""Sorts a step's measured pairs into the calls that read and wrote them."""
+"""Groups a step's measured pairs by operation, and finds the scalar arguments that differ between the sides."""
 
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from dumpscope.catalog.dumps import Registration
-from dumpscope.comparison import kept_errors
-from dumpscope.comparison.kept_errors import LeftStep, Measurement
+from dumpscope.comparison import error_cache
+from dumpscope.comparison.error_cache import LeftStep, Measurement
 from dumpscope.comparison.tolerances import of_coarser
 from dumpscope.errors import Unreadable
 from dumpscope.indexing.summariser import Summariser
@@ -96,10 +96,10 @@ class PairMeasurer:
         step = LeftStep(self._left.id, pairs[0][0].iteration, pairs[0][0].rank)
         current = set(zip(left_step.id.tolist(), left_step.stamp.tolist(), strict=True))
         with self._context.catalog.reading() as connection:
-            known, outdated = kept_errors.load(connection, step, current)
+            known, outdated = error_cache.load(connection, step, current)
         if outdated:
             with self._context.catalog.writing() as connection:
-                kept_errors.drop(connection, outdated)
+                error_cache.drop(connection, outdated)
         keys = {pair[0].id: self._key(pair) for pair in pairs}
         yield [(pair, known[keys[pair[0].id]]) for pair in pairs if keys[pair[0].id] in known]
         assembler = Assembler(pair_errors.combine)
@@ -110,7 +110,7 @@ class PairMeasurer:
             answered = list(zip(batch, found, strict=True))
             with self._context.catalog.writing() as connection:
                 measured = {keys[left.id]: errors for (left, _), errors in answered if isinstance(errors, PairErrors)}
-                kept_errors.add(connection, step, measured)
+                error_cache.add(connection, step, measured)
             yield answered
 
     def _tasks(

@@ -15,8 +15,8 @@ from cachetools import LRUCache
 
 from dumpscope.catalog.name_patterns import last_part
 from dumpscope.comparison.name_mapping import NameMapping
-from dumpscope.formats import spellings
-from dumpscope.formats.spellings import forward_call, is_backward_call, is_compiled
+from dumpscope.formats import framework_names
+from dumpscope.formats.framework_names import forward_call, is_backward_call, is_compiled
 from dumpscope.graph.step_graph import StepGraph
 from dumpscope.model.arrays import Array
 from dumpscope.model.comparison import PairedBy
@@ -38,7 +38,7 @@ class _Node:
 
     @cached_property
     def stem(self) -> tuple[str, str]:
-        return self.net, spellings.stem(self.name)
+        return self.net, framework_names.stem(self.name)
 
     @cached_property
     def sizes(self) -> frozenset[int]:
@@ -170,7 +170,7 @@ def _pair_renumbered(ours: Sequence[_Node], theirs: Sequence[_Node]) -> None:
     sampled = _sampled_calls(ours) | _sampled_calls(theirs)
 
     def trusted_name(node: _Node) -> Hashable:
-        return (node.net, node.name) if spellings.NUMBER not in node.stem[1] or node.stem in sampled else None
+        return (node.net, node.name) if framework_names.NUMBER not in node.stem[1] or node.stem in sampled else None
 
     _zip_groups(ours, theirs, trusted_name)
     leading = [
@@ -189,7 +189,7 @@ def _sampled_calls(nodes: Iterable[_Node]) -> set[tuple[str, str]]:
     """The APIs of which only some calls were dumped. There the number says which, and the order does not."""
     numbers = defaultdict(set)
     for node in nodes:
-        if (number := spellings.call_number(node.name)) is not None and not is_backward_call(node.name):
+        if (number := framework_names.call_number(node.name)) is not None and not is_backward_call(node.name):
             numbers[node.stem].add(number)
     return {stem for stem, seen in numbers.items() if max(seen) >= len(seen)}
 

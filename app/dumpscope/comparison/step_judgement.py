@@ -1,4 +1,4 @@
-"""Judges all pairs of one step, from columns to columns, so that a worker process can do it."""
+"""Gives each pair of one step its status. It takes and gives NumPy columns, so a worker process can run it."""
 
 from typing import NamedTuple
 

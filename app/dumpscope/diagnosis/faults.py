@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dumpscope.diagnosis.downstream import downstream_calls
-from dumpscope.diagnosis.expected_values import mark_expected
+from dumpscope.diagnosis.expected_non_finite import mark_expected
 from dumpscope.diagnosis.traces import NonFiniteTrace, NonFiniteTraces, is_destination
 from dumpscope.formats.operations.shared_names import DATA_SLOTS, SCALE_SLOT
 from dumpscope.graph.call import Call

@@ -1,4 +1,4 @@
-"""Follows each NaN or Inf of a step from where it appears through the operations that pass it on unchanged."""
+"""Groups a step's NaN and Inf into traces: the operation that made one, and the tensors that carry it on."""
 
 from collections.abc import Container
 from dataclasses import dataclass, field

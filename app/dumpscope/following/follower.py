@@ -10,7 +10,7 @@ from dumpscope.catalog.database import Catalog
 from dumpscope.catalog.dumps import Registration
 from dumpscope.catalog.steps import StepTotals
 from dumpscope.checks import watchpoint_queries
-from dumpscope.checks.plan import CheckPlan
+from dumpscope.checks.checkpoint import CheckPlan
 from dumpscope.checks.rules import Rule
 from dumpscope.errors import Forbidden, Invalid, NotFound
 from dumpscope.following.poller import Poller

@@ -1,1 +1,1 @@
-"""A module per layout, each turning a directory into plain records."""
+"""Readers of the dump formats, each turning a directory into records of tensors and nodes."""

@@ -1,4 +1,4 @@
-"""Tells by statistics where a call's input was seen before, for dumps that record no edge there."""
+"""Infers where a call's input came from by matching statistics, for dumps that record no edge there."""
 
 from functools import cached_property
 

@@ -1,4 +1,4 @@
-"""What can be wrong with a tensor's values: NaN, either Inf, or an overflow that its device reported."""
+"""Tells from statistics which tensors hold NaN or Inf, overflowed on the device, or are masks of 0 and -Inf."""
 
 from itertools import product
 

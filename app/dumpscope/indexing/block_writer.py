@@ -7,7 +7,7 @@ import numpy as np
 from sqlalchemy import Connection, delete, exists, insert, select, update
 
 from dumpscope.catalog import blocks, packing, schema, steps, tensor_rows
-from dumpscope.catalog.block_layouts import ROW, Layout, LayoutNodes
+from dumpscope.catalog.block_layouts import ROW, BlockLayout, LayoutNodes
 from dumpscope.catalog.blocks import CHUNK_ROW, CHUNK_ROWS, Block
 from dumpscope.catalog.bulk import among, insert_one, reserve_ids
 from dumpscope.formats import statistics_tables
@@ -92,7 +92,7 @@ def turn_into_rows(connection: Connection, dump: int, folder: int) -> None:
     connection.execute(delete(schema.id_ranges).where(schema.id_ranges.c.folder == folder))
 
 
-def _layout(table: StatisticsTable, nodes: LayoutNodes) -> Layout:
+def _layout(table: StatisticsTable, nodes: LayoutNodes) -> BlockLayout:
     rows = np.zeros(len(table.label), ROW)
     rows["node"] = codes(table.label)[1]
     slots, rows["slot"] = codes(table.slot)
@@ -106,7 +106,7 @@ def _layout(table: StatisticsTable, nodes: LayoutNodes) -> Layout:
     first_of_slot = np.maximum.accumulate(np.where(np.append(False, repeats), 0, places))
     rows["occurrence"][order] = places - first_of_slot
     rows["superseded"][order] = np.append(repeats, False)
-    return Layout(nodes, slots, rows)
+    return BlockLayout(nodes, slots, rows)
 
 
 def _earlier_ids(connection: Connection, table: StatisticsTable, earlier: dict[Block, TensorColumns]) -> Array:

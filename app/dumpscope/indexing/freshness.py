@@ -1,4 +1,4 @@
-"""Looks at the disk before an answer is given, and indexes what the answer needs of what has changed."""
+"""Indexes the changed parts of a dump that a job or a request needs, before it answers."""
 
 import json
 import time

@@ -15,10 +15,10 @@ from sqlalchemy import Connection
 from dumpscope.catalog import dumps, jobs, problems, steps
 from dumpscope.formats.records import Folder, Layout, Problem
 from dumpscope.indexing import block_writer, folder_queries, scan_tasks
+from dumpscope.indexing.dump_lock import turns_of
 from dumpscope.indexing.folder_reader import Candidate, FolderReader, Plan, options_digest
 from dumpscope.indexing.scan_tasks import DirectoryGone
 from dumpscope.indexing.tensor_writer import TensorWriter
-from dumpscope.indexing.turns import turns_of
 from dumpscope.jobs.context import Stopped, TaskContext
 from dumpscope.jobs.tasks import LARGE_PARSE_BYTES
 from dumpscope.model.jobs import IndexRequest, IndexResult, Progress

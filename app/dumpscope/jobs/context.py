@@ -1,4 +1,4 @@
-"""What a running job works with: the workers, and commits that carry its progress."""
+"""The contexts through which a job or a request gives tasks to the workers, and a job commits its progress."""
 
 import time
 from collections import deque

@@ -1,4 +1,4 @@
-"""Dumps, the files in them that could not be used, and their health."""
+"""The records of dumps: their options, counts, health and unusable files."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""Background work, and what its answers rest on."""
+"""The records of jobs: their requests, progress, coverage and results."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal

@@ -1,4 +1,4 @@
-"""Tensors and their summaries."""
+"""The records of tensors, their summary statistics and the points of a series."""
 
 from typing import Literal
 

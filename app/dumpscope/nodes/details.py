@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
-from dumpscope.catalog import dumps, nodes, tensors
+from dumpscope.catalog import dumps, events, nodes, tensors
 from dumpscope.catalog.cursors import Paging
 from dumpscope.catalog.nodes import NodeName
 from dumpscope.catalog.structures import NodeIndex
@@ -20,7 +20,7 @@ from dumpscope.model.tensors import is_operation
 from dumpscope.nodes import node_queries
 from dumpscope.nodes.node_queries import Site
 from dumpscope.nodes.source_lines import Sources
-from dumpscope.nodes.stacks import child_of, frame_of, frames, source_frame
+from dumpscope.nodes.stacks import frame_of, frames, source_frame
 from dumpscope.settings import Settings
 from dumpscope.tensors.indexed_tensor import public_iteration
 
@@ -34,7 +34,7 @@ def listing(connection: Connection, found: Sequence[NodeName], scope: str | None
         scope += "/" if any(node.name.startswith(scope + "/") for node in found) else "."
     children: dict[tuple[str, str], list[NodeName]] = {}
     for node in found:
-        if child := node.name if scope is None else child_of(node.name, scope):
+        if child := node.name if scope is None else _child_of(node.name, scope):
             children.setdefault((node.net, child), []).append(node)
     (after,) = paging.after(1) or (-1,)
     rest = [(name, members) for (_, name), members in children.items() if members[0].id > after]
@@ -55,7 +55,7 @@ def listing(connection: Connection, found: Sequence[NodeName], scope: str | None
         )
 
     cursor = str(shown[-1][1][0].id) if len(rest) > len(shown) else None
-    return Page(items=[entry(*each) for each in shown], next=cursor, seq=node_queries.latest_event(connection))
+    return Page(items=[entry(*each) for each in shown], next=cursor, seq=events.newest(connection))
 
 
 def _label(name: str, scope: str, is_node: bool) -> str:
@@ -130,3 +130,11 @@ def _inferred_ends(connection: Connection, node: NodeName, site: Site) -> tuple[
         [(producer, out, into) for producer, consumer, out, into in edges if consumer == node.name],
         [(consumer, out, into) for producer, consumer, out, into in edges if producer == node.name],
     )
+
+
+def _child_of(name: str, scope: str) -> str | None:
+    """The entry of a scope that holds this name: the name itself, or a scope that ends with its separator."""
+    if not name.startswith(scope) or name == scope:
+        return None
+    end = name.find("/" if "/" in name else ".", len(scope))
+    return name if end < 0 else name[: end + 1]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, func, select
 
 from dumpscope.catalog import blocks, schema, structures
-from dumpscope.catalog.bulk import among, in_spans, last_id
+from dumpscope.catalog.bulk import among, in_spans
 from dumpscope.catalog.nodes import NodeName
 from dumpscope.catalog.tensor_filters import EVERYTHING, TensorFilter
 from dumpscope.formats.records import NodeRecord
@@ -61,7 +61,3 @@ def first_records(connection: Connection, nodes: Collection[int]) -> dict[str, N
         by_name = structures.load(connection, [structure]).by_name
         found |= {name: by_name[name] for _, name in rows}
     return found
-
-
-def latest_event(connection: Connection) -> int:
-    return last_id(connection, schema.events)

@@ -1,4 +1,4 @@
-"""Shows the lines around a recorded frame, when a file under a root holds that very code."""
+"""Reads the source lines around a stack frame, if a file under a served directory matches the recorded code."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress

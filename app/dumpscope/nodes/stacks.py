@@ -1,12 +1,12 @@
-"""Picks the user's own line out of a node's stacks, and arranges names as a tree."""
+"""Picks the frame of the user's own code from a node's stack traces, or from those of its forward operation."""
 
 import re
 from collections.abc import Sequence
 from functools import lru_cache
 
 from dumpscope.formats import records
+from dumpscope.formats.framework_names import is_framework_file
 from dumpscope.formats.records import NodeRecord, Stack
-from dumpscope.formats.spellings import is_framework_file
 from dumpscope.model.nodes import Frame
 
 _LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python\d[\d.]*[/\\]|^<frozen ")
@@ -45,11 +45,3 @@ def forward_pairs(record: NodeRecord, stacks: dict[str, Stack]) -> Sequence[tupl
         (name, own if (own := stacks.get(name, ())) in given or not given else given[0]) for name in names
     ]
     return pairs + [(None, stack) for stack in given if stack not in {each for _, each in pairs}]
-
-
-def child_of(name: str, scope: str) -> str | None:
-    """The entry of a scope that holds this name: the name itself, or a scope that ends with its separator."""
-    if not name.startswith(scope) or name == scope:
-        return None
-    end = name.find("/" if "/" in name else ".", len(scope))
-    return name if end < 0 else name[: end + 1]

@@ -1,4 +1,4 @@
-"""Measurements that a summary does not hold, such as range counts and differences. Each is one pass in flat memory.
+"""Measurements that a summary does not hold, such as range counts and differences. Each is one pass in bounded memory.
 
 Values are compared as float64: bool as 0 and 1, and complex values by magnitude.
 """

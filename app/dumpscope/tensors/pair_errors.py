@@ -1,4 +1,4 @@
-"""Error metrics between two stored tensors, from one pass over both in flat memory. A huge pair goes in pieces."""
+"""Error metrics between two stored tensors, from one pass over both in bounded memory. A huge pair goes in pieces."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator

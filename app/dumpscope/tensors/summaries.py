@@ -1,4 +1,4 @@
-"""Summarises stored tensors in one pass and flat memory: many small ones at once, a huge one piece by piece.
+"""Summarises stored tensors in one pass and bounded memory: many small ones at once, a huge one piece by piece.
 
 How a tensor is read depends on its encoding alone, so its statistics are the same in any batch and on any executor.
 """

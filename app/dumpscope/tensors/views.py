@@ -1,4 +1,4 @@
-"""Statistics, a histogram and a preview of any selection, in flat memory.
+"""Statistics, a histogram and a preview of any selection, in bounded memory.
 
 Values are seen as float64: bool as 0 and 1, and complex values by magnitude.
 """

@@ -1,4 +1,4 @@
-"""Describes Ascend's padded, blocked memory formats as axes, so that reading restores and crops them."""
+"""Maps Ascend's memory formats (NC1HWC0, FRACTAL_Z, FRACTAL_NZ) to a tensor's logical axes, without padding."""
 
 import math
 

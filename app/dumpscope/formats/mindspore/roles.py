@@ -1,4 +1,4 @@
-"""Infers a node's role: from how the graphs use it where there are graphs, otherwise from its name."""
+"""Infers a node's role, such as weight or gradient, from the graphs or else from its name."""
 
 import re
 from collections import defaultdict

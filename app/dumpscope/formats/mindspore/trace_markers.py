@@ -1,4 +1,4 @@
-"""Decodes the marks that MindSpore's compiler puts before the name of a function graph or a value."""
+"""Decodes the symbols that MindSpore's compiler puts in names to mark branches, loops and the backward pass."""
 
 import re
 from itertools import pairwise

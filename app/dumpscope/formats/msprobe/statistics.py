@@ -1,4 +1,4 @@
-"""What msprobe's Max, Min, Mean and Norm prove about tensors, worked out for a whole step at once."""
+"""Turns msprobe's Max, Min, Mean and Norm into tensor statistics, inferring NaN and Inf, a step at a time."""
 
 from collections.abc import Sequence
 from itertools import compress

@@ -1,4 +1,4 @@
-"""Tells a check which NaN and Inf a diagnosis would set aside."""
+"""Tells a check which NaN and Inf are expected, such as those of masks, by the same analysis as a diagnosis."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -6,7 +6,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
-from dumpscope.diagnosis.expected_values import may_be_mask
+from dumpscope.diagnosis.expected_non_finite import may_be_mask
 from dumpscope.diagnosis.faults import StepFaults
 from dumpscope.diagnosis.step_analysis import StepAnalyser
 from dumpscope.indexing.freshness import FreshDump

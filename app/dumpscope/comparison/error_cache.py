@@ -1,4 +1,4 @@
-"""The errors that comparisons have measured on values, kept so that another tolerance reads nothing again."""
+"""Caches the error metrics of pairs in the catalog, so that another tolerance reads nothing again."""
 
 from collections.abc import Container, Mapping
 from typing import NamedTuple

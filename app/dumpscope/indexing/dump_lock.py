@@ -1,4 +1,4 @@
-"""Lets one job or request at a time index a dump, in the order in which they asked."""
+"""A first-come, first-served lock for each dump, so that one job or request at a time indexes it."""
 
 from collections import deque
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Parses the frameworks' node names: call numbers, compiler numbers and backward calls."""
+"""Parses the frameworks' names: call numbers, compiler numbers, backward calls, and their own source files."""
 
 import re
 from functools import lru_cache
