@@ -113,6 +113,7 @@ def test_a_hit_has_each_field_in_its_place_and_spells_infinities(api, tmp_path):
     assert hit == {
         "id": hit["id"], "watchpoint": watchpoint["id"], "revision": 1, "name": "wide", "condition": "too_large",
         "outcome": "met", "errors": [], "note": None,
+        "source": None, "module": None, "parameter": None, "library_source": None,
     }  # fmt: skip
 
 

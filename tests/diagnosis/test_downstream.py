@@ -1,12 +1,16 @@
 """Leaving the downstream calls untraced changes no judgement."""
 
+import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.api import Api
 from dumpscope.catalog import steps
 from dumpscope.catalog.structures import NodeIndex
+from dumpscope.diagnosis.downstream import downstream_calls
+from dumpscope.diagnosis.expected_non_finite import mark_expected
 from dumpscope.diagnosis.faults import StepFaults
+from dumpscope.diagnosis.traces import NonFiniteTraces
 from dumpscope.graph.step_graph import StepGraph
 from dumpscope.graph.step_loader import load_step
 from dumpscope.graph.step_structure import StepStructure
@@ -23,14 +27,17 @@ VALUES = st.tuples(st.sampled_from([1, 4]), st.sampled_from(["NaN", "NaN", "NaN"
 CALLS = st.tuples(st.sampled_from(NODES), st.lists(VALUES, max_size=2), VALUES, st.booleans())
 
 
+def reasons(graph, downstream):
+    traces = NonFiniteTraces(graph, set(), downstream)
+    mark_expected(traces)
+    roots = [(each.call.index, each.tensor.id) for each in traces.all if each.is_root]
+    return roots, [(trace := traces.of(tensor)) and (trace.reason or "unexpected") for tensor in graph.tensors]
+
+
 def judgement(step):
     fault = step.first_fault()
     return {
-        "roots": [(root.call.index, root.tensor.id) for root in step.roots],
         "fault": fault and (fault.kind, fault.tensor.id, sorted(step.nodes_infected_after(fault.call))),
-        "reasons": [
-            (trace := step.traces.of(tensor)) and (trace.reason or "unexpected") for tensor in step.graph.tensors
-        ],
         "reaches weights": step.reaches_weights,
     }
 
@@ -64,11 +71,12 @@ def graph_of(calls):
 @given(st.lists(CALLS, min_size=1, max_size=12))
 def test_on_made_up_steps(calls):
     graph = graph_of(calls)
-    assert judgement(StepFaults(graph, set(), False)) == judgement(StepFaults(graph, set(), False, trace_all=True))
+    downstream = downstream_calls(graph, set())
+    assert reasons(graph, downstream) == reasons(graph, np.zeros_like(downstream))
 
 
 def test_on_real_dumps_where_it_spares_many_calls(samples, tmp_path):
-    paths = [path for path in sorted((samples / "planted").iterdir()) if "statistics" in path.name]
+    paths = sorted(samples.glob("models/faulty-*"))
     spared = traced = 0
     with (
         Server(Settings(roots=[samples], state=tmp_path, port=0), embedded=True) as server,
@@ -78,7 +86,7 @@ def test_on_real_dumps_where_it_spares_many_calls(samples, tmp_path):
             with server.catalog.reading() as connection:
                 graphs = [load_step(connection, dump, *step[:2]) for step in steps.of_dump(connection, dump)]
             for graph in graphs:
-                step = StepFaults(graph, set(), False)
+                step = StepFaults(graph, set(), False, lambda *_: False)
                 assert judgement(step) == judgement(step.fully_traced())
                 if step.downstream.any():
                     spared, traced = spared + step.downstream.sum(), traced + len(step.traces.calls)

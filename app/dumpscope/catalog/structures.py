@@ -40,6 +40,14 @@ class NodeIndex:
         found = self.by_name.get(name)
         return found if found is None or found.graph == graph else self._by_graph.get((graph, name))
 
+    def ancestors(self, record: NodeRecord | None) -> list[str]:
+        """The modules that the node ran inside, innermost first."""
+        found: dict[str, None] = {}
+        while record and record.parent and record.parent not in found:  # a damaged file can hold a loop
+            found[record.parent] = None
+            record = self.by_name.get(record.parent)
+        return list(found)
+
     @cached_property
     def consumers(self) -> dict[str, list[NodeRecord]]:
         """By the producer's name: the nodes with an edge from it."""
@@ -94,6 +102,14 @@ def _unpacked(packed: Mapping[str, bytes]) -> NodeIndex:
 
 def of_folders(connection: Connection, folders: Collection[int]) -> NodeIndex:
     return load(connection, connection.scalars(select(_f.structure).where(among(_f.id, folders))).all())
+
+
+def by_folder(connection: Connection, folders: Collection[int]) -> dict[int, NodeIndex]:
+    """For those of the folders that have a structure."""
+    query = select(_f.id, _f.structure).where(among(_f.id, folders), _f.structure.is_not(None))
+    rows = connection.execute(query).all()
+    loaded = {structure: load(connection, [structure]) for structure in {structure for _, structure in rows}}
+    return {folder: loaded[structure] for folder, structure in rows}
 
 
 def set_arguments(connection: Connection, dump: int, folder: int, packed: bytes | None) -> bool:

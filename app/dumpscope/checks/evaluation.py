@@ -14,7 +14,8 @@ from dumpscope.catalog.screens import Screen
 from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.checks import targets
 from dumpscope.checks.evidence import Evidence, Unmeasured
-from dumpscope.checks.expected_non_finite import Expectations
+from dumpscope.checks.expectations import Expectations
+from dumpscope.checks.hit_locations import HitLocations
 from dumpscope.checks.hit_queries import NewHit, new_hit
 from dumpscope.checks.related_tensors import RelatedTensors
 from dumpscope.checks.repeats import Listed, RepeatLimit
@@ -39,6 +40,10 @@ class ResolvedWatchpoint(NamedTuple):
     revision_id: int
     rule: Rule
     scope: Scope
+
+    @property
+    def excuses_small_gradients(self) -> bool:
+        return self.watchpoint.excuse_expected and self.watchpoint.condition == "too_small"
 
 
 @dataclass
@@ -111,6 +116,8 @@ class Evaluator:
         self._watches = watches
         self._expectations = expectations
         self._repeats = repeats
+        self._has_required = not all(watch.watchpoint.optional for watch in watches)
+        self._locations = HitLocations(context.catalog)
         self.summariser = Summariser(context, dump)
         self.reads_values = any(watch.rule.reads_values for watch in watches)
         self._related = RelatedTensors(context.catalog, self.summariser, dump.id)
@@ -217,10 +224,22 @@ class Evaluator:
             if watch.watchpoint.excuse_expected and (t.overflowed or (t.stats and t.stats.non_finite))
         }
         expectations = self._expectations.of(list(excusable.values())) if excusable else {}
-        evaluated.set_aside.update(expectation.reason for expectation in expectations.values())
+        small = {
+            t.id: t
+            for t, watch, result in results
+            if watch.excuses_small_gradients and result.met and t.role == "gradient" and t.id not in excusable
+        }
+        by_construction = self._expectations.of_small_gradients(list(small.values())) if small else {}
+        evaluated.set_aside.update(each.reason for each in (*expectations.values(), *by_construction.values()))
         following = self._context.job.following
+        self._locations.load({tensor.folder for tensor, _, _ in results})
         for tensor, watch, result in results:
             expectation = expectations.get(tensor.id) if watch.watchpoint.excuse_expected else None
+            if watch.excuses_small_gradients and tensor.id in by_construction:
+                continue
+            is_first = not result.met and "no_previous" in result.errors and result.note is None
+            if is_first and watch.watchpoint.optional and self._has_required:
+                continue
             if not result.met and not expectation:
                 evaluated.undecided.add(tensor.id)
                 evaluated.obstacles[watch.watchpoint.id, result.errors[0], _has_no_question(result)] += 1
@@ -232,7 +251,9 @@ class Evaluator:
             if not self._repeats.lists(tensor, watch.revision_id, result.met):
                 evaluated.repeated[result.met] += 1
                 continue
-            evaluated.new_hits.append(new_hit(tensor, watch.revision_id, watch.watchpoint, result))
+            evaluated.new_hits.append(
+                new_hit(tensor, watch.revision_id, watch.watchpoint, result, self._locations.of(tensor))
+            )
             if tensor.offset is None:
                 evaluated.without_values[tensor.id] = tensor
         evaluated.listed = self._repeats.snapshot()

@@ -1,4 +1,4 @@
-"""Tells a check which NaN and Inf are expected, such as those of masks, by the same analysis as a diagnosis."""
+"""Tells a check which values are expected: NaN and Inf by a diagnosis's analysis, and gradients that must be zero."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -6,8 +6,10 @@ from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
+from dumpscope.checks.zero_gradients import ZeroGradients
 from dumpscope.diagnosis.expected_non_finite import may_be_mask
 from dumpscope.diagnosis.faults import StepFaults
+from dumpscope.diagnosis.recurrence import FIRST_ITERATIONS
 from dumpscope.diagnosis.step_analysis import StepAnalyser
 from dumpscope.indexing.freshness import FreshDump
 from dumpscope.jobs.context import JobContext
@@ -15,7 +17,7 @@ from dumpscope.tensors.indexed_tensor import IndexedTensor
 
 
 class Expectation(NamedTuple):
-    """Why a tensor's NaN or Inf is expected."""
+    """Why a tensor's values are expected."""
 
     reason: str
     provisional: bool
@@ -42,15 +44,27 @@ class Expectations:
             found |= {tensor.id: expectation for tensor in group if (expectation := self._expectation(step, tensor))}
         return found
 
+    def of_small_gradients(self, gradients: Sequence[IndexedTensor]) -> dict[int, Expectation]:
+        found: dict[int, Expectation] = {}
+        for (iteration, rank), group in groupby(gradients, attrgetter("iteration", "rank")):
+            judge = ZeroGradients(self._analyser.step(iteration, rank).graph)
+            found |= {
+                each.id: Expectation("zero_by_construction", False) for each in group if judge.is_by_construction(each)
+            }
+        return found
+
     def _expectation(self, step: StepFaults, tensor: IndexedTensor) -> Expectation | None:
         analyser, following = self._analyser, self._context.job.following
         trace = step.traces.of(tensor)
         if trace is None and not (tensor.overflowed and step.roots):
             return None
         growing = following and analyser.iterations[-1:] == [tensor.iteration]
+        starting = following and len(analyser.first_iterations(tensor.rank)) < FIRST_ITERATIONS
         if trace and trace.reason:
-            return Expectation(trace.reason, growing)
-        skip = analyser.skip(tensor.iteration) if step.may_have_overflowed else None
+            return Expectation(trace.reason, growing or (trace.reason == "recurring" and starting))
+        if starting and trace in step.lesser and all(map(step.may_recur, step.roots)):
+            return Expectation("recurring", True)
+        skip = analyser.skip(tensor.iteration) if step.may_have_overflowed and trace not in step.lesser else None
         if skip and skip.skipped:
             return Expectation("loss_scaling", following and not skip.streak.followed)
         if growing and skip and skip.streak.may_be_first_skip:

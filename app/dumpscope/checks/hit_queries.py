@@ -11,7 +11,10 @@ from dumpscope.catalog import events, schema, tensor_rows
 from dumpscope.catalog.bulk import among, insert_columns, json_rows, last_id
 from dumpscope.catalog.cursors import Paging, page
 from dumpscope.catalog.tensor_filters import TensorFilter, hull_of
+from dumpscope.formats.records import CONSTANT_ITERATION
 from dumpscope.model.base import Page
+from dumpscope.model.select import LARGEST
+from dumpscope.model.tensors import NO_OPERATION
 from dumpscope.model.tuples import from_values
 from dumpscope.model.watchpoints import ConditionResult, HitGroup, Watchpoint
 from dumpscope.storage.stamps import written_part
@@ -44,13 +47,16 @@ class NewHit(NamedTuple):
     version: int
     met: int
     iteration: int
+    """For the order of lists: a plain file that has none, such as a final model, comes after all."""
     rank: int
     position: int
     document: dict[str, Any]
     """The fields of its `Hit`."""
 
 
-def new_hit(tensor: IndexedTensor, revision: int, watchpoint: Watchpoint, result: ConditionResult) -> NewHit:
+def new_hit(
+    tensor: IndexedTensor, revision: int, watchpoint: Watchpoint, result: ConditionResult, location: dict[str, Any]
+) -> NewHit:
     met, parameters, errors, note = result
     stamp = written_part(tensor.stamp) if tensor.has_values else tensor.stamp
     # The outcome is part of the version: it can change while the file does not, as when a previous tensor arrives.
@@ -66,8 +72,19 @@ def new_hit(tensor: IndexedTensor, revision: int, watchpoint: Watchpoint, result
         "parameters": [dict(zip(_PARAMETER_FIELDS, each, strict=True)) for each in parameters],
         "errors": errors,
         "note": note,
+        **location,
     }
-    fields = tensor.id, revision, version, int(met), tensor.iteration, tensor.rank, tensor.position, document
+    is_final = tensor.iteration == CONSTANT_ITERATION and tensor.op_type == NO_OPERATION
+    fields = (
+        tensor.id,
+        revision,
+        version,
+        int(met),
+        LARGEST if is_final else tensor.iteration,
+        tensor.rank,
+        tensor.position,
+        document,
+    )
     return from_values(NewHit, fields)
 
 
@@ -158,7 +175,7 @@ def groups(connection: Connection, wanted: HitFilter, by: GroupBy, paging: Pagin
         "net": (nodes.net, str),
         "role": (_t.role, schema.ROLES.__getitem__),
         "io": (_t.io, schema.IOS.__getitem__),
-        "iteration": (_h.iteration, public_iteration),
+        "iteration": (_h.iteration, lambda iteration: None if iteration == LARGEST else public_iteration(iteration)),
         "rank": (_h.rank, int),
         "graph": (_t.graph, int),
     }

@@ -14,15 +14,17 @@ from dumpscope.catalog.tensor_filters import EVERYTHING, Span, step_span
 from dumpscope.checks import evaluation, hit_queries, verdict, watchpoint_queries
 from dumpscope.checks.checkpoint import CheckPlan
 from dumpscope.checks.evaluation import Evaluation, Evaluator
-from dumpscope.checks.expected_non_finite import Expectations
+from dumpscope.checks.expectations import Expectations
 from dumpscope.checks.repeats import MOST_ALIKE, RepeatLimit
 from dumpscope.checks.rules import Rule
+from dumpscope.formats.plain.adapter import Plain
+from dumpscope.formats.records import CONSTANT_ITERATION
 from dumpscope.indexing import coverage_gaps
 from dumpscope.indexing.freshness import FreshDump
 from dumpscope.jobs.batches import BATCH_TENSORS
 from dumpscope.jobs.context import JobContext
 from dumpscope.model.jobs import CheckRequest, CheckResult
-from dumpscope.model.select import Select, within
+from dumpscope.model.select import LARGEST, Select, within
 from dumpscope.model.watchpoints import Watchpoint
 from dumpscope.storage.thread_pool import Inline, ThreadPool
 from dumpscope.tensors.indexed_tensor import Key
@@ -75,6 +77,11 @@ def _joined(spans: Sequence[Span]) -> list[Span]:
     return joined
 
 
+def _indexed_run(rest: Sequence[tuple[int, int]], fresh: FreshDump) -> list[tuple[int, int]]:
+    """The first steps, for as long as they are indexed and their iterations rise."""
+    return list(takewhile(lambda step: step[0] >= rest[0][0] and not fresh.is_pending(step[0]), rest))
+
+
 class _Check:
     def __init__(
         self,
@@ -92,6 +99,7 @@ class _Check:
         self._selection = JobSelection(fresh.dump.id, select)
         self._expectations = Expectations(context, fresh)
         self._repeats = RepeatLimit(plan.listed, self._stored_hits)
+        self._unnumbered_last = fresh.dump.format == Plain.name
         self._step_ends: list[Key] = []
         self._due = 0
         """How many tensors the iterations so far had when the check came to them."""
@@ -142,10 +150,11 @@ class _Check:
             rest = sorted(self._chosen([step[:2] for step in steps.of_dump(connection, dump)] + [*fresh.pending_steps]))
         if rest and self._selection.steps.iterations and _looks_back(self._revisions.values()):
             fresh.index_before(rest[-1][0])
+        rest.sort(key=lambda step: self._in_walk(step_span(*step).until))
         self._count_unindexed()
         while rest:
             fresh.index(rest[0][0])
-            ready = list(takewhile(lambda step: not fresh.is_pending(step[0]), rest))
+            ready = _indexed_run(rest, fresh)
             rest = rest[len(ready) :]
             if rest:
                 fresh.index_next_meanwhile(rest[0][0] - 1)
@@ -159,10 +168,14 @@ class _Check:
                 chosen = self._chosen(step[:2] for step in every)
                 windows = list(_windows(every, chosen))
                 self._due += sum(tensors.count(connection, self._wanted, span)[0] for span, _ in windows)
-            self._step_ends += [step_span(*step).until for step in sorted(chosen)]
+            self._step_ends += [self._in_walk(step_span(*step).until) for step in sorted(chosen)]
             self._context.steps.total = len(self._step_ends) + len(rest)
             self._context.progress.total = self._due * self._context.steps.total // max(len(self._step_ends), 1)
             yield windows
+
+    def _in_walk(self, key: Key) -> Key:
+        """The place of a key in the walk. A plain file with no iteration, such as a final model, comes last."""
+        return (LARGEST, *key[1:]) if self._unnumbered_last and key[0] == CONSTANT_ITERATION else key
 
     def _count_unindexed(self) -> None:
         count = coverage_gaps.count_unindexed(self._context, self._selected)
@@ -182,7 +195,10 @@ class _Check:
         """Consecutive spans, each with the batch of its tensors that must be read first."""
         resumed = self._plan.after or EVERYTHING.after
         for window, has_unread in windows:
-            after = max(window.after, resumed)
+            if self._in_walk(window.until) <= resumed:
+                continue
+            after = max(self._in_walk(window.after), resumed)
+            after = (min(after[0], window.until[0]), *after[1:])
             if has_unread and self._evaluator.reads_values:
                 for batch in self._evaluator.summariser.unread(self._wanted, Span(after, window.until)):
                     yield Span(after, batch.keys[-1]), batch
@@ -219,8 +235,8 @@ class _Check:
             for (watchpoint, obstacle, harmless), number in evaluated.obstacles.items():
                 counts = (self._plan.not_applicable if harmless else self._plan.undecided).setdefault(watchpoint, {})
                 counts[obstacle] = counts.get(obstacle, 0) + number
-            self._plan.after, self._plan.listed = end, evaluated.listed
-            context.steps.done = bisect_right(self._step_ends, end)
+            self._plan.after, self._plan.listed = self._in_walk(end), evaluated.listed
+            context.steps.done = bisect_right(self._step_ends, self._plan.after)
             context.progress.done += count
             context.progress.total = max(context.progress.total, context.progress.done)
             context.coverage.checked += count - len(evaluated.unreadable)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from dumpscope.checks.zero_gradients import VANISHED
 from dumpscope.formats.operations.shared_names import LAYER_TYPES, RELU_TYPES
 from dumpscope.model.tensors import NO_OPERATION
 from dumpscope.model.watchpoints import Definition, NewWatchpoint, Target
@@ -46,7 +47,8 @@ _OPTIONAL = (
     NewWatchpoint(
         name="gradients vanish",
         condition="too_small",
-        parameters={"abs_max_lt": 1e-9},
+        parameters={"abs_max_lt": VANISHED},
+        excuse_expected=True,
         targets=[
             Target(role="gradient", op_type=_LAYERS, min_elements=_ENOUGH),
             Target(role="gradient", slots=["weight"], min_elements=_ENOUGH),

@@ -10,6 +10,9 @@ from dumpscope.comparison.operations import differing_arguments
 from dumpscope.formats.records import NodeRecord
 from dumpscope.model.comparison import Divergence, Metrics
 from dumpscope.model.tensors import GRAPH_PARAMETER, NO_OPERATION
+from dumpscope.nodes.locations import library_source, module_of
+from dumpscope.nodes.parameter_names import parameter_name
+from dumpscope.nodes.stacks import frames, stack_of
 from dumpscope.tensors.indexed_tensor import public_iteration
 
 _MOST_NAMED = 3
@@ -53,6 +56,10 @@ def divergence(
         right=step.right_tensor(pair).record(),
         metrics=metrics,
         source=None,
+        stack=frames(stack_of(left)),
+        library_source=library_source(left),
+        module=module_of(step.left.structure.nodes, judgement.reader.node),
+        parameter=parameter_name(step.left, pair.left),
         carried_error=judgement.carried,
         tolerance=judgement.tolerance,
         passing_tolerance=passing(judgement.excess),

@@ -18,6 +18,23 @@ from dumpscope.tensors.tensor_columns import among
 
 # Each round follows views and modules one further. What is left after them is traced like any other call.
 _ROUNDS = 16
+# A stretch has gone bad when half of these many calls in a row hold NaN or Inf.
+_STRETCH = 128
+
+
+def untraced_calls(graph: StepGraph, set_aside: Collection[int]) -> Array:
+    """For each call, whether it is downstream in a long stretch that went bad up to a scalar or a gradient.
+
+    What feeds those did harm. Shorter stretches are traced, since their NaN may yet be selected away.
+    """
+    table = graph.table
+    bad = np.cumsum(table.holding(flawed(graph.columns)))
+    if not len(bad) or bad[-1] < _STRETCH // 2:
+        return np.zeros(len(table), bool)
+    dense = bad - np.concatenate([np.zeros(_STRETCH, int), bad])[: len(bad)] >= _STRETCH // 2
+    found: Array = downstream_calls(graph, set_aside) & dense
+    ends = table.holding(flawed(graph.columns) & (graph.columns.size == 1)) | (table.phases != Phase.FORWARD)
+    return found if (found & ends).any() else np.zeros(len(table), bool)
 
 
 def downstream_calls(graph: StepGraph, set_aside: Collection[int]) -> Array:

@@ -128,10 +128,11 @@ def _meets_softmax(trace: NonFiniteTrace) -> bool:
     visited = set()
     while current and current not in visited:
         visited.add(current)
+        carriers = {call for each in (current, current.merged_into) if each for call, _ in each.results}
         for call, _ in current.readers:
             if call.traits.normalises:
                 return True
-            if not call.traits.keeps_inf and not call.traits.is_module and call.flaws:
+            if call.flaws and call not in carriers and not call.traits.keeps_inf and not call.traits.is_module:
                 return False
         current = current.merged_into
     return False

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from dumpscope.diagnosis.faults import Fault
+from dumpscope.diagnosis.influence import Influence
 from dumpscope.graph.call_table import Phase
 from dumpscope.graph.flaws import NAN, NEG_INF, OVERFLOW, POS_INF, flaws
 from dumpscope.model.diagnosis import Operand, Origin, Reason
@@ -14,6 +15,9 @@ REASONS: dict[Reason, str] = {
     "bound": "An Inf that was put there on purpose, as a limit or a filler, not computed.",
     "buffer": "An uninitialised buffer, seen before it was overwritten.",
     "replaced": "Missing values that arrived with the data, and were replaced before anything computed with them.",
+    "discarded": "It was selected away or overwritten before it reached the loss, an output, a gradient or a weight.",
+    "logged": "It was only logged or tested: the loss, the gradients and the weights do not depend on it.",
+    "recurring": "It is there from the first iteration on, and neither the loss nor a gradient goes bad through it.",
     "loss_scaling": "Gradients overflowed under loss scaling: the forward pass was finite, and the update was skipped.",
     "pattern": "Set aside by a pattern that you gave.",
 }
@@ -52,6 +56,8 @@ def inferences(fault: Fault) -> Iterator[str]:
         yield "No dumped operation reads or writes this value."
     elif fault.kind == "input" and (call.phase != Phase.FORWARD or (call.index and not graph.has_edges)):
         yield "No recorded operation made this value. It is data, or one that the dump leaves out made it."
+        if fault.step.outcome.omits_casts and graph.has_inputs and graph.structure.nodes.records:
+            yield 'The dump holds no casts or views: msprobe records them with "risk_level": "ALL".'
     elif fault.kind == "parameter" and fault.tensor.io == "output":
         yield "Weights are saved after the step; that this one was bad before it is inferred from its reader's result."
     elif fault.kind == "operation" and _may_read_bad_weight(fault):
@@ -62,6 +68,8 @@ def inferences(fault: Fault) -> Iterator[str]:
         yield "The dump holds outputs only, so the inputs shown are their producers' outputs."
     if fault.kind == "operation" and call.traits.is_module:
         yield "The dump does not show the operation inside this module. Dump at level L1 or mix to see it."
+    if fault.influence in (Influence.UNREAD, Influence.UNSETTLED):
+        yield "The dump does not show what became of this value, so it may be harmless."
     if _may_be_scaled_gradient(fault):
         yield "A loss scaler may have skipped this step: without graph files, gradients look like activations."
 
@@ -82,7 +90,7 @@ def _may_be_scaled_gradient(fault: Fault) -> bool:
 def explanation(origin: Origin) -> str:
     sentences = [event(origin)]
     if origin.cause:
-        sentences.append(f"The likely cause is {origin.cause}.")
+        sentences.append(f"The likely cause is {origin.cause}. {origin.advice}")
     if operands := [_operand(each) for each in origin.inputs if each.tensor and each.tensor.id != origin.tensor.id]:
         sentences.append(
             f"Its {'inputs' if origin.kind == 'operation' else 'other inputs'}: {'; '.join(operands[:4])}."
@@ -120,7 +128,9 @@ def spread_sentences(origin: Origin) -> Iterator[str]:
 
 def event(origin: Origin) -> str:
     when = "" if origin.iteration is None else f"At iteration {origin.iteration} on rank {origin.rank}, "
-    where = f" ({origin.source.file}:{origin.source.line})" if origin.source else ""
+    lines = [f"{each.file}:{each.line}" for each in (origin.library_source, origin.source) if each]
+    places = [*([f"in {origin.module}"] if origin.module else []), *([", called from ".join(lines)] if lines else [])]
+    where = f" ({', '.join(places)})" if places else ""
     if not is_operation(origin.op_type):
         return f"{when}{origin.node} holds {origin.holds}."
     if origin.kind == "operation":
@@ -128,6 +138,7 @@ def event(origin: Origin) -> str:
         backward = f", the backward pass of {forward}{where}," if forward else where
         return f"{when}{origin.node}{backward} produced {origin.holds}."
     value = origin.tensor.node if origin.tensor.node != origin.node else f"in slot {origin.tensor.slot}"
+    value = origin.parameter or value
     return f"{when}the {origin.kind} {value} already held {origin.holds} when {origin.node}{where} first read it."
 
 

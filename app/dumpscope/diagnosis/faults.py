@@ -1,23 +1,30 @@
-"""Finds the first unexpected NaN or Inf of one step, and whether an operation, an input or a weight brought it."""
+"""Finds the origins of one step's NaN and Inf that matter, and puts those that did harm first."""
 
-from collections.abc import Collection, Container, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from dumpscope.diagnosis.downstream import downstream_calls
+from dumpscope.diagnosis.downstream import untraced_calls
 from dumpscope.diagnosis.expected_non_finite import mark_expected
-from dumpscope.diagnosis.traces import NonFiniteTrace, NonFiniteTraces, is_destination
-from dumpscope.formats.operations.shared_names import DATA_SLOTS, SCALE_SLOT
+from dumpscope.diagnosis.influence import Influence, influences
+from dumpscope.diagnosis.origin_kind import OriginKinds
+from dumpscope.diagnosis.recurrence import is_exact
+from dumpscope.diagnosis.step_outcome import StepOutcome, is_applying
+from dumpscope.diagnosis.traces import NonFiniteTrace, NonFiniteTraces
 from dumpscope.graph.call import Call
 from dumpscope.graph.call_table import Phase
 from dumpscope.graph.flaws import NAN, flawed, flaws
 from dumpscope.graph.step_graph import StepGraph
-from dumpscope.model.diagnosis import OriginKind
+from dumpscope.model.diagnosis import OriginKind, Reason
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 
 _CALLS_AT_ONCE = 256
+_MAY_BE_KEPT = (Influence.LOGGED, Influence.UNSETTLED)
+
+#: Whether the dump's first iterations show that a call's NaN or Inf, with this influence, is always there.
+Recurs = Callable[[Call, Influence], bool]
 
 
 class Fault(NamedTuple):
@@ -35,23 +42,101 @@ class Fault(NamedTuple):
     def received(self) -> bool:
         return self.trace.received
 
+    @property
+    def influence(self) -> Influence:
+        return self.step.influence(self.trace)
+
 
 class StepFaults:
     """The NaN and Inf of one step, sorted into expected and unexpected ones."""
 
-    def __init__(self, graph: StepGraph, set_aside: Collection[int], continues: bool, trace_all: bool = False) -> None:
+    def __init__(
+        self, graph: StepGraph, set_aside: Collection[int], continues: bool, recurs: Recurs, trace_all: bool = False
+    ) -> None:
         """`continues` says that the dump has the iteration before this one."""
         self.graph = graph
         self.continues = continues
+        self.outcome = StepOutcome(graph)
         self._set_aside = set_aside
-        self.downstream = np.zeros(len(graph.table), bool) if trace_all else downstream_calls(graph, set_aside)
+        self._recurs = recurs
+        self.downstream = np.zeros(len(graph.table), bool) if trace_all else untraced_calls(graph, set_aside)
         self.traces = NonFiniteTraces(graph, set_aside, self.downstream)
         mark_expected(self.traces)
-        self.roots = sorted((each for each in self.traces.all if each.is_root), key=lambda trace: trace.call.index)
+        self.traces.link_derivatives(graph)
+        self._kinds = OriginKinds(graph, self.traces, continues)
+        self._influences = influences(graph, self.traces, self.outcome)
+        self._excuse_harmless()
+        self.roots = sorted(
+            (each for each in self.traces.all if each.is_root),
+            key=lambda trace: (not self.influence(trace).is_grave, trace.call.index),
+        )
+        """The origins: those that did harm first."""
+        self.lesser = self._lesser_in_forward()
+        """The forward values that did no harm, with all that followed from them. No loss scaler sees those."""
+        self.scalable_roots = [root for root in self.roots if root not in self.lesser]
 
     def fully_traced(self) -> "StepFaults":
         """The same step with a trace for every bad tensor, for the few questions that are about downstream calls."""
-        return StepFaults(self.graph, self._set_aside, self.continues, True) if self.downstream.any() else self
+        if not self.downstream.any():
+            return self
+        return StepFaults(self.graph, self._set_aside, self.continues, self._recurs, True)
+
+    def influence(self, trace: NonFiniteTrace) -> Influence:
+        return self._influences.get(trace, Influence.HARM)
+
+    def may_recur(self, root: NonFiniteTrace) -> bool:
+        """Whether it would be expected if every iteration had it."""
+        if self.influence(root).is_grave or not is_exact(root, self.graph):
+            return False
+        # An unrecorded operation may have turned it into the next value that arrives.
+        if any(each.call.index > root.call.index for each in self._harmful_arrivals):
+            return False
+        return self.outcome.has_backward or any(not each.flaws for each in self.graph.enclosing_modules(root.call))
+
+    @cached_property
+    def _harmful_arrivals(self) -> list[NonFiniteTrace]:
+        arrivals = (each for each in self.traces.all if each.arrived and each.call.phase == Phase.FORWARD)
+        return [each for each in arrivals if each.is_root and self.influence(each).is_grave][-1:]
+
+    def _excuse_harmless(self) -> None:
+        """What follows only from a harmless value shares its reason."""
+        excused: dict[NonFiniteTrace, Reason] = {}
+        for trace in self.traces.all:
+            if trace.is_root and not self.influence(trace).is_grave:
+                inherited = next((excused[parent] for parent in trace.parents if parent in excused), None)
+                if self.fault(trace).kind == "parameter":
+                    self._influences[trace] = Influence.HARM
+                elif reason := inherited or self._excuse(trace):
+                    trace.reason = excused[trace] = reason
+
+    def _excuse(self, root: NonFiniteTrace) -> Reason | None:
+        influence = self.influence(root)
+        if influence == Influence.LOGGED:
+            return "logged"
+        may_be_cast = root.arrived and self.outcome.omits_casts and NAN not in flaws(root.tensor)
+        if influence == Influence.DISCARDED or (
+            influence <= Influence.REPLACED and is_exact(root, self.graph) and not may_be_cast
+        ):
+            return "discarded"
+        return "recurring" if self.may_recur(root) and self._recurs(root.call, influence) else None
+
+    def kept(self, later: IndexedTensor) -> Fault | None:
+        """The origin of a value that did no harm in this step, and is like one with which a later step began."""
+        for trace in reversed(self.traces.all):
+            alike = (t for _, t in trace.results if t.encoding.size == later.encoding.size and flaws(t) == flaws(later))
+            if trace.reason in (None, "logged") and self.influence(trace) in _MAY_BE_KEPT and any(alike):
+                while parent := next((each for each in trace.parents if each.reason == trace.reason), None):
+                    trace = parent
+                self._influences[trace] = Influence.HARM
+                return self.fault(trace)
+        return None
+
+    def _lesser_in_forward(self) -> set[NonFiniteTrace]:
+        found = {root for root in self.roots if root.call.phase == Phase.FORWARD and not self.influence(root).is_grave}
+        for trace in self.traces.all if found else ():
+            if not trace.reason and not trace.is_root and all(each.reason or each in found for each in trace.parents):
+                found.add(trace)
+        return found
 
     def calls_after(self, call: Call) -> Iterator[Call]:
         """The later calls that are near a flaw, downstream ones included."""
@@ -87,8 +172,9 @@ class StepFaults:
     @cached_property
     def may_have_overflowed(self) -> bool:
         """Whether to ask the other ranks and iterations about loss scaling. The scaled loss is a forward scalar."""
-        return all(
-            root.call.phase != Phase.FORWARD or root.received or root.tensor.encoding.size == 1 for root in self.roots
+        return bool(self.scalable_roots) and all(
+            root.call.phase != Phase.FORWARD or root.received or root.tensor.encoding.size == 1
+            for root in self.scalable_roots
         )
 
     def awaits_readers(self, trace: NonFiniteTrace) -> bool:
@@ -100,88 +186,27 @@ class StepFaults:
     def _results(self, trace: NonFiniteTrace) -> list[IndexedTensor]:
         return [tensor for call, _ in trace.readers for tensor in call.outputs if flaws(tensor)]
 
-    def first_fault(self, nodes: Container[int] | None = None) -> Fault | None:
-        """Among `nodes`, that is the first one that the fault reached, which may only have read it."""
-        if not self.roots:
+    def first_fault(self, nodes: Container[int] | None = None, skipped: bool = False) -> Fault | None:
+        """The gravest origin. Among `nodes`, it is the first one that the fault reached, which may only have read it.
+
+        `skipped` says that a loss scaler dealt with the `scalable_roots`.
+        """
+        roots = [root for root in self.roots if not skipped or root in self.lesser]
+        if not roots:
             return None
-        fault = self._fault(self.roots[0])
+        fault = self.fault(roots[0])
         if nodes is None or fault.call.tensors[0].node_id in nodes:
             return fault
         if self.downstream.any():
-            return self.fully_traced().first_fault(nodes)
+            return self.fully_traced().first_fault(nodes, skipped)
         for call in self.traces.calls:
             for tensor in call.tensors if call.tensors[0].node_id in nodes else ():
-                if (trace := self.traces.of(tensor)) and not trace.reason:
+                if (trace := self.traces.of(tensor)) and not trace.reason and (not skipped or trace in self.lesser):
                     if trace.is_root and trace.call is call:
-                        return self._fault(trace)
+                        return self.fault(trace)
                     return Fault(self, trace, "input", call, tensor, trace.call if trace.is_root else fault.call)
         return None
 
-    def _fault(self, trace: NonFiniteTrace) -> Fault:
-        call, tensor = trace.call, trace.tensor
-        if trace.arrived:
-            return self._arrival(trace)
-        for each in call.inputs:
-            parent = self.traces.of(each.tensor)
-            if each.tensor and parent and parent.reason == "buffer" and not is_destination(call, each):
-                return Fault(self, trace, "input", call, each.tensor)
-        if weight := self._weight_bad_before(call):
-            return Fault(self, trace, "parameter", call, weight)
-        return Fault(self, trace, "operation", call, tensor)
-
-    def _arrival(self, trace: NonFiniteTrace) -> Fault:
-        call, tensor = trace.call, trace.tensor
-        if call.has_operation:
-            return Fault(self, trace, "parameter" if self._is_parameter(call, tensor) else "input", call, tensor)
-        if tensor.role == "input":
-            reader = next((each for each in self.traces.calls if each.flaws and each.has_operation), None)
-            return Fault(self, trace, "input", call if self.graph.has_edges else reader or call, tensor)
-        if tensor.role in ("weight", "optimizer_state", "constant"):
-            return Fault(self, trace, "parameter", call, tensor)
-        # Plain files have no order, and a weight that is bad in the first one explains all else.
-        weights = (t for each in self.traces.calls if each.role == "weight" for t in each.outputs if flaws(t))
-        if not self.continues and (weight := next(weights, None)) and (own := self.traces.of(weight)):
-            return Fault(self, own, "parameter", own.call, weight)
-        return Fault(self, trace, "operation", call, tensor)
-
-    def _is_parameter(self, call: Call, tensor: IndexedTensor) -> bool:
-        stored = [e.source.role for e in call.inputs if e.tensor is tensor and e.source and e.source is not tensor]
-        if {tensor.role, *stored} & {"weight", "constant"} or "optimizer_state" in stored:
-            return True
-        if stored or tensor.role == "input" or call.traits.is_module:
-            return False
-        if call.phase != Phase.FORWARD:
-            return call.phase == Phase.UPDATE and tensor.slot == "0" and call.traits.in_place
-        if call.traits.takes_weights:
-            return tensor.slot not in DATA_SLOTS
-        # Otherwise a module lists it as its parameter, or the optimizer finds it bad before updating it.
-        return any(
-            flaws(other) and other.encoding.shape == tensor.encoding.shape
-            for later in (*self.traces.calls, *applying_calls(self.graph))
-            if later.index >= call.index
-            for other in later.tensors
-            if other.io == "parameter" or (is_applying(later) and other.io == "input" and other.slot == "0")
-        )
-
-    def _weight_bad_before(self, call: Call) -> IndexedTensor | None:
-        """A weight that was saved after the step, yet explains its reader's result better than the reader does."""
-        if self.continues or call.phase == Phase.UPDATE or (call.traits.singular or call.traits.is_exponential):
-            return None
-        for each in call.inputs:
-            held = flaws(each.tensor)
-            if each.stale and held and (NAN in held) == (NAN in call.flaws):
-                return each.tensor
-        return None
-
-
-def is_applying(call: Call) -> bool:
-    """Whether it moves a weight along its gradient."""
-    if call.traits.is_addition and call.phase == Phase.UPDATE:
-        return call.arguments.get(SCALE_SLOT, "").startswith("-")
-    return call.traits.updates_weight
-
-
-def applying_calls(graph: StepGraph) -> list[Call]:
-    table = graph.table
-    additions = table.having(lambda traits: traits.is_addition) & (table.phases == Phase.UPDATE)
-    return list(filter(is_applying, graph.where(additions | table.having(lambda traits: traits.updates_weight))))
+    def fault(self, trace: NonFiniteTrace) -> Fault:
+        """Takes one of the `roots`."""
+        return Fault(self, *self._kinds.of(trace))

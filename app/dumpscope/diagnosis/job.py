@@ -1,4 +1,4 @@
-"""The diagnose job: walks the iterations in order, and stops at the first with an unexpected NaN or Inf."""
+"""The diagnose job: walks the iterations in order, and stops at the first in which a NaN or Inf does harm."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -8,6 +8,7 @@ from dumpscope.catalog.selection import JobSelection
 from dumpscope.diagnosis import explanation
 from dumpscope.diagnosis.faults import Fault
 from dumpscope.diagnosis.origin_report import OriginReporter
+from dumpscope.diagnosis.other_origins import OtherOrigins
 from dumpscope.diagnosis.rank_order import RankFaults
 from dumpscope.diagnosis.set_aside import SetAsideGroups
 from dumpscope.diagnosis.step_analysis import StepAnalyser, iteration_span
@@ -47,6 +48,7 @@ class _Walk:
         self._analyser = StepAnalyser(context, fresh, request.set_aside, self._wanted.ranks)
         context.restart()
         self._groups = SetAsideGroups()
+        self._others = OtherOrigins()
         self._unindexed = 0
         self._sizes: Mapping[tuple[int, int], int | None] | None = None
         self._by_iteration: dict[int, list[int]] = {}
@@ -60,21 +62,34 @@ class _Walk:
         iterations = {iteration for iteration, _ in self._selected_sizes()}
         self._count_unindexed()
         for iteration in sorted(iterations, key=lambda each: (each == CONSTANT_ITERATION, each)):
-            self._examine(iteration, ranks)
-            if ranks.earliest:
+            found = self._examine(iteration)
+            if found.did_harm or not ranks.earliest:
+                ranks = found
+            if found.did_harm:
                 break
         self._context.steps.total = self._context.steps.done
         self._context.progress.total = self._context.progress.done
         fault = ranks.earliest
+        if fault and self._wanted.nodes is None:
+            fault = self._analyser.traced_back(fault, self._wanted.iterations)
+            self._groups.withdraw(fault.trace)
         doubts = list(self._doubts_in_words(fault))
         notes = doubts + list(self._other_notes())
         reporter = OriginReporter(self._context, self._dump, self._analyser, self._wanted)
-        origin = reporter.origin(fault, ranks.others(fault)) if fault else None
+        origin = reporter.origin(fault, ranks.others(fault) if fault is ranks.earliest else []) if fault else None
+        if origin and ranks.earliest and fault is not ranks.earliest:
+            later = ranks.earliest.call
+            origin.inferred.append(
+                f"That it was kept is inferred: iteration {later.tensors[0].iteration} begins with such a value, "
+                f"at {later.node}."
+            )
+            origin.explanation += f" {origin.inferred[-1]}"
         if origin and notes:
             origin.inferred += notes
             origin.explanation = " ".join([origin.explanation, *notes])
         result = Diagnosis(origin=origin, set_aside=self._groups.listed(), notes=notes)
-        if origin:
+        if origin and fault:
+            result.other_origins = self._others.listed(fault, ranks.earliest or fault)
             result.conclude([explanation.event(origin)], doubts)
         else:
             result.conclude([], self._gaps())
@@ -98,8 +113,11 @@ class _Walk:
         before, self._unindexed = self._unindexed, coverage_gaps.count_unindexed(self._context, self._wanted)
         self._context.coverage.unreadable += self._unindexed - before
 
-    def _examine(self, iteration: int, ranks: RankFaults) -> None:
-        context, span = self._context, iteration_span(iteration)
+    def _examine(
+        self,
+        iteration: int,
+    ) -> RankFaults:
+        context, span, ranks = self._context, iteration_span(iteration), RankFaults()
         self._analyser.index(iteration)
         if self._sizes is not self._analyser.sizes:  # more was indexed
             self._sizes = self._analyser.sizes
@@ -114,13 +132,14 @@ class _Walk:
         doubtful: list[IndexedTensor] = []
         for rank in self._analyser.flawed_ranks(self._wanted, iteration, doubtful):
             step = self._analyser.step(iteration, rank)
-            skip = self._analyser.skip(iteration) if step.roots and step.may_have_overflowed else None
+            skip = self._analyser.skip(iteration) if step.may_have_overflowed else None
             skipped = bool(skip and skip.skipped)
             self._groups.add(step, skipped, self._wanted.nodes)
             if skip and skipped and not skip.streak.followed:
                 self._unseen_recovery.append(iteration)
-            if not skipped and (fault := step.first_fault(self._wanted.nodes)):
+            if fault := step.first_fault(self._wanted.nodes, skipped):
                 ranks.add(fault)
+                self._others.add(step, skipped, self._wanted.nodes)
         with context.catalog.reading() as connection:
             count, statistics_only = tensors.count(connection, self._wanted, span)
             left = steps.of_dump(connection, self._dump.id, ((iteration, iteration),), self._wanted.ranks)
@@ -135,6 +154,7 @@ class _Walk:
         context.steps.done += len(sizes)
         context.report_progress()
         self._count_doubts(doubtful, ranks.earliest)
+        return ranks
 
     def _count_doubts(self, doubtful: list[IndexedTensor], fault: Fault | None) -> None:
         """Those that could hide an earlier origin."""

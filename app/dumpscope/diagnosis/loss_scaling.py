@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dumpscope.diagnosis.faults import StepFaults, applying_calls
+from dumpscope.diagnosis.faults import StepFaults
+from dumpscope.diagnosis.step_outcome import applying_calls
 from dumpscope.diagnosis.traces import NonFiniteTrace
 from dumpscope.graph.call import Call
 from dumpscope.graph.call_table import Phase
@@ -79,22 +80,27 @@ class OverflowStreak(NamedTuple):
 
 
 def overflow_of(step: StepFaults) -> Overflow | None:
-    """For a step that holds unexpected values."""
+    """For a step that has `scalable_roots`."""
     if step.reaches_weights:
         return None
     scale = _scale(step)
     if _applied(step) or not all(_in_backward(root, scale) for root in _beginnings(step)):
         return None
     half_precision = any(encoding.dtype == "float16" for encoding in step.graph.columns.encoding)
-    return Overflow(scale, half_precision, any(_at_pole(step, root.call) for root in step.roots))
+    return Overflow(scale, half_precision, any(_at_pole(step, root.call) for root in _roots(step)))
+
+
+def _roots(step: StepFaults) -> list[NonFiniteTrace]:
+    return sorted(step.scalable_roots, key=lambda root: root.call.index)
 
 
 def _beginnings(step: StepFaults) -> list[NonFiniteTrace]:
     """With neither edges nor inputs every bad result is a root, though up to a scaler's test the first explains it."""
     if step.graph.has_edges or step.graph.has_inputs:
-        return step.roots
+        return _roots(step)
     tested = max((call.index for call in _finite_tests(step)), default=-1)
-    return [*step.roots[:1], *(root for root in step.roots[1:] if root.call.index > tested)]
+    first, *others = _roots(step)
+    return [first, *(root for root in others if root.call.index > tested)]
 
 
 def _finite_tests(step: StepFaults) -> list[Call]:
@@ -116,13 +122,14 @@ def _in_backward(root: NonFiniteTrace, scale: float | None) -> bool:
 
 def _applied(step: StepFaults) -> bool:
     """Whether the bad values vanished before any scaler could notice them, so that the step went ahead."""
-    tests = [call for call in _finite_tests(step) if call.index >= step.roots[0].call.index]
+    start = _roots(step)[0].call.index
+    tests = [call for call in _finite_tests(step) if call.index >= start]
     if any(not call.inputs or any(flaws(each.tensor) for each in call.inputs) for call in tests):
         return False
     if updates := applying_calls(step.graph):
         return not any(flaws(each.tensor) for call in updates for each in call.inputs)
     of_weights = step.graph.having(lambda traits: traits.is_parameter_gradient)
-    later = any(root.call.phase == Phase.UPDATE for root in step.roots)
+    later = any(root.call.phase == Phase.UPDATE for root in _roots(step))
     return bool(of_weights) and not later and not any(call.flaws for call in of_weights)
 
 
@@ -159,6 +166,5 @@ def _reads_gradient(call: Call) -> bool:
 def _at_pole(step: StepFaults, call: Call) -> bool:
     if not (call.traits.singular or call.traits.is_singular_derivative):
         return False
-    forward = [found for name in (call.record.forward if call.record else ()) if (found := step.graph.latest(name))]
-    operands = [each.tensor for one in forward or [call] for each in one.inputs[-1:]]
+    operands = [each.tensor for one in step.graph.forward_calls(call) or [call] for each in one.inputs[-1:]]
     return any(t and t.stats and (t.stats.zero_count or t.stats.min == 0) for t in operands)

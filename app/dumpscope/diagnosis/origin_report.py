@@ -9,23 +9,27 @@ from dumpscope.catalog import tensors
 from dumpscope.catalog.dumps import Registration
 from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.diagnosis import explanation, propagation
-from dumpscope.diagnosis.causes import likely_cause
-from dumpscope.diagnosis.faults import Fault, applying_calls
+from dumpscope.diagnosis.causes import ADAM_EPSILON, likely_cause
+from dumpscope.diagnosis.faults import Fault
 from dumpscope.diagnosis.step_analysis import StepAnalyser
+from dumpscope.diagnosis.step_outcome import applying_calls
 from dumpscope.errors import Unreadable
 from dumpscope.formats.mindspore.trace_markers import trace_of
 from dumpscope.graph.call import Call
+from dumpscope.graph.call_table import Phase
 from dumpscope.graph.flaws import NAN, flaws
 from dumpscope.jobs.context import JobContext, place_of
 from dumpscope.model.diagnosis import Operand, Origin, RankReached, RunUp
 from dumpscope.model.select import within
 from dumpscope.model.views import Element
+from dumpscope.nodes.locations import library_source, module_of
+from dumpscope.nodes.parameter_names import parameter_name
 from dumpscope.nodes.source_lines import Sources
-from dumpscope.nodes.stacks import source_frame
+from dumpscope.nodes.stacks import frames, source_frame, stack_of
 from dumpscope.storage.files import Files
 from dumpscope.tensors.dtypes import as_float64
 from dumpscope.tensors.encoding import TensorLocation
-from dumpscope.tensors.indexed_tensor import public_iteration
+from dumpscope.tensors.indexed_tensor import IndexedTensor, public_iteration
 from dumpscope.tensors.reader import Reader
 from dumpscope.tensors.slices import select
 
@@ -82,6 +86,8 @@ class OriginReporter:
         # Beside a mask's -Inf, it is the NaN that matters.
         nan_only = fault.kind == "operation" and bool(fault.trace.parents) and NAN in flaws(tensor)
         located = tensor.has_values and tensor.stats and tensor.stats.non_finite
+        graph, weight = fault.step.graph, _largest_weight(fault)
+        cause = likely_cause(fault, self._history(weight) if weight else ())
         origin = Origin(
             kind=fault.kind,
             node=call.node,
@@ -91,13 +97,19 @@ class OriginReporter:
             rank=first.rank,
             tensor=tensor.record(with_summary=True),
             source=sources.of(source_frame(sourced.record)),
+            library_source=library_source(sourced.record),
+            stack=frames(stack_of(sourced.record)),
+            module=module_of(graph.structure.nodes, call.node),
+            parameter=parameter_name(graph, tensor) or (cause and cause.parameter) or _updated_parameter(fault),
             forward=forward,
             explanation="",
             holds=explanation.holds_among(tensor),
-            cause=likely_cause(fault),
+            cause=cause.text if cause else None,
+            advice=cause.advice if cause else None,
+            effect=fault.influence.effect,
             inputs=_operands(call),
             positions=self._context.call(self._dump, _positions, tensor.location, nan_only) if located else [],
-            run_up=self._run_up(fault),
+            run_up=None if cause is ADAM_EPSILON else self._run_up(fault),
             path=propagation.path_of(fault, _weights_reached(fault)),
             ranks_reached=ranks_reached,
             trace=trace_of(call.node, call.record.subgraph if call.record else ""),
@@ -134,14 +146,34 @@ class OriginReporter:
         largest = propagation.largest_input(fault.call)
         if fault.kind != "operation" or fault.trace.parents or largest is None:
             return None
-        tensor = largest[1]
+        return propagation.run_up_within(fault.call) or propagation.run_up(self._history(largest[1]), "iterations")
+
+    def _history(self, tensor: IndexedTensor) -> list[IndexedTensor]:
+        """The tensor at the iterations before, and itself."""
         iterations = tuple((each, each) for each in self._earlier(tensor.iteration)[-_EARLIER_ITERATIONS:])
         same = TensorFilter(
             self._dump.id, [tensor.node_id], iterations, ((tensor.rank,) * 2,), ios=[tensor.io], slots=[tensor.slot]
         )
         with self._context.catalog.reading() as connection:
-            earlier = tensors.of_nodes(connection, same._replace(last_only=True)) if iterations else []
-        return propagation.run_up_within(fault.call) or propagation.run_up([*earlier, tensor], "iterations")
+            return [*(tensors.of_nodes(connection, same._replace(last_only=True)) if iterations else ()), tensor]
+
+
+def _updated_parameter(fault: Fault) -> str | None:
+    """An optimizer works through its parameters one by one, so a bad gradient or state belongs to the next update."""
+    graph = fault.step.graph
+    later = (call for call in applying_calls(graph) if call.index >= fault.call.index and call.flaws)
+    update = next(later, None) if fault.call.role == "optimizer_state" and fault.call.has_operation else None
+    return parameter_name(graph, update.outputs[0]) if update else None
+
+
+def _largest_weight(fault: Fault) -> IndexedTensor | None:
+    """Among the finite ones that layers have read up to the fault."""
+    columns, table = fault.step.graph.columns, fault.step.graph.table
+    in_layer = table.having(lambda traits: traits.takes_weights and not traits.is_batch_norm)[table.call_of_row]
+    read = in_layer & table.is_input & (columns.slot == "1") & (table.phases[table.call_of_row] == Phase.FORWARD)
+    rows = np.flatnonzero(((columns.io == "parameter") | read) & (table.call_of_row <= fault.call.index))
+    sizes = np.nan_to_num(np.fmax(columns.stats["max"][rows], -columns.stats["min"][rows]))
+    return columns.tensors(rows[[sizes.argmax()]])[0] if len(rows) else None
 
 
 def _operands(call: Call) -> list[Operand]:

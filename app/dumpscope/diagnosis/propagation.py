@@ -9,6 +9,7 @@ from dumpscope.diagnosis.faults import Fault
 from dumpscope.graph.call import Call
 from dumpscope.graph.flaws import flaws
 from dumpscope.model.diagnosis import Magnitude, Path, PathEdge, PathNode, RunUp
+from dumpscope.nodes.locations import library_source
 from dumpscope.nodes.stacks import frame_of
 from dumpscope.tensors.indexed_tensor import IndexedTensor, public_iteration
 
@@ -33,7 +34,7 @@ def path_of(fault: Fault, reaches_weights: bool | None) -> Path:
         bad = any(map(step.is_unexpected, call.outputs))
         reads = any(each.producer in spreading and each.slot and flaws(each.tensor) for each in call.inputs)
         wraps = call.traits.is_module and any(not each.slot for each in call.inputs)
-        if call.outputs and not wraps and (reads or (bad and not joined)):
+        if call.outputs and not wraps and not call.traits.inspects and (reads or (bad and not joined)):
             states[call] = "infected" if bad else "absorbed"
             spreading |= {call} if bad else set()
     places = {call: place for place, call in enumerate(states)}
@@ -54,6 +55,7 @@ def path_of(fault: Fault, reaches_weights: bool | None) -> Path:
             state=states[call],
             holds="" if states[call] == "before" and call.role == "weight" else holds(tensor),
             source=frame_of(call.record),
+            library_source=library_source(call.record),
         )
 
     return Path(

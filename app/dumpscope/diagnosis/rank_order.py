@@ -13,6 +13,10 @@ class RankFaults:
         self._progress: tuple[int, ...] = ()
         self._reached: list[tuple[RankReached, Phase | None]] = []
 
+    @property
+    def did_harm(self) -> bool:
+        return self.earliest is not None and self.earliest.influence.is_grave
+
     def add(self, fault: Fault) -> None:
         tensor, call = fault.tensor, fault.call
         reached = RankReached(rank=tensor.rank, node=call.node, tensor=tensor.id, received=fault.received)
@@ -30,9 +34,10 @@ class RankFaults:
         ]
 
 
-def _progress(fault: Fault) -> tuple[bool, int, int, bool, int, int]:
+def _progress(fault: Fault) -> tuple[int, ...]:
     """Hosts' clocks differ, so each rank counts how far its own step had come."""
     call = fault.call
     collectives = int(fault.step.graph.table.having(lambda traits: traits.is_collective)[: call.index].sum())
     unexplained = fault.trace.arrived and call.phase != Phase.FORWARD
-    return fault.received, call.phase, collectives, unexplained, call.index, fault.tensor.rank
+    lesser = not fault.influence.is_grave
+    return lesser, fault.received, call.phase, collectives, unexplained, call.index, fault.tensor.rank

@@ -4,10 +4,12 @@ from collections.abc import Container
 
 from dumpscope.diagnosis.explanation import REASONS
 from dumpscope.diagnosis.faults import StepFaults
+from dumpscope.diagnosis.traces import NonFiniteTrace
 from dumpscope.formats.operations.lookup import plain_name
 from dumpscope.model.diagnosis import Reason, SetAside
 from dumpscope.model.tensors import INIT_ITERATION
-from dumpscope.nodes.stacks import frame_of
+from dumpscope.nodes.locations import library_source
+from dumpscope.nodes.stacks import frame_of, library_frame, stack_of, user_frame
 
 _MOST_NODES = 20
 
@@ -19,21 +21,22 @@ class SetAsideGroups:
         self._groups: dict[tuple[Reason, object], SetAside] = {}
 
     def add(self, step: StepFaults, skipped: bool, nodes: Container[int] | None) -> None:
-        """`skipped` says that a loss scaler dealt with all that the step does not itself excuse."""
-        for trace in (step.fully_traced() if skipped else step).traces.all:
-            reason = trace.reason or ("loss_scaling" if skipped else None)
+        """`skipped` says that a loss scaler dealt with the step's `scalable_roots`."""
+        step = step.fully_traced() if skipped else step
+        for trace in step.traces.all:
+            reason = trace.reason or ("loss_scaling" if skipped and trace not in step.lesser else None)
             tensors = [each for each in trace.tensors if nodes is None or each.node_id in nodes] if reason else []
             if reason is None or not tensors:
                 continue
             source, first = frame_of(trace.call.record), tensors[0]
-            place = (source.file, source.line) if source else plain_name(trace.call.tensors[0].op_type)
-            key = reason, place if trace.reason else None
+            key = reason, _line(trace) if trace.reason else None
             if key not in self._groups:
                 self._groups[key] = SetAside(
                     reason=reason,
                     explanation=REASONS[reason],
                     node=trace.call.node,
                     source=source,
+                    library_source=library_source(trace.call.record),
                     nodes=[],
                     iterations=[],
                     ranks=[],
@@ -50,5 +53,15 @@ class SetAsideGroups:
             if first.rank not in group.ranks:
                 group.ranks = sorted([*group.ranks, first.rank])
 
+    def withdraw(self, origin: NonFiniteTrace) -> None:
+        """For a value that was set aside until a later iteration showed its harm."""
+        if origin.reason:
+            self._groups.pop((origin.reason, _line(origin)), None)
+
     def listed(self) -> list[SetAside]:
         return list(self._groups.values())
+
+
+def _line(trace: NonFiniteTrace) -> object:
+    stack = stack_of(trace.call.record)
+    return (user_frame(stack), library_frame(stack)) if stack else plain_name(trace.call.tensors[0].op_type)

@@ -1,7 +1,8 @@
 """Reads a dump iteration by iteration, and judges the steps that hold NaN or Inf. Diagnoses and checks share it."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,11 @@ from dumpscope.catalog.screens import Screen
 from dumpscope.catalog.selection import NodeSelection
 from dumpscope.catalog.tensor_filters import Span, TensorFilter, step_span
 from dumpscope.diagnosis.faults import Fault, StepFaults
+from dumpscope.diagnosis.influence import Influence
 from dumpscope.diagnosis.loss_scaling import Overflow, OverflowStreak, overflow_of
+from dumpscope.diagnosis.recurrence import FIRST_ITERATIONS, flawed_places, place_of
 from dumpscope.formats.records import CONSTANT_ITERATION
+from dumpscope.graph.call import Call
 from dumpscope.graph.flaws import flawed, flaws
 from dumpscope.graph.step_graph import StepGraph
 from dumpscope.graph.step_loader import load_step
@@ -59,6 +63,7 @@ class StepAnalyser:
         self._skips: dict[int, SkipDecision] = {}
         self._steps: LRUCache[tuple[int, int], StepFaults] = LRUCache(_CACHED_TENSORS, lambda each: _weight(each.graph))
         self._constants: LRUCache[int, StepGraph] = LRUCache(_CACHED_TENSORS, _weight)
+        self._places: dict[tuple[int, int], set[Hashable]] = {}
         self.sizes: dict[tuple[int, int], int | None] = {}
         """By iteration and rank: how many tensors a step has; None until it is indexed."""
         self.iterations: list[int] = []
@@ -99,7 +104,8 @@ class StepAnalyser:
             with self._catalog.reading() as connection:
                 set_aside = self._set_aside.ids(connection) or set()
             self._context.report_progress()
-            self._steps[iteration, rank] = StepFaults(graph, set_aside, (iteration - 1, rank) in self.sizes)
+            continues = (iteration - 1, rank) in self.sizes
+            self._steps[iteration, rank] = StepFaults(graph, set_aside, continues, self._recurs)
         return self._steps[iteration, rank]
 
     def skip(self, iteration: int) -> SkipDecision | None:
@@ -119,6 +125,36 @@ class StepAnalyser:
             skipped = streak.skipped
             self._skips |= {each: SkipDecision(place < skipped, streak) for place, each in enumerate(members)}
         return self._skips[iteration]
+
+    def traced_back(self, fault: Fault, iterations: Spans | None) -> Fault:
+        """A value that a step begins with may have been made in the one before, and kept in a buffer."""
+        while fault.trace.arrived and fault.call.has_operation and fault.step.continues and not fault.began_at:
+            before, rank = fault.call.tensors[0].iteration - 1, fault.tensor.rank
+            earlier = self.step(before, rank).kept(fault.trace.tensor) if within(before, iterations) else None
+            if earlier is None:
+                break
+            fault = earlier
+        return fault
+
+    def first_iterations(self, rank: int) -> list[int]:
+        """Those by which it is decided whether a value is always there."""
+        own = (each for each in self.iterations if each >= 0 and self.sizes.get((each, rank), 0) != 0)
+        return list(islice(own, FIRST_ITERATIONS))
+
+    def _recurs(self, call: Call, influence: Influence) -> bool:
+        """One iteration alone excuses only what was not seen to change a result."""
+        rank = call.tensors[0].rank
+        iterations = self.first_iterations(rank)
+        if len(iterations) < (2 if influence.effect == "swallowed" else 1):
+            return False
+        others = (each for each in iterations if each != call.tensors[0].iteration)
+        return all(place_of(call) in self._flawed_places(each, rank) for each in others)
+
+    def _flawed_places(self, iteration: int, rank: int) -> set[Hashable]:
+        if (iteration, rank) not in self._places:
+            self.index(iteration)
+            self._places[iteration, rank] = flawed_places(self._graph(iteration, rank, None))
+        return self._places[iteration, rank]
 
     def _overflows_beside(self, iteration: int, later: bool) -> tuple[dict[int, Overflow], int | None]:
         """The iterations in a row that overflow on one side, and the next one, which does not."""
@@ -150,8 +186,8 @@ class StepAnalyser:
 
     def _first_faults(self, iteration: int) -> Iterator[Fault]:
         for rank in self.flawed_ranks(self._everything, iteration, []):
-            if fault := self.step(iteration, rank).first_fault():
-                yield fault
+            if (step := self.step(iteration, rank)).scalable_roots:
+                yield step.fault(step.scalable_roots[0])
 
     def _constants_of(self, rank: int) -> StepGraph | None:
         if (CONSTANT_ITERATION, rank) in self.sizes and rank not in self._constants:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from dumpscope.formats.operations.shared_names import OUT_SLOT, RECEIVING_SLOTS
 from dumpscope.graph.call import Call, Input
 from dumpscope.graph.call_table import Phase
+from dumpscope.graph.equal_values import NONE
 from dumpscope.graph.flaws import NAN, NEG_INF, OVERFLOW, POS_INF, Flaws, flawed, flaws
 from dumpscope.graph.step_graph import StepGraph
 from dumpscope.model.arrays import Array
@@ -25,6 +26,8 @@ class NonFiniteTrace:
     parents: list["NonFiniteTrace"] = field(default_factory=list)
     """The bad values that the call turned into this one."""
     tensors: list[IndexedTensor] = field(default_factory=list)
+    results: list[tuple[Call, IndexedTensor]] = field(default_factory=list)
+    """Those of the tensors that a call made, each with that call."""
     readers: list[tuple[Call, Input]] = field(default_factory=list)
     merged_into: "NonFiniteTrace | None" = None
     reason: Reason | None = None
@@ -37,7 +40,9 @@ class NonFiniteTrace:
 
     @property
     def received(self) -> bool:
-        return self.call.traits.is_collective and not self.arrived
+        """Another rank sent it."""
+        filled_later = any(call.traits.returns_early for parent in self.parents for call, _ in parent.results)
+        return filled_later or (self.call.traits.is_collective and not self.arrived)
 
 
 def is_destination(call: Call, each: Input) -> bool:
@@ -57,6 +62,7 @@ class NonFiniteTraces:
         """In execution order."""
         self._by_tensor: dict[int, NonFiniteTrace] = {}
         self._set_aside = set_aside
+        self._feeding_untraced: set[int] = set()
         self.calls = graph.edges.with_producers(graph.edges.near_flaws & ~downstream)
         """Those that were traced."""
         if downstream.any():
@@ -65,12 +71,26 @@ class NonFiniteTraces:
             shared.parents = [NonFiniteTrace(first, first.tensors[0])]  # so it is no root
             rows = downstream[graph.table.call_of_row] & flawed(graph.columns)
             self._by_tensor = dict.fromkeys(graph.columns.id[rows].tolist(), shared)
+            sources = graph.edges.values.equal[rows]
+            self._feeding_untraced = set(graph.columns.id[sources[sources != NONE]].tolist())
         for call in self.calls:
             self._visit(call)
 
     def of(self, tensor: IndexedTensor | None) -> NonFiniteTrace | None:
         """The tensors of the downstream calls share one trace, which is not among `all`."""
         return self._by_tensor.get(tensor.id) if tensor else None
+
+    def feeds_untraced(self, tensor: IndexedTensor) -> bool:
+        return tensor.id in self._feeding_untraced
+
+    def link_derivatives(self, graph: StepGraph) -> None:
+        """A derivative computes with what its forward call read or made, which dumps do not list among its inputs."""
+        for trace in self.all:
+            if trace.call.phase == Phase.BACKWARD and trace.is_root and not trace.received:
+                saved = (self.of(tensor) for call in graph.forward_calls(trace.call) for tensor in call.tensors)
+                trace.parents += [
+                    each for each in dict.fromkeys(saved) if each and not each.reason and each is not trace
+                ]
 
     def _visit(self, call: Call) -> None:
         is_set_aside = call.tensors[0].node_id in self._set_aside
@@ -82,7 +102,7 @@ class NonFiniteTraces:
             made = [tensor for tensor in made if tensor.id not in echoes]
         if not made:
             return
-        if call.traits.is_collective:
+        if call.traits.is_collective and not call.traits.returns_early:
             incoming = [(e, s) for e, s in incoming if not (is_destination(call, e) and s.arrived and not s.parents)]
         traces = list(dict.fromkeys(trace for _, trace in incoming))
         if traces and not is_set_aside and _hands_on(call, incoming):
@@ -98,6 +118,7 @@ class NonFiniteTraces:
             )
         for tensor in made:
             self._add(trace, tensor)
+            trace.results.append((call, tensor))
         for each in call.inputs:
             if each.stale and each.tensor and each.tensor.io == "input" and flaws(each.tensor):
                 self._add(trace, each.tensor)
@@ -149,6 +170,14 @@ def _hands_on(call: Call, incoming: list[tuple[Input, NonFiniteTrace]]) -> bool:
             return call.phase != Phase.UPDATE
         moves = (call.traits.is_view or call.traits.is_cast) or all(is_destination(call, e) for e, _ in incoming)
         return moves or call.traits.is_module
-    flipped = call.traits.may_flip_sign and made in ({POS_INF}, {NEG_INF})
-    carries = call.traits.keeps_inf or call.traits.is_module or call.traits.is_collective
-    return carries and (made <= read or flipped)
+    traits = call.traits
+    if traits.is_module or traits.is_collective:
+        return made <= read
+    # A single number that sums up many may be the loss, which nothing excuses.
+    read_sizes = [each.tensor.encoding.size for each, _ in incoming if each.tensor]
+    if max(read_sizes) > 1 and all(tensor.encoding.size == 1 for tensor in call.outputs):
+        return False
+    if traits.keeps_inf:
+        return made <= read or (traits.may_flip_sign and made in ({POS_INF}, {NEG_INF}))
+    computes = traits.may_take_weights or traits.updates_weight or traits.averages or traits.is_loss or traits.singular
+    return made == read and not computes and call.phase == Phase.FORWARD

@@ -9,6 +9,11 @@ _BACKWARD = re.compile(r"\.backward(?=(?:\.\d+)?$)")
 # MindSpore 2.0 writes `gradLog-expand` where 2.10 writes `Grad_Log`.
 _GRADIENT_SCOPE = re.compile(r"(?<=/)grad([A-Z]\w*)(?:-expand|-meta)?(?=/)")
 _FLATTEN = str.maketrans("/.", "__")
+_MODULE_KEY = re.compile(
+    r"(?:Module|Cell)\.(.+?)\.[^.\d][^.]*(?:\.\d+)?\.(?:forward|backward|parameters_grad)(?:\.\d+)?"
+)
+# A cell in a MindSpore scope is its attribute's name and its class.
+_CELL_SCOPE = re.compile(r"(?<=/)(\w+)-[A-Z_]\w*(?=/)")
 _FRAMEWORK_FILE = re.compile(r"(^|[/\\])(torch|torch_npu|mindspore|msprobe)[/\\]")
 
 #: Stands for the number in a `stem`.
@@ -44,3 +49,16 @@ def stem(name: str) -> str:
 
 def is_framework_file(path: str) -> bool:
     return bool(_FRAMEWORK_FILE.search(path))
+
+
+def is_parameter_gradient(name: str) -> bool:
+    """Whether the node's tensors are the gradients of a module's parameters, each in the slot of that name."""
+    return ".parameters_grad" in name
+
+
+@lru_cache(maxsize=1 << 14)
+def module_path(name: str) -> str | None:
+    """The path by which the program reaches the module that this node is, or whose scope it names."""
+    if found := _MODULE_KEY.fullmatch(name):
+        return found[1]
+    return ".".join(_CELL_SCOPE.findall(name)) or None

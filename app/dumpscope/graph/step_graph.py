@@ -73,6 +73,17 @@ class StepGraph:
         found = self.table.by_node.get(node)
         return self.call(found[-1]) if found else None
 
+    def call_of(self, tensor: IndexedTensor) -> Call | None:
+        """None for a tensor of another step, such as a constant."""
+        return next(iter(self.calls(self.table.call_of_row[self.columns.id == tensor.id])), None)
+
+    def forward_calls(self, backward: Call) -> list[Call]:
+        return list(filter(None, map(self.latest, backward.record.forward if backward.record else ())))
+
+    def enclosing_modules(self, call: Call) -> list[Call]:
+        """Innermost first."""
+        return list(filter(None, map(self.latest, self.structure.nodes.ancestors(call.record))))
+
     def _build(self, indices: list[int]) -> None:
         table = self.table
         chosen = np.zeros(len(table), bool)

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from dumpscope.model.base import Id, Number, Record, Request, Text
 from dumpscope.model.jobs import JobRequest
-from dumpscope.model.nodes import Source
+from dumpscope.model.nodes import Frame, LibrarySource, ModulePath, ParameterName, Source
 from dumpscope.model.tensors import INIT_ITERATION, Io, Role, Tensor
 from dumpscope.model.verdicts import Judged
 
@@ -136,6 +136,11 @@ class Divergence(Record):
     metrics: Metrics
     source: Source | None
     """The source line in the left run. For a backward operation, it is the line of its forward one."""
+    module: ModulePath = None
+    parameter: ParameterName = None
+    library_source: LibrarySource = None
+    stack: list[Frame] = []
+    """Of the same operation as `source`, innermost first."""
     carried_error: Number
     """The relative L2 error that came in with the operation's inputs."""
     tolerance: Number

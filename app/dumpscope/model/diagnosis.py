@@ -6,13 +6,14 @@ from pydantic import Field
 
 from dumpscope.model.base import Number, Record, Text
 from dumpscope.model.jobs import JobRequest
-from dumpscope.model.nodes import Forward, Frame, Source, Trace
+from dumpscope.model.nodes import Forward, Frame, LibrarySource, ModulePath, ParameterName, Source, Trace
 from dumpscope.model.tensors import Tensor
 from dumpscope.model.verdicts import Judged
 from dumpscope.model.views import Element
 
 OriginKind = Literal["operation", "input", "parameter"]
-Reason = Literal["mask", "buffer", "loss_scaling", "bound", "replaced", "pattern"]
+Effect = Literal["harm", "swallowed", "unknown"]
+Reason = Literal["mask", "buffer", "loss_scaling", "bound", "replaced", "discarded", "logged", "recurring", "pattern"]
 
 
 class DiagnoseRequest(JobRequest):
@@ -67,6 +68,7 @@ class PathNode(Record):
     holds: str
     """Such as "65 -Inf" or "NaN"; empty when finite."""
     source: Frame | None
+    library_source: LibrarySource = None
 
 
 class PathEdge(Record):
@@ -100,8 +102,26 @@ class RankReached(Record):
     """It came from a collective operation. Otherwise that rank made its own."""
 
 
+class OtherOrigin(Record):
+    """A NaN or Inf that matters too, and does not follow from the leading origin."""
+
+    kind: OriginKind
+    node: str
+    node_id: int
+    iteration: int | None
+    rank: int
+    tensor: int
+    holds: str
+    effect: Effect
+    source: Frame | None
+    module: ModulePath = None
+    parameter: ParameterName = None
+    library_source: LibrarySource = None
+    cause: str | None
+
+
 class Origin(Record):
-    """The first NaN or Inf that mattered: where it appeared, its likely cause, and where it spread."""
+    """The first NaN or Inf that did harm, or else the first that mattered: where, why, and where it spread."""
 
     kind: OriginKind
     """With `input` and `parameter`, the value arrived bad and `node` is only its first reader."""
@@ -114,6 +134,11 @@ class Origin(Record):
     """The first bad tensor, with its summary."""
     source: Source | None
     """The node's source line. For a backward operation, it is that of its forward operation."""
+    module: ModulePath = None
+    parameter: ParameterName = None
+    library_source: LibrarySource = None
+    stack: list[Frame] = []
+    """Of the same operation as `source`, innermost first."""
     forward: list[Forward]
     """Empty unless the node is a backward operation."""
     explanation: str
@@ -122,6 +147,10 @@ class Origin(Record):
     """What is wrong with `tensor`, such as "65 -Inf among 128 values"."""
     cause: str | None = None
     """The likely cause, where the operation and its inputs make it plain."""
+    advice: str | None = None
+    """What to change, for that cause."""
+    effect: Effect = "unknown"
+    """`harm`: it reached the loss, an output, a gradient, a weight or a buffer. `swallowed`: it turned finite."""
     inputs: list[Operand] = []
     positions: list[Element] = []
     """The first bad values, up to ten, in C order. Empty without values."""
@@ -141,6 +170,7 @@ class SetAside(Record):
     node: str
     """Where the group's values first appear."""
     source: Frame | None
+    library_source: LibrarySource = None
     nodes: list[str]
     """The first 20 nodes that hold these values."""
     iterations: list[int]
@@ -155,6 +185,8 @@ class Diagnosis(Judged):
     """The result of a diagnose job."""
 
     origin: Origin | None
+    other_origins: list[OtherOrigin] = []
+    """Up to ten, one for each source line, from the iterations up to the origin's."""
     set_aside: list[SetAside]
     notes: list[str] = []
     """What limits the answer as a whole, such as tensors that could not be read or decided."""

@@ -1,5 +1,9 @@
 """The records of nodes: their source lines, their neighbours and their forward operations."""
 
+from typing import Annotated
+
+from pydantic import Field
+
 from dumpscope.model.base import Record
 from dumpscope.model.tensors import Role
 
@@ -27,6 +31,13 @@ class Source(Frame):
 
     lines: list[SourceLine] = []
     """The lines around it, when a file under a root holds the recorded code at that line."""
+
+
+ModulePath = Annotated[str | None, Field(description="The innermost module, such as `model.layers.1.mlp.up_proj`.")]
+ParameterName = Annotated[str | None, Field(description="The parameter or buffer concerned, by its full name.")]
+LibrarySource = Annotated[
+    Frame | None, Field(description="The line that did the arithmetic, if it is a library's and `source` leads there.")
+]
 
 
 class Forward(Record):

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import Field, StrictInt
+from pydantic import ConfigDict, Field, StrictInt
 
 from dumpscope.model.base import Id, Number, Record, Request, Text
+from dumpscope.model.nodes import Frame, LibrarySource, ModulePath, ParameterName
 from dumpscope.model.select import Names, Numbers
 from dumpscope.model.tensors import Io, Role, Tensor
 
@@ -51,7 +52,7 @@ class WatchpointChange(Request):
     """Null watches everything but operations' inputs; an empty list watches nothing."""
     enabled: bool = True
     excuse_expected: bool = False
-    """Leave out the NaN and Inf that a diagnosis would set aside: masks, fresh buffers and skipped steps."""
+    """Leave out the NaN and Inf that a diagnosis would set aside, and gradients that are zero by construction."""
     optional: bool = False
     """It may select nothing, or leave tensors undecided, and the check can still be `clean`."""
 
@@ -127,6 +128,9 @@ class ConditionResult(NamedTuple):
 class Hit(Record):
     """Records that a tensor met a watchpoint's condition, or that this could not be decided."""
 
+    # A hit is served as it was stored, and older catalogs hold no locations.
+    model_config = ConfigDict(json_schema_serialization_defaults_required=False)
+
     id: int
     watchpoint: int
     revision: int
@@ -139,6 +143,11 @@ class Hit(Record):
     errors: list[Obstacle]
     note: str | None
     """What the parameters leave unsaid, such as which rank is the odd one."""
+    source: Frame | None = None
+    """The node's line in the user's own code."""
+    module: ModulePath = None
+    parameter: ParameterName = None
+    library_source: LibrarySource = None
 
 
 class HitGroup(Record):

@@ -16,15 +16,29 @@ _LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python\d[\d.
 def user_frame(stack: Stack) -> records.Frame | None:
     """The innermost frame outside libraries; in a program that is itself installed, outside the framework."""
     outside = [frame for frame in stack if not is_framework_file(frame.file)]
-    own = (frame for frame in (*outside, *stack) if not _LIBRARY.search(frame.file))
+    own = (frame for frame in (*outside, *stack) if not _is_library(frame))
     return next(own, None) or next(iter(outside or stack), None)
 
 
+def stack_of(record: NodeRecord | None) -> Stack:
+    """A backward operation's own stack, if it has one, is that of a derivative rule, so its forward one's counts."""
+    stacks = filter(None, (*record.forward_stacks, record.stack) if record else ())
+    return min(stacks, key=lambda stack: _is_library(user_frame(stack) or stack[0]), default=())
+
+
 def source_frame(record: NodeRecord | None) -> records.Frame | None:
-    """A backward operation's own stack, if it has one, is that of a derivative rule."""
-    stacks = (*record.forward_stacks, record.stack) if record else ()
-    frames = [frame for stack in stacks if (frame := user_frame(stack))]
-    return min(frames, key=lambda frame: bool(_LIBRARY.search(frame.file)), default=None)
+    return user_frame(stack_of(record))
+
+
+@lru_cache(4096)
+def library_frame(stack: Stack) -> records.Frame | None:
+    """The line that did the arithmetic, where that is not the user's: a model library's before the framework's."""
+    inner = stack[: stack.index(own)] if (own := user_frame(stack)) else ()
+    return min(inner, key=lambda frame: is_framework_file(frame.file), default=None)
+
+
+def _is_library(frame: records.Frame) -> bool:
+    return bool(_LIBRARY.search(frame.file))
 
 
 def frame_of(record: NodeRecord | None) -> Frame | None:

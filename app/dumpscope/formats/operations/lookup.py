@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import Literal
 
+from dumpscope.formats.framework_names import is_parameter_gradient
 from dumpscope.formats.operations import mindspore_names, pytorch_names, shared_names
 from dumpscope.formats.operations.traits import Traits
 
@@ -24,6 +25,9 @@ _SEND_FIRST = ("allreduce", "reduce", "send", "isend", "gather")
 _IMPLIED = {
     "keeps_inf": ("is_view", "is_cast", "fills", "may_flip_sign", "limits"),
     "replaces_non_finite": ("tests_finite", "selects"),
+    "picks": ("is_view", "fills", "reads_shape_only"),
+    "inspects": ("tests_finite",),
+    "is_loss": ("is_class_loss",),
     "ignores_first": ("reads_shape_only", "receives_into_first"),
     "may_take_weights": ("takes_weights",),
     "ends_in_root": ("is_root", "is_power"),
@@ -45,7 +49,7 @@ def plain_name(op_type: str) -> str:
 def traits_of(framework: Framework, op_type: str, node: str = "") -> Traits:
     """Equal operations share one object."""
     is_module, is_distributed = node.startswith(_MODULE_PREFIXES), node.startswith("Distributed.")
-    return _traits(framework, op_type, is_module, is_distributed, ".parameters_grad" in node)
+    return _traits(framework, op_type, is_module, is_distributed, is_parameter_gradient(node))
 
 
 @lru_cache(1 << 14)
@@ -57,6 +61,7 @@ def _traits(framework: Framework, op_type: str, is_module: bool, is_distributed:
         "is_parameter_gradient": of_parameters,
         "is_collective": is_distributed,
         "receives_into_first": is_distributed and name not in _SEND_FIRST,
+        "returns_early": is_distributed and name in ("irecv", "batchisendirecv"),
         "in_place": in_place,
         "ignores_first": in_place and name in (*shared_names.OVERWRITING, "setitem"),
         "divides_by_first": found["is_division"] and op_type.startswith("__r"),

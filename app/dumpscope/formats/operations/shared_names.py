@@ -14,7 +14,10 @@ TABLE: Table = {
     "fills": "maskedfill where full fulllike newfull fill filldiagonal indexfill indexput scatter maskedscatter "
     "setitem pad constantpad triu tril",
     "selects": "where",
-    "limits": "max min amax amin maximum minimum clamp clip clampmin clampmax topk sort argmax argmin maxpool",
+    "limits": "max min amax amin maximum minimum clamp clip clampmin clampmax topk sort argmax argmin "
+    "aminmax kthvalue (adaptive)?maxpool",
+    "picks": "gather indexselect maskedselect take takealongdim index diag diagonal embedding nllloss "
+    "nan(mean|sum|median|quantile) fmax fmin",
     "may_flip_sign": "neg negative sub rsub subtract mul multiply abs div truediv",
     "keeps_inf": "add baddbmm cat concat stack tile repeat repeatinterleave gather indexselect flip roll copy "
     "logsoftmax logsumexp logaddexp",
@@ -28,6 +31,7 @@ TABLE: Table = {
     "may_take_weights": ".*matmul .*gather",
     "tests_finite": "isfinite isnan isinf isneginf isposinf",
     "replaces_non_finite": "nantonum maskedfill maskedselect nanmean nansum ne eq",
+    "inspects": "eq ne lt le gt ge (not|less|greater)?equal less greater isclose allclose item tolist (as)?numpy",
     "is_addition": "add",
     "is_subtraction": "sub",
     "is_multiplication": "mul",
@@ -40,6 +44,8 @@ TABLE: Table = {
     "is_arc": "acos asin atanh arccos arcsin arctanh",
     "is_norm": ".*norm.*",
     "ends_in_root": "norm vectornorm std",
+    "is_batch_norm": ".*batchnorm.*",
+    "is_loss": ".*loss.* kldiv",
     "is_class_loss": ".*crossentropy.* nllloss",
     "sums": "(?!.*padd).*add.* r?sub.* .*(sum|allreduce|reducescatter|l1loss).*",
     "averages": ".*(mean|avg).*",
@@ -58,6 +64,15 @@ RECEIVING_SLOTS = ("0", "tensor", "output", "tensor_list", "output_tensor")
 #: What an operation that `takes_weights` may call the argument that is no weight.
 DATA_SLOTS = ("0", "input")
 WEIGHT_SLOTS = ("weight", "bias")
+#: A batch norm's running statistics, by the slots in which PyTorch passes them.
+RUNNING_STATISTICS = {
+    "1": "running_mean",
+    "2": "running_var",
+    "running_mean": "running_mean",
+    "running_var": "running_var",
+}
+#: The argument of a class loss that names the label to leave out, and its default.
+IGNORED_LABEL = "ignore_index", "-100"
 #: The argument that scales the second term of an addition.
 SCALE_SLOT = "alpha"
 

@@ -13,6 +13,8 @@ class Traits:
     is_collective: bool = False
     receives_into_first: bool = False
     """A collective whose first argument is the buffer that it fills."""
+    returns_early: bool = False
+    """A receive that returns before its buffer is filled."""
 
     is_view: bool = False
     """It rearranges values and computes nothing."""
@@ -23,6 +25,8 @@ class Traits:
     """It takes each element from one of two inputs."""
     limits: bool = False
     """It takes extremes or clamps, so an Inf can serve as a bound."""
+    picks: bool = False
+    """Its result is made of some of the values that it read, or leaves some out, and the others have no effect."""
     may_flip_sign: bool = False
     keeps_inf: bool = False
     """An Inf goes through it and stays an Inf."""
@@ -43,10 +47,13 @@ class Traits:
     takes_weights: bool = False
     """Every argument after the first is a parameter."""
     may_take_weights: bool = False
+    is_batch_norm: bool = False
 
     tests_finite: bool = False
     replaces_non_finite: bool = False
     """Programs use it to find missing values or to replace them."""
+    inspects: bool = False
+    """It tests values or hands them to Python, and leaves them as they are."""
 
     is_addition: bool = False
     is_subtraction: bool = False
@@ -62,6 +69,7 @@ class Traits:
     is_norm: bool = False
     ends_in_root: bool = False
     """Its last step may be a root, whose slope at zero is infinite."""
+    is_loss: bool = False
     is_class_loss: bool = False
     singular: bool = False
     """It or its derivative has a pole or a limited domain, so small values are enough to break it."""

@@ -24,6 +24,8 @@ _TEMPORARY = re.compile(rf"^[._]*tmp[-_.](?:{_COUNTERS})|[-_.]tmp(?:-[0-9]+)?$",
 _NUMBERED_STEM = re.compile(rf"(|.*[a-z])[-_.= ]?({_WHOLE_NUMBER.pattern})", re.IGNORECASE | re.DOTALL)
 _SHARD = re.compile(r"[-_.]?[0-9]+-of-[0-9]+")
 _WORD = re.compile("[a-z]+")
+# What a trainer saves of its own beside the model. A best score starts at Inf.
+_BOOKKEEPING = re.compile(r"^(callbacks|loops|lr_schedulers?|scheduler|hyper_parameters)\.|(^|\.)(best|kth)(_\w+)?$")
 _DTYPE = re.compile(r"bf16|bfloat16|e4m3b11fnuz|e4m3fnuz|e4m3fn|e5m2fnuz|e5m2|e3m4|e8m0")
 _DTYPE_NAMES = {"bf16": "bfloat16", "bfloat16": "bfloat16", "e8m0": "float8_e8m0fnu"}
 
@@ -185,6 +187,8 @@ def role_of_key(file: str, key: str, *, checkpoint: bool) -> Role:
 
     In a checkpoint only the key's last word counts, so `output.scale` and `batch_norm.mean` are still weights.
     """
+    if checkpoint and _BOOKKEEPING.search(key):
+        return "constant"
     of_file, of_key = role_named(file), role_named(key)
     if of_file == "optimizer_state" and key.startswith("model."):  # Megatron's model_optim_rng.pt holds both
         of_file = None
