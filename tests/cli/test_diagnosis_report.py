@@ -37,6 +37,9 @@ def test_the_fullest_report_fits_and_stays_text(samples, diagnose):
     origin |= {"inferred": [long], "ranks_reached": [{"rank": 1, "node": long, "tensor": 1, "received": True}] * 99}
     origin["forward"] = [{"node": long, "node_id": None, "source": None, "stack": []}]
     origin["trace"] = {"label": "", "markers": [], "subject": "", "text": long}
+    frame = {"file": long, "line": 1, "code": long, "function": ""}
+    origin |= {"module": long, "parameter": long, "library_source": frame, "advice": long}
+    found["other_origins"] = [origin | {"tensor": 1, "source": frame}] * 9
     text = "\n".join(screen(found | {"set_aside": found["set_aside"] * 9}))
     assert "\x1b" not in text
     assert "[red]\\x1b[2J\\n" in text
@@ -48,3 +51,19 @@ def test_no_origin_is_not_clean_while_something_was_unreadable(samples, diagnose
     assert screen(found)[0] == "No origin: no NaN or Inf."
     found["verdict"] = "incomplete"
     assert screen(found)[0] == "No origin in what could be checked."
+
+
+def test_a_library_models_fault_is_told_in_the_users_terms(samples, diagnose):
+    text = "\n".join(screen(diagnose(samples / "models/faulty-nan_weight")))
+    assert "Module     model.layers.1.mlp.up_proj\nParameter  model.layers.1.mlp.up_proj.weight\n" in text
+    assert "Library    modeling_llama.py:" in text
+    assert "Advice     Check the checkpoint" in text
+
+
+def test_a_parameter_comes_with_its_element(samples, diagnose):
+    assert "Parameter  fc2.weight[0, 0]" in screen(diagnose(samples / "planted/weights_from_start-tensor-mix"))
+
+
+def test_other_origins_are_listed(samples, diagnose):
+    lines = screen(diagnose(samples / "idioms/faulty-after_a_lesser_one"))
+    assert any(line.startswith("Also       Torch.exp.0.forward") for line in lines)

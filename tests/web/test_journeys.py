@@ -43,6 +43,25 @@ def test_the_demos_link_leads_to_the_source_line_in_one_click(page, samples):
             demo.terminate()
 
 
+def test_a_fault_in_a_library_model_is_shown_in_the_users_terms(page, api, visit, samples):
+    dump = api.register(samples / "models/faulty-nan_weight")
+    api.run(f"/dumps/{dump}/checks", {})
+    api.run(f"/dumps/{dump}/diagnoses", {})
+    visit(f"/dumps/{dump}")
+    expect(page.get_by_role("definition").filter(has_text="model.layers.1.mlp.up_proj.weight")).to_be_visible()
+    expect(page.locator("mark code")).to_contain_text(["self.up_proj(x)", "model(**inputs)"])
+    expect(card(page, "Evidence")).to_contain_text("Check the checkpoint")
+    visit(f"/dumps/{dump}/watchpoints")
+    expect(card(page, "Hits").locator("tbody tr").first).to_contain_text(
+        "model.layers.1.mlp.up_proj · modeling_llama.py"
+    )
+
+    dump = api.register(samples / "idioms/faulty-after_a_lesser_one")
+    api.run(f"/dumps/{dump}/diagnoses", {})
+    visit(f"/dumps/{dump}")
+    expect(card(page, "Other origins")).to_contain_text("Torch.exp.0.forward")
+
+
 def test_a_watchpoint_from_the_form_gets_its_hit_live(page, api, visit, tmp_path):
     save_tensor(tmp_path, "Add-op1", [1, 2])
     save_tensor(tmp_path, "Mul-op2", [1, 70])

@@ -7,7 +7,7 @@ from itertools import islice
 
 from dumpscope.cli.dump_access import Access
 from dumpscope.cli.terminal import say, styled
-from dumpscope.cli.wording import covered, evidence, unusable
+from dumpscope.cli.wording import covered, evidence, source_lines, unusable
 from dumpscope.client import Client, Hit, Job, Sync
 from dumpscope.client.filters import Outcomes
 from dumpscope.client.tensors import iteration_name
@@ -32,8 +32,9 @@ def print_report(access: Access, job: Job[Sync], names: Mapping[int, str], limit
         if step != (hit.tensor.iteration, hit.tensor.rank):
             step = hit.tensor.iteration, hit.tensor.rank
             say("")
-            styled((f"{iteration_name(step[0]).capitalize()}, rank {step[1]}", "bold"))
-        print_hit(access.client, hit, "  ")
+            when = iteration_name(step[0]) if step[0] is not None or hit.tensor.op_type else "no iteration"
+            styled((f"{when.capitalize()}, rank {step[1]}", "bold"))
+        print_hit(access.client, hit, "  ", location_below=True)
     if result.hits > sum(hit.outcome == "met" for hit in first):
         say("", f"All hits, with the {len(first):,} above (--limit shows more):" if first else "All hits:")
         _print_groups(job, names, "met")
@@ -46,7 +47,7 @@ def print_report(access: Access, job: Job[Sync], names: Mapping[int, str], limit
         say(f"  {result.repeated_undecided:,} more were only counted.")
     if result.set_aside:
         reasons = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in result.set_aside.items())
-        say("", f"Tensors with expected NaN or Inf, set aside: {reasons}")
+        say("", f"Tensors set aside as expected: {reasons}")
     if job.coverage.unreadable:
         print_problems(access)
     say("", f"Coverage: {covered(job.coverage)}.")
@@ -55,7 +56,7 @@ def print_report(access: Access, job: Job[Sync], names: Mapping[int, str], limit
         say(f"To find where it began: {shlex.join(['dumpscope', 'diagnose', access.dump.path, *remote])}")
 
 
-def print_hit(client: Client, hit: Hit[Sync], prefix: str) -> None:
+def print_hit(client: Client, hit: Hit[Sync], prefix: str, location_below: bool = False) -> None:
     if hit.condition in _NON_FINITE:
         hit.tensor = client.tensor(hit.tensor.id)
     tensor = hit.tensor
@@ -64,7 +65,19 @@ def print_hit(client: Client, hit: Hit[Sync], prefix: str) -> None:
     title = (hit.name, "red") if hit.outcome == "met" else (f"{hit.name} (undecided)", "yellow")
     facts = evidence(hit)
     where = (scope + slash, "dim"), (last, "bold"), f" {tensor.io} {tensor.slot}{again}"
-    styled(prefix, title, "  ", *where, (facts and f"  {facts}", "cyan"))
+    line = prefix, title, "  ", *where, (facts and f"  {facts}", "cyan")
+    location = _location(hit)
+    if location and location_below:
+        styled(*line)
+        styled((f"{prefix}  {location}", "dim"))
+    else:
+        styled(*line, (location and f"  {location}", "dim"))
+
+
+def _location(hit: Hit[Sync]) -> str:
+    subject, lines = hit.parameter or hit.module, source_lines(hit.library_source, hit.source)
+    parts = [f"in {subject}"] if subject and subject != hit.tensor.node else []
+    return " ".join([*parts, f"at {lines}"] if lines else parts)
 
 
 def print_problems(access: Access) -> None:
@@ -85,7 +98,7 @@ def _print_groups(job: Job[Sync], names: Mapping[int, str], outcome: Outcomes) -
         numbers = [each for each in iterations if isinstance(each, int)]
         facts = [numbered("iteration", numbers)] if numbers else []
         if None in iterations:
-            facts.append("constants")
+            facts.append("outside the iterations")
         facts.append(numbered("rank", (each for each in ranks if isinstance(each, int))))
         if outcome == "undecided":
             sample = job.hits(outcome=outcome, watchpoint=key).head(_REASONS_SAMPLED)

@@ -6,6 +6,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from dumpscope.cli.terminal import plain
+from dumpscope.cli.wording import file_and_line
 from dumpscope.model.comparison import Comparison, Divergence, Metrics
 from dumpscope.model.jobs import Coverage
 from dumpscope.model.nodes import Source
@@ -51,6 +52,12 @@ def _divergence(found: Divergence, passing_for_all: float | None) -> Iterator[Te
     yield _line(f"{headline} {found.node} ({iteration}rank {found.rank}).", "bold red")
     yield _line(found.explanation)
     yield Text()
+    if found.module:
+        yield _line(f"module     {found.module}")
+    if found.parameter and found.parameter != found.node:
+        yield _line(f"parameter  {found.parameter}")
+    if found.library_source:
+        yield _line(f"library    {file_and_line(found.library_source)}  {found.library_source.code}")
     yield _line(f"left       {_tensor(found.left)}")
     yield _line(f"right      {_tensor(found.right)}")
     yield _line(f"error      {', '.join(_metrics(found.metrics))}")

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from dumpscope.cli.terminal import plain
-from dumpscope.model.diagnosis import Diagnosis, Operand, Origin, SetAside
+from dumpscope.cli.wording import file_and_line
+from dumpscope.model.diagnosis import Diagnosis, Operand, Origin, OtherOrigin, SetAside
 from dumpscope.model.jobs import Coverage
 from dumpscope.model.wording import numbered
 
@@ -17,8 +18,18 @@ _LABEL = 11
 _MOST_INPUTS = 3
 _MOST_GROUPS = 3
 _MOST_STEPS = 3
+_MOST_OTHERS = 2
 _LONGEST_NAME = 240
-_REASONS = {"loss_scaling": "skipped by the loss scaler", "buffer": "uninitialised buffer", "replaced": "replaced data"}
+# The rows that are never shortened to make room.
+_WHOLE = ("Cause", "Advice")
+_REASONS = {
+    "loss_scaling": "skipped by the loss scaler",
+    "buffer": "uninitialised buffer",
+    "replaced": "replaced data",
+    "discarded": "selected away",
+    "logged": "only logged",
+    "recurring": "there from the start",
+}
 
 #: Text and its style.
 _Line = tuple[str, str]
@@ -30,7 +41,7 @@ def render(diagnosis: Diagnosis, coverage: Coverage) -> Text:
     origin = diagnosis.origin
     head = [*_source(origin), ("", ""), *_event(origin)] if origin else [_all_clear(diagnosis)]
     caveats = [*diagnosis.notes, *(each for each in (origin.inferred if origin else ()) if each not in diagnosis.notes)]
-    rows = [*(_details(origin) if origin else ()), *_set_aside(diagnosis.set_aside)]
+    rows = [*(_details(origin) if origin else ()), *_others(diagnosis.other_origins), *_set_aside(diagnosis.set_aside)]
     rows += [("Note", " ".join(caveats), 4)] if caveats else []
     body = _fitted([*rows, ("Read", _covered(coverage), 2)], _HEIGHT - len(head) - 1)
     lines = [Text(text, style) for text, style in (*head, ("", ""))]
@@ -69,13 +80,25 @@ def _event(origin: Origin) -> Iterator[_Line]:
 def _details(origin: Origin) -> Iterator[_Row]:
     tensor = origin.tensor
     first = f", first at {origin.positions[0].index}" if origin.positions and tensor.shape else ""
+    if origin.module:
+        yield "Module", _ending(origin.module, _WIDTH - _LABEL), 1
+    if origin.parameter:
+        is_own = origin.positions and (origin.kind == "parameter" or tensor.role == "optimizer_state")
+        element = str(origin.positions[0].index) if is_own and tensor.shape else ""
+        yield "Parameter", _ending(origin.parameter + element, _WIDTH - _LABEL), 1
+    if library := origin.library_source:
+        yield "Library", f"{file_and_line(library)}  {library.code}", 2
     if origin.kind == "operation":
         yield "Made", f"{origin.holds}{first}", 2
+    elif origin.parameter:
+        yield "Arrived", f"{origin.holds}{first}", 2
     else:
         value = tensor.node if tensor.node != origin.node else f"slot {tensor.slot}"
         yield "Arrived", f"{origin.holds}{first}, in {value}", 2
     if origin.cause:
-        yield "Cause", f"likely {origin.cause}", 2
+        yield "Cause", f"likely {origin.cause}", 3
+    if origin.advice:
+        yield "Advice", origin.advice, 2
     if forward := [each.node for each in origin.forward if each.node]:
         yield "Forward", ", ".join(forward), 2
     if origin.trace:
@@ -85,8 +108,8 @@ def _details(origin: Origin) -> Iterator[_Row]:
     if run_up := origin.run_up:
         sizes = f"{run_up.points[0].abs_max:.3g} to {run_up.points[-1].abs_max:.3g}"
         yield "Run-up", f"{sizes} over {len(run_up.points)} {run_up.over}, about {run_up.ratio:.2g} times each", 1
-    if spread_sentences := _course(origin):
-        yield "Then", spread_sentences, 2
+    if spread := _spread(origin):
+        yield "Then", spread, 2
     if reached := origin.ranks_reached:
         ways = (
             f"{each.rank} {'through' if each.received else 'on its own at'} {_short(each.node)}" for each in reached
@@ -107,7 +130,7 @@ def _operand(operand: Operand) -> str:
     return ", ".join(parts + ([f"{summary.zero_count:,} zero(s)"] if summary.zero_count else []))
 
 
-def _course(origin: Origin) -> str:
+def _spread(origin: Origin) -> str:
     """The outcome comes first, since a full screen cuts a row's end."""
     path = origin.path
     parts = []
@@ -123,6 +146,16 @@ def _course(origin: Origin) -> str:
     return "; ".join(parts)
 
 
+def _others(others: Sequence[OtherOrigin]) -> Iterator[_Row]:
+    for place, other in enumerate(others[:_MOST_OTHERS]):
+        source = other.library_source or other.source
+        where = other.parameter or other.module or (file_and_line(source) if source else "")
+        effect = {"harm": "", "swallowed": ", swallowed", "unknown": ", effect unknown"}[other.effect]
+        text = f"{_short(other.node)}{where and f' in {where}'}, iteration {other.iteration}{effect}"
+        more = len(others) - _MOST_OTHERS if place == _MOST_OTHERS - 1 else 0
+        yield "" if place else "Also", text + (f"; --json lists {more} more" if more > 0 else ""), 2
+
+
 def _set_aside(groups: Sequence[SetAside]) -> Iterator[_Row]:
     shown = groups if len(groups) <= _MOST_GROUPS else groups[: _MOST_GROUPS - 1]
     for place, group in enumerate(shown):
@@ -130,10 +163,8 @@ def _set_aside(groups: Sequence[SetAside]) -> Iterator[_Row]:
         if group.iterations:
             text += f", {numbered('iteration', group.iterations)}"
         if group.reason != "loss_scaling":
-            where = (
-                f"{group.source.file.rpartition('/')[2]}:{group.source.line}" if group.source else _short(group.node)
-            )
-            text += f", from {where}"
+            source = group.library_source or group.source
+            text += f", from {file_and_line(source) if source else _short(group.node)}"
         yield "" if place else "Set aside", text, 1
     if len(shown) < len(groups):
         yield "", f"and {len(groups) - len(shown):,} more groups; --json lists them", 1
@@ -149,12 +180,15 @@ def _covered(coverage: Coverage) -> str:
 
 
 def _fitted(rows: Sequence[_Row], height: int) -> list[str]:
-    """Takes lines from the longest rows, and then drops further inputs and groups, until all fit."""
+    """Takes lines from the longest rows, then drops further inputs and groups, then the rows before the last."""
     for most in (4, 3, 2, 1):
-        lines = [line for label, text, room in rows for line in _wrapped(label, text, min(room, most))]
+        lines = [line for row in rows for line in _wrapped(*row[:2], row[2] if row[0] in _WHOLE else min(row[2], most))]
         if len(lines) <= height:
             return lines
-    return [line for line in lines if not line.startswith(" ")]
+    lines = [
+        line for label, text, room in rows if label for line in _wrapped(label, text, room if label in _WHOLE else 1)
+    ]
+    return [*lines[:-1][: height - 1], lines[-1]]
 
 
 def _wrapped(label: str, text: str, most: int) -> list[str]:

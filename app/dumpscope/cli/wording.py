@@ -1,7 +1,10 @@
 """Formats hits, problems and coverage as short phrases for the commands' reports."""
 
+from pathlib import PureWindowsPath
+
 from dumpscope.model.dumps import Problem
 from dumpscope.model.jobs import Coverage
+from dumpscope.model.nodes import Frame
 from dumpscope.model.tensors import Summary
 from dumpscope.model.watchpoints import OBSTACLES, Hit
 from dumpscope.model.wording import counted
@@ -21,6 +24,14 @@ def evidence(hit: Hit) -> str:
     passed = [f"{p.name} {p.value:g}: is {p.actual:.6g}" for p in hit.parameters if p.hit and p.actual is not None]
     held = non_finite(hit.tensor.summary) if hit.tensor.summary else ""
     return "; ".join(filter(None, [*passed, held, hit.note, *(OBSTACLES[error] for error in hit.errors)]))
+
+
+def file_and_line(frame: Frame) -> str:
+    return f"{PureWindowsPath(frame.file).name}:{frame.line}"  # it splits at either kind of slash
+
+
+def source_lines(library: Frame | None, own: Frame | None) -> str:
+    return ", from ".join(file_and_line(frame) for frame in (library, own) if frame)
 
 
 def unusable(problem: Problem) -> str:

@@ -7,6 +7,11 @@ declare namespace Api {
     code: string;
     function: string;
   }
+  interface Located {
+    module?: string | null;
+    parameter?: string | null;
+    library_source?: Frame | null;
+  }
   interface SourceLine {
     number: number;
     text: string;
@@ -90,6 +95,7 @@ declare namespace Api {
     points: Magnitude[];
   }
   interface PathNode {
+    library_source?: Frame | null;
     node: string;
     node_id: number;
     op_type: string;
@@ -115,7 +121,18 @@ declare namespace Api {
     tensor: number;
     received: boolean;
   }
-  interface Origin {
+  interface OtherOrigin extends Located {
+    node: string;
+    node_id: number;
+    iteration: number | null;
+    rank: number;
+    tensor: number;
+    holds: string;
+    effect: "harm" | "swallowed" | "unknown";
+    source: Frame | null;
+    cause: string | null;
+  }
+  interface Origin extends Located {
     kind: "operation" | "input" | "parameter";
     node: string;
     node_id: number;
@@ -128,6 +145,8 @@ declare namespace Api {
     explanation: string;
     holds: string;
     cause: string | null;
+    advice?: string | null;
+    stack?: Frame[];
     inputs: Operand[];
     positions: Element[];
     run_up: RunUp | null;
@@ -137,6 +156,7 @@ declare namespace Api {
     inferred: string[];
   }
   interface SetAside {
+    library_source?: Frame | null;
     reason: "mask" | "buffer" | "loss_scaling" | "bound" | "replaced" | "pattern";
     explanation: string;
     node: string;
@@ -149,6 +169,7 @@ declare namespace Api {
   }
   interface Diagnosis {
     origin: Origin | null;
+    other_origins?: OtherOrigin[];
     set_aside: SetAside[];
     notes: string[];
   }
@@ -189,7 +210,7 @@ declare namespace Api {
     tolerance: Float | null;
     note: string | null;
   }
-  interface Divergence {
+  interface Divergence extends Located {
     kind: "operation" | "input" | "parameter";
     node: string;
     iteration: number | null;

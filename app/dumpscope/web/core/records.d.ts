@@ -240,7 +240,8 @@ declare namespace Api {
     actual: Float | null;
     hit: boolean;
   }
-  interface Hit {
+  interface Hit extends Located {
+    source?: Frame | null;
     id: number;
     watchpoint: number;
     name: string;

@@ -3,7 +3,7 @@
 import { toNode, toTensor } from "../core/addresses.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
-import { badge } from "./layout.js";
+import { badge, facts } from "./layout.js";
 
 /** Lets a long name wrap between its parts. @param {string} text */
 export const breakable = (text) => text.split(/(?<=[/.])/).map((part) => [part, h("wbr")]);
@@ -44,6 +44,22 @@ export function sourceCode(source) {
   );
   const caption = h("figcaption", "", breakable(source.file), source.function && ` in ${source.function}`);
   return h("figure", "source", caption, h("div", "scroll", h("div", "lines", rows)));
+}
+
+/** The module, the parameter and the library's line. @param {Api.Located} of @param {number[]} [element] */
+export function fullLocation({ module, parameter, library_source }, element) {
+  const list = facts([
+    ["Module", module && h("code", "", breakable(module))],
+    ["Parameter", parameter && h("code", "", breakable(parameter), element && `[${element.join(", ")}]`)],
+  ]);
+  return [list.hasChildNodes() && list, library_source && sourceCode({ ...library_source, lines: [] })];
+}
+
+/** In one short line, for a table. @param {Api.Located & {source?: Api.Frame | null}} of */
+export function shortLocation({ module, parameter, library_source, source }) {
+  const parts = [parameter ?? module, ...[library_source, source].map((frame) => frame && format.place(frame))];
+  const text = parts.filter(Boolean).join(" · ");
+  return text && h("small", { title: text }, text);
 }
 
 /** @param {Api.Trace} trace */

@@ -7,7 +7,7 @@ import * as format from "../core/format.js";
 import { field, form, input, select, submitButton } from "../parts/controls.js";
 import { caveats, coverage, eventsOf, isClean, jobState } from "../parts/jobs.js";
 import { card, empty, facts, notice } from "../parts/layout.js";
-import { nodeLink, sourceCode } from "../parts/names.js";
+import { fullLocation, nodeLink, sourceCode } from "../parts/names.js";
 import { errorChart, pairTable } from "./pairs.js";
 
 /** @import { Page } from "../core/page.js" */
@@ -170,6 +170,7 @@ function verdict(job, { first_divergence: first, matched, unmatched, notes }) {
     "padded stack",
     h("h1", "verdict bad", h("span", "", lead[first.kind], h("code", "", format.placeOf(first)))),
     h("div", "row nowrap", nodeLink(first.left.dump, first.left, first.rank), h("span", "chip", format.step(first))),
+    fullLocation(first),
     first.source && sourceCode(first.source),
     h("p", "prose", first.explanation),
     facts([

@@ -5,7 +5,16 @@ import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { caveats, isClean } from "../parts/jobs.js";
 import { badge, card, facts, muted, notice, table } from "../parts/layout.js";
-import { forwardLink, health, name, nodeLink, sourceCode, tensorLink } from "../parts/names.js";
+import {
+  forwardLink,
+  fullLocation,
+  health,
+  name,
+  nodeLink,
+  shortLocation,
+  sourceCode,
+  tensorLink,
+} from "../parts/names.js";
 import { pathGraph } from "./path.js";
 
 /** @typedef {Api.Job<Api.Diagnosis>} DiagnosisJob */
@@ -17,6 +26,9 @@ const REASONS = {
   loss_scaling: "Loss scaling",
   bound: "Bound",
   replaced: "Replaced",
+  discarded: "Selected away",
+  logged: "Only logged",
+  recurring: "Always there",
   pattern: "By pattern",
 };
 
@@ -67,6 +79,7 @@ function originOf(dump, origin) {
   return [
     h("h1", "verdict bad", h("span", "", lead[origin.kind], h("code", "", format.placeOf(origin)))),
     h("div", "row nowrap", nodeLink(dump, origin, origin.rank), h("span", "chip", format.step(origin))),
+    fullLocation(origin, origin.kind === "parameter" ? origin.positions[0]?.index : undefined),
     origin.source ? sourceCode(origin.source) : notice("unknown", "The dump records no source line for this node."),
     h("p", "prose", shortened(origin)),
     h(
@@ -83,9 +96,9 @@ function originOf(dump, origin) {
 }
 
 /** The explanation, with each long name cut to its last part. @param {Api.Origin} origin */
-function shortened({ explanation, node, source, path, inputs, forward, ranks_reached }) {
+function shortened({ explanation, node, source, library_source, path, inputs, forward, ranks_reached }) {
   const others = [...path.nodes, ...forward, ...ranks_reached].map((each) => each.node);
-  const names = [node, source?.file, ...others, ...inputs.map((input) => input.producer)];
+  const names = [node, source?.file, library_source?.file, ...others, ...inputs.map((input) => input.producer)];
   const long = names.flatMap((each) => (each?.includes("/") ? each : [])).sort((a, b) => b.length - a.length);
   if (!long.length) return explanation;
   const any = new RegExp(`(${long.map((each) => each.replace(/[^\w]/g, "\\$&")).join("|")})`);
@@ -113,6 +126,7 @@ export function evidence(dump, origin, notes) {
   ]);
   const details = facts([
     ["Likely cause", origin.cause],
+    ["What to change", origin.advice],
     [
       "Backward pass of",
       origin.forward.length > 0 && origin.forward.map((each) => forwardLink(dump, each, origin.rank)),
@@ -161,6 +175,23 @@ export function pathCard(dump, path) {
   return card("The path it took", [about, path.inferred && badge("warn", "edges inferred")], pathGraph(dump, path));
 }
 
+/** @param {number} dump @param {Api.OtherOrigin[]} others */
+export function otherOriginsCard(dump, others) {
+  if (!others.length) return null;
+  const effects = { harm: "Did harm", swallowed: "Swallowed by arithmetic", unknown: "Unknown" };
+  return card(
+    "Other origins",
+    muted("These do not follow from the one above."),
+    table(others, [
+      ["Node", (each) => [nodeLink(dump, each, each.rank), shortLocation(each)], "fill"],
+      ["When", (each) => format.step(each)],
+      ["Holds", (each) => h("a", { href: toTensor(dump, each.tensor) }, each.holds)],
+      ["Effect", (each) => effects[each.effect]],
+      ["Likely cause", (each) => each.cause, "wrap"],
+    ]),
+  );
+}
+
 /** @param {Api.SetAside[]} groups */
 export function setAsideCard(groups) {
   if (!groups.length) return card("Set aside", muted("Nothing was excused as expected."));
@@ -174,7 +205,12 @@ export function setAsideCard(groups) {
         "First in",
         (group) => [
           nodeLink(group.tensor.dump, group.tensor),
-          h("small", "", tensorLink(group.tensor), group.source && ` · ${format.place(group.source)}`),
+          h(
+            "small",
+            "",
+            tensorLink(group.tensor),
+            group.source && ` · ${format.place(group.library_source ?? group.source)}`,
+          ),
         ],
         "fill",
       ],

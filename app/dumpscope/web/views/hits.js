@@ -5,7 +5,7 @@ import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { eventsOf, isClean } from "../parts/jobs.js";
 import { badge, choice, empty, muted, pager, table } from "../parts/layout.js";
-import { name, nodeLink, tensorLink } from "../parts/names.js";
+import { name, nodeLink, shortLocation, tensorLink } from "../parts/names.js";
 
 /** @import { Page } from "../core/page.js" */
 
@@ -148,7 +148,7 @@ function groupList(page, groups, by, names) {
 function hitTable(dump, hits) {
   return table(hits, [
     ["Watchpoint", (hit) => hit.name],
-    ["Node", (hit) => nodeLink(dump, hit.tensor, hit.tensor.rank), "fill"],
+    ["Node", (hit) => [nodeLink(dump, hit.tensor, hit.tensor.rank), shortLocation(hit)], "fill"],
     ["Tensor", (hit) => tensorLink(hit.tensor)],
     ["Iteration", (hit) => format.iteration(hit.tensor.iteration), "numeric"],
     ["Rank", (hit) => hit.tensor.rank, "numeric"],

@@ -8,7 +8,7 @@ import { action } from "../parts/controls.js";
 import { coverage, eventsOf, jobState } from "../parts/jobs.js";
 import { card, empty, muted, notice } from "../parts/layout.js";
 import { breakable } from "../parts/names.js";
-import { evidence, headline, pathCard, setAsideCard } from "./diagnosis.js";
+import { evidence, headline, otherOriginsCard, pathCard, setAsideCard } from "./diagnosis.js";
 import { healthMap } from "./health-map.js";
 
 /** @import { Page } from "../core/page.js" */
@@ -88,7 +88,11 @@ export function overviewView(page, id) {
         ofResult(({ origin, notes }) => origin && evidence(id, origin, notes)),
       ),
     ),
-    ofResult(({ origin, set_aside }) => [origin && pathCard(id, origin.path), setAsideCard(set_aside)]),
+    ofResult(({ origin, other_origins, set_aside }) => [
+      origin && pathCard(id, origin.path),
+      otherOriginsCard(id, other_origins ?? []),
+      setAsideCard(set_aside),
+    ]),
   ];
 }
 

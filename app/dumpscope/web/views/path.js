@@ -59,7 +59,7 @@ export function pathGraph(dump, path) {
       },
       h("strong", "", node.state === "origin" && "Origin: ", node.op_type || format.splitName(node.node)[1]),
       h("span", "holds", node.holds || (node.state === "absorbed" ? "finite again" : "finite")),
-      h("small", "", format.placeOf(node)),
+      h("small", "", format.placeOf({ ...node, source: node.library_source ?? node.source })),
     );
     Object.assign(box.style, {
       left: `${at[index].x}px`,
