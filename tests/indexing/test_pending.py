@@ -8,8 +8,8 @@ import pytest
 from benchmarks import transformer_dump
 from benchmarks.transformer_dump import Run
 from dumpscope.formats.msprobe import adapter
-from dumpscope.indexing import freshness, indexer
-from tests.serving import receive_until, serving
+from dumpscope.indexing import freshness, indexer, scan_tasks
+from tests.serving import receive_until, save_tensor, serving
 
 RUN = Run(150, ranks=2, steps=40, fault_step=1)
 
@@ -139,3 +139,18 @@ def test_a_slow_dump_is_indexed_ahead_only_while_the_walk_goes_on(server, path, 
     assert (server.ok("GET", f"/dumps/{dump}")["iterations"], "dumpscope-index-ahead" in threads[1]) == ([0, 1], True)
     job, _ = server.check(dump, "has_nan")
     assert (job["steps"]["done"], server.ok("GET", f"/dumps/{dump}")["counts"]["tensors"]) == (80, RUN.tensors)
+
+
+def test_a_check_beside_the_index_job_does_not_have_folders_listed_over_and_over(api, tmp_path, monkeypatch):
+    count, surveyed, survey = 1500, [], scan_tasks.survey
+    for iteration in range(count):
+        save_tensor(tmp_path, "Add-op1", [1], iteration)
+
+    def counting(files, name, folders, *rest):
+        surveyed.extend(folders)
+        return survey(files, name, folders, *rest)
+
+    monkeypatch.setattr(scan_tasks, "survey", counting)
+    dump = api.ok("POST", "/dumps", {"path": str(tmp_path)})["id"]
+    assert api.run(f"/dumps/{dump}/checks", {})["coverage"]["checked"] == count
+    assert count <= len(surveyed) < 5 * count

@@ -39,6 +39,8 @@ class FreshDump:
         self._pending: dict[int, list[Folder]] = {}
         self._window_folders = context.worker_count
         self._is_slow = False
+        self._read_ahead: set[int] = set()
+        """The iterations that were last given to the background thread."""
         self._background: Thread | None = None
         self._background_context = context.for_other_thread()
         with context.catalog.reading() as connection:
@@ -95,11 +97,11 @@ class FreshDump:
         started, window = time.monotonic(), self._window(iteration)
         folders = [folder for each in window for folder in self._pending.pop(each)]
         self._read(folders)
-        if time.monotonic() - started < _WINDOW_SECONDS and not self._background:
-            self._window_folders = 2 * len(folders)
-        else:
+        if time.monotonic() - started >= _WINDOW_SECONDS:
             self._window_folders = max(self._window_folders // 2, self._context.worker_count)
             self._is_slow = True
+        elif iteration not in self._read_ahead:
+            self._window_folders, self._is_slow = 2 * len(folders), False
         return True
 
     def index_next_meanwhile(self, iteration: int) -> None:
@@ -107,11 +109,15 @@ class FreshDump:
         later = next((each for each in self._pending if each > iteration and within(each, self._wanted)), None)
         if later is None or not self._is_slow or (self._background and self._background.is_alive()):
             return
-        folders = [folder for each in self._window(later) for folder in self._pending[each]]
+        self._read_ahead = set(self._window(later))
+        folders = [folder for each in sorted(self._read_ahead) for folder in self._pending[each]]
 
         def read() -> None:
+            started = time.monotonic()
             with suppress(Stopped, DumpscopeError):  # the job meets the same error when it comes to these
                 Indexer(self._background_context, self.dump.id).read(folders)
+            if time.monotonic() - started < _WINDOW_SECONDS:
+                self._window_folders, self._is_slow = 2 * len(folders), False
 
         self._background = Thread(target=read, name="dumpscope-index-ahead", daemon=True)
         self._background.start()

@@ -25,6 +25,8 @@ from dumpscope.model.jobs import IndexRequest, IndexResult, Progress
 from dumpscope.model.select import Select
 
 _ROWS_PER_WRITE = 20_000
+# Each turn begins by asking which of its folders are still pending, so it takes a bounded number.
+_FOLDERS_PER_TURN = 1000
 
 
 def _is_iteration(folder: Folder) -> bool:
@@ -76,13 +78,13 @@ class Indexer:
         return sorted((each.folder for each in pending), key=lambda each: (each.iteration, each.structure, each.path))
 
     def read(self, pending: Sequence[Folder]) -> None:
-        """Reads those of the folders that nobody else reads first. It gives way whenever another job wants a turn."""
-        while candidates := self._still_pending(pending):
-            with self._turn():
-                candidates = self._still_pending([each.folder for each in candidates])
-                plans = self._reader.plans(candidates, self._count_done, lambda: None)
-                done = self._write(self._until_others_wait(plans), self._keep_growing)
-            pending = [each.folder for each in candidates if each.known.id not in done]
+        """Reads those of the folders that nobody else reads first. It gives way when another job needs others."""
+        for start in range(0, len(pending), _FOLDERS_PER_TURN):
+            some = pending[start : start + _FOLDERS_PER_TURN]
+            while some := [each.folder for each in self._still_pending(some)]:
+                with self._turn(some[0].path) as is_holder:
+                    if is_holder:
+                        some = self._read_in_turn(some)
 
     def result(self) -> IndexResult:
         now, before = self._turns.totals, self._totals_before
@@ -91,14 +93,21 @@ class Indexer:
         gains = {name: getattr(now, name) - getattr(before, name) for name in ("added", "changed", "removed")}
         return IndexResult(**gains, problems=count)
 
+    def _read_in_turn(self, pending: Sequence[Folder]) -> list[Folder]:
+        """Returns those that it left, to give way."""
+        candidates = self._still_pending(pending)
+        plans = self._reader.plans(candidates, self._count_done, lambda: None)
+        done = self._write(self._until_others_wait(plans), self._keep_growing)
+        return [each.folder for each in candidates if each.known.id not in done]
+
     @contextmanager
-    def _turn(self) -> Iterator[None]:
-        with self._turns.taken(lambda: self._context.stop.is_set() or self._enough()):
+    def _turn(self, folder: str | None = None) -> Iterator[bool]:
+        with self._turns.taken(lambda: self._context.stop.is_set() or self._enough(), folder) as is_holder:
             with self._catalog.reading() as connection:
                 now = dumps.get(connection, self._dump.id)
             if (now.format, now.follow, options_digest(now)) != self._adopted:
                 self._adopt(now)
-            yield
+            yield is_holder
 
     def _adopt(self, dump: dumps.Registration) -> None:
         self._dump, self._adopted = dump, (dump.format, dump.follow, options_digest(dump))
@@ -115,6 +124,7 @@ class Indexer:
                 for work in (work for work, _, last in parts if last):
                     done.add(work.id)
                     self._count_done(work.folder)
+            self._turns.note_progress()
             if self._enough():
                 raise Stopped
         return done
@@ -123,6 +133,7 @@ class Indexer:
         """Ends after a whole iteration, and not before every worker has had a folder."""
         iteration = None
         for number, (work, entries) in enumerate(plans):
+            self._turns.reading.add(work.folder.path)
             if work.folder.iteration != iteration and number >= self._context.worker_count and self._turns.others_wait:
                 return
             iteration = work.folder.iteration
