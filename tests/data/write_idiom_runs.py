@@ -348,6 +348,16 @@ def loss_skipped(h, step):
     return h, term if term.isfinite() else 0
 
 
+@healthy
+def deviation_of_one_value(h, step):
+    return h + h.detach()[: 1 if step == 1 else 6].std(0).nan_to_num()
+
+
+@healthy
+def gaps_marked_with_nan(h, step):
+    return h + h.detach().masked_fill(PADDING[:, None] & (step == 1), NAN).nan_to_num()
+
+
 def vanishing(middle):
     RUNS[f"vanishing-{middle.__name__}"] = partial(train, middle, True)
 

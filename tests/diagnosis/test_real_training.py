@@ -13,7 +13,7 @@ def reasons(found):
     return {group["reason"] for group in found["set_aside"]}
 
 
-@pytest.mark.parametrize(("folder", "least"), [("models", 16), ("idioms", 27)])
+@pytest.mark.parametrize(("folder", "least"), [("models", 16), ("idioms", 29)])
 def test_healthy_training_raises_no_alarm(samples, own_api, diagnose, folder, least):
     alarms = {}
     dumps = sorted(samples.glob(f"{folder}/healthy-*"))

@@ -59,7 +59,8 @@ class Expectations:
         if trace is None and not (tensor.overflowed and step.roots):
             return None
         growing = following and analyser.iterations[-1:] == [tensor.iteration]
-        starting = following and len(analyser.first_iterations(tensor.rank)) < FIRST_ITERATIONS
+        # The last iteration may be half written, so one more is needed.
+        starting = following and len(analyser.iterations) <= FIRST_ITERATIONS
         if trace and trace.reason:
             return Expectation(trace.reason, growing or (trace.reason == "recurring" and starting))
         if starting and trace in step.lesser and all(map(step.may_recur, step.roots)):

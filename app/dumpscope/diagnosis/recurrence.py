@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from dumpscope.diagnosis.expected_non_finite import may_be_mask
-from dumpscope.diagnosis.poles import pole_of
+from dumpscope.diagnosis.poles import operands, pole_of
 from dumpscope.diagnosis.traces import NonFiniteTrace
 from dumpscope.formats.framework_names import is_framework_file
 from dumpscope.formats.records import NodeRecord
@@ -17,6 +17,8 @@ from dumpscope.nodes.stacks import stack_of
 
 #: A value that each of a dump's first iterations holds, up to this many, counts as being in every one.
 FIRST_ITERATIONS = 3
+# Sums of products of modest values cannot leave the range of these types.
+_WIDE_TYPES, _MODEST = ("float32", "float64", "bfloat16"), 1e9
 
 
 def is_exact(root: NonFiniteTrace, graph: StepGraph) -> bool:
@@ -26,7 +28,16 @@ def is_exact(root: NonFiniteTrace, graph: StepGraph) -> bool:
         return True
     if root.arrived or root.received or call.traits.is_module:  # an unrecorded cast may have made it
         return call.phase == Phase.FORWARD and (flaws(root.tensor) == {NAN} or root.tensor.encoding.dtype != "float16")
-    return pole_of(call, graph) is not None
+    return call.traits.fills or pole_of(call, graph) is not None or _is_far_from_overflow(call)
+
+
+def _is_far_from_overflow(call: Call) -> bool:
+    """As for the deviation of one value, or the CTC loss of an impossible alignment."""
+    grows_fast = call.traits.is_exponential or call.traits.is_power or call.traits.multiplies_all
+    if grows_fast or call.phase != Phase.FORWARD or not call.sees_inputs:
+        return False
+    is_wide = all(each.encoding.dtype in _WIDE_TYPES for each in call.outputs if flaws(each))
+    return is_wide and all((each.abs_max or 0) < _MODEST for each in operands(call))
 
 
 def place_of(call: Call) -> Hashable:

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -136,15 +135,21 @@ class StepAnalyser:
             fault = earlier
         return fault
 
-    def first_iterations(self, rank: int) -> list[int]:
+    def _first_iterations(self, rank: int) -> list[int]:
         """Those by which it is decided whether a value is always there."""
-        own = (each for each in self.iterations if each >= 0 and self.sizes.get((each, rank), 0) != 0)
-        return list(islice(own, FIRST_ITERATIONS))
+        found: list[int] = []
+        for iteration in self.iterations:
+            if iteration >= 0 and (iteration, rank) in self.sizes:
+                self.index(iteration)
+                found += [iteration] if self.sizes.get((iteration, rank)) else []
+            if len(found) == FIRST_ITERATIONS:
+                break
+        return found
 
     def _recurs(self, call: Call, influence: Influence) -> bool:
         """One iteration alone excuses only what was not seen to change a result."""
         rank = call.tensors[0].rank
-        iterations = self.first_iterations(rank)
+        iterations = self._first_iterations(rank)
         if len(iterations) < (2 if influence.effect == "swallowed" else 1):
             return False
         others = (each for each in iterations if each != call.tensors[0].iteration)
@@ -152,7 +157,6 @@ class StepAnalyser:
 
     def _flawed_places(self, iteration: int, rank: int) -> set[Hashable]:
         if (iteration, rank) not in self._places:
-            self.index(iteration)
             self._places[iteration, rank] = flawed_places(self._graph(iteration, rank, None))
         return self._places[iteration, rank]
 

@@ -35,6 +35,7 @@ TABLE: Table = {
     "is_addition": "add",
     "is_subtraction": "sub",
     "is_multiplication": "mul",
+    "multiplies_all": ".*prod.* .*det matrix(power|exp)",
     "is_division": "div truediv divide truedivide floordiv reciprocal inv mod remainder fmod normalize",
     "divides_by_first": "reciprocal inv",
     "is_logarithm": "log log2 log10 log1p xlogy logit",

@@ -58,6 +58,8 @@ class Traits:
     is_addition: bool = False
     is_subtraction: bool = False
     is_multiplication: bool = False
+    multiplies_all: bool = False
+    """Its result is a product of many values."""
     is_division: bool = False
     divides_by_first: bool = False
     is_logarithm: bool = False
