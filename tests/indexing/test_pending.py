@@ -7,9 +7,10 @@ import pytest
 
 from benchmarks import transformer_dump
 from benchmarks.transformer_dump import Run
+from dumpscope import cli
 from dumpscope.formats.msprobe import adapter
 from dumpscope.indexing import freshness, indexer, scan_tasks
-from tests.serving import receive_until, save_tensor, serving
+from tests.serving import eventually, receive_until, save_tensor, serving
 
 RUN = Run(150, ranks=2, steps=40, fault_step=1)
 
@@ -154,3 +155,22 @@ def test_a_check_beside_the_index_job_does_not_have_folders_listed_over_and_over
     dump = api.ok("POST", "/dumps", {"path": str(tmp_path)})["id"]
     assert api.run(f"/dumps/{dump}/checks", {})["coverage"]["checked"] == count
     assert count <= len(surveyed) < 5 * count
+
+
+def test_a_remote_diagnosis_starts_while_the_server_still_indexes(tmp_path, monkeypatch):
+    (path := tmp_path / "root/dump").parent.mkdir()
+    read = adapter.read_folder
+    with serving([path.parent], tmp_path / "state", workers=2) as api:
+
+        def kinds():
+            return sorted(job["kind"] for job in api.all("/jobs"))
+
+        def once_diagnosing(files, folder):
+            eventually(lambda: "diagnose" in kinds())
+            return read(files, folder)
+
+        monkeypatch.setattr(adapter, "read_folder", once_diagnosing)
+        transformer_dump.write(path, Run(150, ranks=1, steps=2, fault_step=0))
+        api.ok("POST", "/dumps", {"path": str(path)})
+        assert cli.run(["diagnose", str(path), "--server", api.url, "--token", api.token]) == 1
+        assert kinds() == ["diagnose", "index"]

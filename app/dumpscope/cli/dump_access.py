@@ -167,6 +167,8 @@ def _remote_dump(client: Client, name: str, common: Common, follow: bool, lazy: 
     """Somebody else may rely on a registration, so one that exists stays as it is."""
     known = client.dumps().all()
     dump = _known(known, name)
+    if dump and lazy and client.job(dump.job).state in ("queued", "running") and not common.opaque_dtype:
+        return _warned_if_partial(dump)  # the command's job works beside that index job, and may end first
     if dump and (dump.follow or not client.access().write):
         client.job(dump.job).wait()
     elif dump:
@@ -183,6 +185,10 @@ def _remote_dump(client: Client, name: str, common: Common, follow: bool, lazy: 
         parts.callback(_index_the_rest, dump)
     if common.opaque_dtype not in (None, dump.opaque_dtype):
         raise Invalid(f"The server has {dump.name} with opaque_dtype {dump.opaque_dtype}. Change it there.")
+    return _warned_if_partial(dump)
+
+
+def _warned_if_partial(dump: Dump[Sync]) -> Dump[Sync]:
     if dump.select and (part := dump.select.model_dump(exclude_none=True)):
         warn(f"Warning: the server indexes only a part of {dump.name}, and the answer is about that part: {part}.")
     return dump
