@@ -7,11 +7,7 @@ declare namespace Api {
     code: string;
     function: string;
   }
-  interface Located {
-    module?: string | null;
-    parameter?: string | null;
-    library_source?: Frame | null;
-  }
+  type Located = Partial<Pick<Origin, "module" | "parameter" | "library_source">>;
   interface SourceLine {
     number: number;
     text: string;
@@ -132,7 +128,10 @@ declare namespace Api {
     source: Frame | null;
     cause: string | null;
   }
-  interface Origin extends Located {
+  interface Origin {
+    module: string | null;
+    parameter: string | null;
+    library_source: Frame | null;
     kind: "operation" | "input" | "parameter";
     node: string;
     node_id: number;
