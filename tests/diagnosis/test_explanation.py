@@ -1,10 +1,9 @@
 import json
-import shutil
 
 import numpy as np
 import pytest
 
-from tests.serving import receive_until, save_tensor, serving
+from tests.serving import save_tensor
 
 NAN, INF = np.nan, np.inf
 
@@ -145,17 +144,7 @@ def test_plain_files(diagnose, tmp_path):
     assert "no order" in origin["explanation"]
 
 
-def test_following_reports_the_fault_and_not_the_skipped_step(samples, tmp_path):
-    scaled, dump = samples / "planted/scaler_with_clipping-statistics-L1", tmp_path / "root/live"
+def test_following_reports_the_fault_and_not_the_skipped_step(samples, unexcused_when_followed):
+    scaled = samples / "planted/scaler_with_clipping-statistics-L1"
     steps = [scaled / "step0", scaled / "step5", samples / "planted/low_rank-statistics-L1/step1"]
-    dump.mkdir(parents=True)
-    with serving([dump.parent], tmp_path / "state", poll_seconds=0.05) as api, api.socket("type=hit") as socket:
-        number = api.register(dump, follow=True)
-        api.watch(number, "general_overflow")
-        body = {"condition": "general_overflow", "excuse_expected": True}
-        excusing = api.ok("POST", f"/dumps/{number}/watchpoints", body)["id"]
-        for iteration, step in enumerate(steps):
-            shutil.copytree(step, tmp_path / "arriving").rename(dump / f"step{iteration}")
-            receive_until(socket, lambda event, at=iteration: event["data"]["tensor"]["iteration"] == at)
-        hits = api.all(f"/dumps/{number}/hits", limit=10_000)
-    assert {hit["tensor"]["iteration"] for hit in hits if hit["watchpoint"] == excusing} == {2}
+    assert unexcused_when_followed(steps) == {2}

@@ -6,8 +6,6 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.serving import receive_until, serving
-
 
 def reasons(found):
     return {group["reason"] for group in found["set_aside"]}
@@ -74,20 +72,10 @@ def test_one_iteration_does_not_show_that_a_swallowed_value_is_always_there(samp
     assert diagnose(tmp_path)["verdict"] == verdict
 
 
-def test_following_waits_to_see_whether_a_value_is_always_there(samples, tmp_path):
+def test_following_waits_to_see_whether_a_value_is_always_there(samples, unexcused_when_followed):
     steps = [*sorted(samples.glob("idioms/healthy-survival_beyond_last_bin/step*"))]
     steps.append(samples / "idioms/faulty-root_selected_away/step1")
-    (dump := tmp_path / "root/live").mkdir(parents=True)
-    with serving([dump.parent], tmp_path / "state", poll_seconds=0.05) as api, api.socket("type=hit") as socket:
-        number = api.register(dump, follow=True)
-        api.watch(number, "general_overflow")
-        body = {"condition": "general_overflow", "excuse_expected": True}
-        excusing = api.ok("POST", f"/dumps/{number}/watchpoints", body)["id"]
-        for iteration, step in enumerate(steps):
-            shutil.copytree(step, tmp_path / "arriving").rename(dump / f"step{iteration}")
-            receive_until(socket, lambda event, at=iteration: event["data"]["tensor"]["iteration"] == at)
-        hits = api.all(f"/dumps/{number}/hits", limit=10_000)
-    assert {hit["tensor"]["iteration"] for hit in hits if hit["watchpoint"] == excusing} == {3}
+    assert unexcused_when_followed(steps) == {3}
 
 
 MODEL_FAULTS = {

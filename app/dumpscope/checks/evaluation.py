@@ -232,7 +232,8 @@ class Evaluator:
         by_construction = self._expectations.of_small_gradients(list(small.values())) if small else {}
         evaluated.set_aside.update(each.reason for each in (*expectations.values(), *by_construction.values()))
         following = self._context.job.following
-        self._locations.load({tensor.folder for tensor, _, _ in results})
+        if results:
+            self._locations.load({tensor.folder for tensor, _, _ in results})
         for tensor, watch, result in results:
             expectation = expectations.get(tensor.id) if watch.watchpoint.excuse_expected else None
             if watch.excuses_small_gradients and tensor.id in by_construction:

@@ -89,14 +89,15 @@ class StepFaults:
         if self.influence(root).is_grave or not is_exact(root, self.graph):
             return False
         # An unrecorded operation may have turned it into the next value that arrives.
-        if any(each.call.index > root.call.index for each in self._harmful_arrivals):
+        if self._last_harmful_arrival > root.call.index:
             return False
         return self.outcome.has_backward or any(not each.flaws for each in self.graph.enclosing_modules(root.call))
 
     @cached_property
-    def _harmful_arrivals(self) -> list[NonFiniteTrace]:
+    def _last_harmful_arrival(self) -> int:
+        """Its call's index, or -1."""
         arrivals = (each for each in self.traces.all if each.arrived and each.call.phase == Phase.FORWARD)
-        return [each for each in arrivals if each.is_root and self.influence(each).is_grave][-1:]
+        return [-1, *(each.call.index for each in arrivals if each.is_root and self.influence(each).is_grave)][-1]
 
     def _excuse_harmless(self) -> None:
         """What follows only from a harmless value shares its reason."""

@@ -116,8 +116,10 @@ class _Judge:
 
     def _only_encloses(self, call: Call) -> bool:
         """A module whose operations are dumped too, and answer for it."""
+        if not call.traits.is_module:
+            return False
         forward = self._graph.forward_calls(call) or [call]
-        return call.traits.is_module and forward[0].node in self._graph.structure.nodes.parents
+        return forward[0].node in self._graph.structure.nodes.parents
 
     def _is_loss(self, call: Call, tensor: IndexedTensor, readers: list[Call]) -> bool:
         differentiated = self._outcome.is_differentiated

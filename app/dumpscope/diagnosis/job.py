@@ -113,10 +113,7 @@ class _Walk:
         before, self._unindexed = self._unindexed, coverage_gaps.count_unindexed(self._context, self._wanted)
         self._context.coverage.unreadable += self._unindexed - before
 
-    def _examine(
-        self,
-        iteration: int,
-    ) -> RankFaults:
+    def _examine(self, iteration: int) -> RankFaults:
         context, span, ranks = self._context, iteration_span(iteration), RankFaults()
         self._analyser.index(iteration)
         if self._sizes is not self._analyser.sizes:  # more was indexed
