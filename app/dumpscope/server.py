@@ -7,6 +7,7 @@ import ssl
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Event, Thread
@@ -28,6 +29,7 @@ from dumpscope.following.follower import Follower
 from dumpscope.following.registration import Registrar
 from dumpscope.following.upkeep import Upkeep
 from dumpscope.indexing.job import index
+from dumpscope.jobs.context import place_at
 from dumpscope.jobs.dask_executor import Cluster
 from dumpscope.jobs.runner import Runner
 from dumpscope.jobs.worker_processes import LocalWorkers
@@ -78,7 +80,7 @@ class Server:
             settings.token = settings.token or state_directory.kept_token(settings.state)
             self.token = settings.token.get_secret_value()
             listener = parts.enter_context(self._listen())
-            catalog = self.catalog = Catalog(settings.state / state_directory.CATALOG_FILE)
+            catalog = self.catalog = Catalog(settings.state / state_directory.CATALOG_FILE, partial(place_at, settings))
             parts.callback(catalog.close)
             workers = parts.enter_context(_workers(settings))
             kinds = {"index": index, "check": check, "diagnose": diagnose, "compare": compare}

@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import torch
-from msprobe.pytorch import PrecisionDebugger
 
 
 def record(dump, run, task="statistics", level="mix", risk_level="ALL", ranks=1):
@@ -53,6 +52,8 @@ def assert_finite(loss, model):
 
 
 def _run_rank(run, scratch, rank, ranks):
+    from msprobe.pytorch import PrecisionDebugger  # the recorder's tests use these runs without it
+
     torch.set_num_threads(1)
     if ranks > 1:
         torch.distributed.init_process_group("gloo", f"file://{scratch}/group", rank=rank, world_size=ranks)

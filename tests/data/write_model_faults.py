@@ -69,6 +69,7 @@ def half_adam(marked):
 
 
 FAULTS = (feed_forward_overflow, masked_row, nan_weight, nan_embedding, no_labels, learning_rate, half_adam)
+RUNS = {f"faulty-{each.__name__}": each for each in FAULTS}
 
 if __name__ == "__main__":
-    record_all({f"faulty-{each.__name__}": each for each in FAULTS})
+    record_all(RUNS)

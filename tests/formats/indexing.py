@@ -83,7 +83,7 @@ def index(path, format_name="mindspore", opaque_dtype=None, batch=2000):
                     arguments = unpack_arguments(contents.arguments)
                     own = [
                         node._replace(arguments=tuple(map(tuple, arguments.get(node.name, ()))))
-                        for node in unpack(contents.structure.data)
+                        for node in unpack(contents.structure.data).nodes
                     ]
                     result.nodes += own
                     result.problems += contents.structure.problems

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from functools import cached_property
 from threading import Lock
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from cachetools import LRUCache, cached
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from dumpscope.catalog import packing, schema
 from dumpscope.catalog.bulk import insert_one
@@ -22,6 +22,7 @@ ROW = np.dtype(
     [("node", "<i4"), ("slot", "<i4"), ("io", "i1"), ("role", "i1"), ("occurrence", "<i4"), ("superseded", "?")]
 )
 _c = schema.layouts.c
+_KNOWN = select(_c.id).where(_c.dump == bindparam("dump"), _c.digest == bindparam("digest"))
 _CACHED_ROWS = 1_000_000
 
 
@@ -80,13 +81,15 @@ class BlockLayout:
 
     def intern(self, connection: Connection, dump: int) -> int:
         """Its id. It is added if it is new."""
-        header: list[Any] = [self._nodes, self._slots]
-        identity = digest(repr(header).encode() + self._rows.tobytes())
-        known = connection.scalar(select(_c.id).where(_c.dump == dump, _c.digest == identity))
+        known = connection.scalar(_KNOWN, {"dump": dump, "digest": self._digest})
         if known is None:
-            row = {"dump": dump, "digest": identity, "data": packing.pack(header, self._rows)}
+            row = {"dump": dump, "digest": self._digest, "data": packing.pack([self._nodes, self._slots], self._rows)}
             known = insert_one(connection, schema.layouts, row)
         return int(known)
+
+    @cached_property
+    def _digest(self) -> str:
+        return digest(repr([self._nodes, self._slots]).encode() + self._rows.tobytes())
 
 
 @cached(

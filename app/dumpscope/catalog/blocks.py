@@ -12,10 +12,15 @@ from dumpscope.catalog import block_layouts, packing, schema, tensor_rows
 from dumpscope.catalog.block_layouts import BlockLayout
 from dumpscope.catalog.bulk import among
 from dumpscope.catalog.tensor_filters import Span, TensorFilter, hull_of, step_span
+from dumpscope.errors import Changed, Unreadable
+from dumpscope.formats.recording.step_files import StepFile
+from dumpscope.formats.recording.steps import Step, read_step
 from dumpscope.model.arrays import Array
 from dumpscope.model.select import within
-from dumpscope.storage.files import join
+from dumpscope.storage.confinement import Place
+from dumpscope.storage.files import Files, join
 from dumpscope.tensors import stats_columns
+from dumpscope.tensors.encoding import Encoding
 from dumpscope.tensors.indexed_tensor import IndexedTensor, Key
 from dumpscope.tensors.stats_columns import STATS
 from dumpscope.tensors.tensor_columns import TensorColumns, objects
@@ -29,6 +34,7 @@ CHUNK_ROW = np.dtype(
 
 _b, _f, _chunks, _ranges = schema.blocks.c, schema.folders.c, schema.block_chunks.c, schema.id_ranges.c
 _CACHED_CHUNKS = 32
+_UNKNOWN_ENCODING = Encoding("unknown", ())
 
 
 class Block(NamedTuple):
@@ -46,10 +52,12 @@ class Block(NamedTuple):
     """Its tensors have timestamps, which are also their positions. Otherwise a position is a row."""
     source: str
     digest: str
+    in_place: bool
     layout_digest: str
     path: str
     net: str
     graph: int
+    dump_path: str
 
     @property
     def step(self) -> tuple[int, int]:
@@ -63,14 +71,8 @@ class Block(NamedTuple):
         layout = self.layout(connection)
         rows = np.arange(len(layout)) if rows is None else rows
         is_whole = len(rows) == len(layout)
-        values, encodings = [], []
-        for some in np.split(rows, np.flatnonzero(np.diff(rows // CHUNK_ROWS)) + 1):
-            known, chunk = _chunk(connection, self, int(some[0]) // CHUNK_ROWS)
-            values.append(chunk if len(some) == len(chunk) else chunk[some % CHUNK_ROWS])
-            encodings.append(known[values[-1]["encoding"]])
-        # As bytes, since NumPy would copy records field by field.
-        found = np.concatenate([each.view(np.uint8) for each in values]).view(CHUNK_ROW)
-        stats = found[list(STATS.names or ())]
+        found = (_from_recording if self.in_place else _from_chunks)(connection, self, rows, len(layout))
+        stats = found.stats
 
         def same(value: object, dtype: type = object) -> Array:
             return np.broadcast_to(np.array(value, dtype), len(rows))
@@ -78,16 +80,16 @@ class Block(NamedTuple):
         return TensorColumns(
             **{name: column if is_whole else column[rows] for name, column in layout.columns.items()},
             **{name: same(getattr(self, name), np.int64) for name in ("dump", "folder", "iteration", "rank", "graph")},
-            id=found["id_offset"] + rows,
+            id=found.ids,
             net=same(self.net),
-            position=found["timestamp"] if self.timed else rows,
-            timestamp=found["timestamp"] if self.timed else same(None),
-            overflowed=found["overflowed"],
+            position=found.timestamps if self.timed else rows,
+            timestamp=found.timestamps if self.timed else same(None),
+            overflowed=found.overflowed,
             gone=same(not self.live, bool),
-            file=same(join(self.path, self.source)),
+            file=same(join(self.path, self.source).removesuffix("/")),
             offset=same(None),
             stamp=stats_columns.hashes(*(stats[name] for name in STATS.names or ())),
-            encoding=np.concatenate(encodings),
+            encoding=found.encodings,
             stats=stats,
             layout=self.layout_digest if is_whole else None,
         )
@@ -128,6 +130,59 @@ def _beyond(columns: TensorColumns, block: Block, key: Key) -> Array:
     return np.where(columns.position == key[2], columns.id > key[3], columns.position > key[2])
 
 
+class _Varying(NamedTuple):
+    """The columns that differ between blocks with one layout."""
+
+    ids: Array
+    timestamps: Array
+    overflowed: Array
+    encodings: Array
+    stats: Array
+
+
+def _from_chunks(connection: Connection, block: Block, rows: Array, _count: int) -> _Varying:
+    values, encodings = [], []
+    for some in np.split(rows, np.flatnonzero(np.diff(rows // CHUNK_ROWS)) + 1):
+        known, chunk = _chunk(connection, block, int(some[0]) // CHUNK_ROWS)
+        values.append(chunk if len(some) == len(chunk) else chunk[some % CHUNK_ROWS])
+        encodings.append(known[values[-1]["encoding"]])
+    # As bytes, since NumPy would copy records field by field.
+    found = np.concatenate([each.view(np.uint8) for each in values]).view(CHUNK_ROW)
+    stats = found[list(STATS.names or ())]
+    return _Varying(
+        found["id_offset"] + rows, found["timestamp"], found["overflowed"], np.concatenate(encodings), stats
+    )
+
+
+def _from_recording(connection: Connection, block: Block, rows: Array, count: int) -> _Varying:
+    """Figures that are no longer in the dump are unknown, so no job takes them for clean."""
+    if block.first_id is None:
+        ids = packing.unpack(connection.execute(_CHUNK, {"block": block.id, "number": 0}).scalar_one())[1]["id"][rows]
+    else:
+        ids = block.first_id + rows
+    try:
+        step = _recorded_step(connection.get_execution_options()["place_at"](block.dump_path), block)
+        encodings = step.encodings[step.encoding_of_row[rows]]
+        stats = step.stats if len(rows) == count else step.stats[rows]
+    except Unreadable:
+        encodings, stats = np.repeat(objects([_UNKNOWN_ENCODING]), len(rows)), stats_columns.unknown(len(rows))
+        stats["size"] = _UNKNOWN_ENCODING.size
+    return _Varying(ids, rows, np.zeros(len(rows), bool), encodings, stats)
+
+
+@cached(
+    LRUCache(_CACHED_CHUNKS * CHUNK_ROWS * 2, lambda step: min(len(step.stats) + 100, _CACHED_CHUNKS * CHUNK_ROWS)),
+    key=lambda place, block: (place, block.digest),
+    lock=Lock(),
+)
+def _recorded_step(place: Place, block: Block) -> Step:
+    with Files(place) as files:
+        step = read_step(StepFile(files, block.path, block.iteration))
+    if step.digest != block.digest:
+        raise Changed("it has changed since it was indexed")
+    return step
+
+
 @cached(LRUCache(_CACHED_CHUNKS), key=lambda _, block, number: (block.digest, number), lock=Lock())
 def _chunk(connection: Connection, block: Block, number: int) -> tuple[Array, Array]:
     """Its encodings and its rows."""
@@ -138,7 +193,8 @@ def _chunk(connection: Connection, block: Block, number: int) -> tuple[Array, Ar
 _CHUNK = select(_chunks.data).where(_chunks.block == bindparam("block"), _chunks.number == bindparam("number"))
 _BLOCKS = (
     select(_b.id, _b.dump, _b.folder, _b.iteration, _b.rank, _b.layout, _b.first_id, _b.live, _b.timed, _b.source)
-    .add_columns(_b.digest, schema.layouts.c.digest, _f.path, _f.net, _f.graph)
+    .add_columns(_b.digest, _b.in_place, schema.layouts.c.digest, _f.path, _f.net, _f.graph, schema.dumps.c.path)
+    .outerjoin(schema.dumps, schema.dumps.c.id == _b.dump)
     .outerjoin(schema.layouts, schema.layouts.c.id == _b.layout)
     .outerjoin(schema.folders, _f.id == _b.folder)
 )

@@ -21,6 +21,7 @@ from sqlalchemy.engine import ExceptionContext
 from dumpscope.catalog import schema
 from dumpscope.catalog.bulk import add_functions, driver, last_id
 from dumpscope.errors import Invalid, Unavailable
+from dumpscope.storage.confinement import Place
 
 _NETWORK_FILESYSTEM = re.compile(
     "nfs|cifs|smb|lustre|gpfs|beegfs|ceph|gluster|afs|9p|fuse|panfs|weka|pvfs|ocfs|gfs|dpc"
@@ -69,7 +70,8 @@ def network_filesystem(path: Path) -> str | None:
 class Catalog:
     """The open SQLite file, migrated to the current format."""
 
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, place_at: Callable[[str], Place] = lambda path: Place((), path)) -> None:
+        """`place_at` gives a dump's directory the roots within which its blocks may be read in place."""
         _make_private(file)
         self.file = file
         self.damage: Damaged | None = None
@@ -89,6 +91,7 @@ class Catalog:
             pool_size=8,
             max_overflow=-1,
             pool_use_lifo=True,
+            execution_options={"place_at": place_at},
         )
         self._write_lock = Lock()
         self.seq = 0

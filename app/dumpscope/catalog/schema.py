@@ -87,6 +87,7 @@ tensors = _numbered(
 
 # A block holds, as columns, all tensors of a folder that has statistics only. It never changes. One that was replaced
 # stays, though not `live`, while it has tensors that no later one has. `first_id` is NULL unless its ids are in a row.
+# One that is `in_place` has its figures in the recording, and has a chunk only for ids that are not in a row.
 blocks = _numbered(
     "blocks",
     *_required(Integer, "dump", "folder", "iteration", "rank", "layout"),
@@ -94,6 +95,7 @@ blocks = _numbered(
     *_required(Boolean, "live", "timed"),
     *_required(Text, "source", "digest"),
     *_required(JSON, "totals"),
+    Column("in_place", Boolean, nullable=False, server_default="0"),
     Index("blocks_in_order", "dump", "iteration", "rank"),
     Index("blocks_by_folder", "folder"),
     Index("blocks_by_layout", "layout"),

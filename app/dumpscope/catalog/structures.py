@@ -24,7 +24,9 @@ class NodeIndex:
     def __init__(self, packed: Mapping[str, bytes]) -> None:
         """Takes each structure by its digest."""
         self._packed = packed
-        self.records = [record for data in packed.values() for record in packed_structures.unpack(data)]
+        unpacked = list(map(packed_structures.unpack, packed.values()))
+        self.records = [record for each in unpacked for record in each.nodes]
+        self.marks = {mark for each in unpacked for mark in each.marks}
         self.has_edges = any(record.inputs for record in self.records)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -56,6 +58,20 @@ class NodeIndex:
             for producer in dict.fromkeys(edge.producer for edge in record.inputs):
                 found[producer].append(record)
         return dict(found)
+
+    @cached_property
+    def by_kind(self) -> dict[str, list[str]]:
+        """The names of a recording's nodes that are no operations."""
+        found = defaultdict(list)
+        for record in self.records:
+            if record.facts and record.facts[0][0] == "kind":
+                found[record.facts[0][1]].append(record.name)
+        return dict(found)
+
+    @cached_property
+    def differentiated(self) -> set[str]:
+        """The forward nodes that a backward one came from."""
+        return {name for record in self.records for name in record.forward}
 
     @cached_property
     def parents(self) -> set[str | None]:

@@ -25,6 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
+app.command(context_settings={"allow_interspersed_args": False})(commands.record)
 for command in (
     commands.check,
     commands.diagnose,

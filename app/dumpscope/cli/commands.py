@@ -3,15 +3,50 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from dumpscope.cli.options import Common, DumpArgument, Io, NodeArgument, OpTypes, Roles, Rules
 from dumpscope.cli.status import Status
+from dumpscope.errors import Invalid
+from dumpscope.recorder.options import DEFAULT_KEEP, checked
 
 Slot = Annotated[str | None, Option(metavar="NAME", help="Such as 0 or weight.")]
 Graph = Annotated[int | None, Option(metavar="N", min=0, help="Only this graph.")]
 Slice = Annotated[str, Option("--slice", "-s", metavar="SLICE", help="In NumPy's syntax, such as '0, :8'.")]
 Number = Annotated[int | None, Option(metavar="N", help="Fixes it for that side.")]
+
+
+def record(
+    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="Such as: python train.py")],
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="DIR", help="New or empty. By default, one in recordings/.")
+    ] = None,
+    level: Annotated[
+        str, Option(metavar="ops|light", help="light leaves out the operations, and costs little.")
+    ] = "ops",
+    steps: Annotated[
+        str | None, Option(metavar="LIST", help="Record operations only in these iterations, such as 100-200.")
+    ] = None,
+    keep: Annotated[int, Option(metavar="N", min=0, help="How many last iterations keep operations.")] = DEFAULT_KEEP,
+    values: Annotated[bool, Option("--values", help="Save whole tensors too, where operations are kept.")] = False,
+    keep_going: Annotated[
+        bool, Option("--keep-going", help="Do not stop the run when a weight is NaN or Inf.")
+    ] = False,
+    as_json: Annotated[
+        bool, Option("--json", help="Print the diagnosis as JSON, and the command's output to standard error.")
+    ] = False,
+) -> None:
+    """Run a PyTorch command, record it, and name the line that broke it.
+
+    Exit status: the command's own if it failed by itself; otherwise 0 clean, 1 something found, 2 not all was judged.
+    """
+    from dumpscope.cli import record
+
+    try:
+        options = checked(output or record.new_directory(), level, steps, keep, values, keep_going)
+    except (ValueError, OSError) as error:
+        raise Invalid(str(error)) from None
+    raise Exit(record.record(command, options, as_json))
 
 
 def ls(
@@ -75,7 +110,7 @@ def diagnose(
     """Name the operation and source line where NaN or Inf began."""
     from dumpscope.cli import diagnose
 
-    return diagnose.diagnose(common, dump, set_aside or [])
+    return diagnose.diagnose(common, dump, set_aside or [])[0]
 
 
 def compare(

@@ -9,9 +9,10 @@ from dumpscope.cli.options import Common
 from dumpscope.cli.partial_indexing import EXPECTATION
 from dumpscope.cli.status import Status
 from dumpscope.cli.terminal import as_json, draw, say
+from dumpscope.model.diagnosis import Diagnosis
 
 
-def diagnose(common: Common, dump: str, set_aside: Sequence[str]) -> Status:
+def diagnose(common: Common, dump: str, set_aside: Sequence[str]) -> tuple[Status, Diagnosis]:
     with opened(common, dump, reach=EXPECTATION, lazy=True) as access:
         patterns = [*set_aside, *(() if access.local else access.settings.set_aside)]
         job = finished(access.dump.diagnose(set_aside=patterns, **access.job_options))
@@ -19,4 +20,4 @@ def diagnose(common: Common, dump: str, set_aside: Sequence[str]) -> Status:
             say(as_json(job.result))
         else:
             draw(diagnosis_report.render(job.diagnosis, job.coverage))
-        return conclude(job)
+        return conclude(job), job.diagnosis

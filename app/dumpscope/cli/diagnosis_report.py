@@ -94,7 +94,9 @@ def _details(origin: Origin) -> Iterator[_Row]:
         yield "Arrived", f"{origin.holds}{first}", 2
     else:
         value = tensor.node if tensor.node != origin.node else f"slot {tensor.slot}"
-        yield "Arrived", f"{origin.holds}{first}, in {value}", 2
+        value = f"the model's argument {origin.argument}" if origin.argument else value
+        rows = f", {numbered('row', origin.rows)}" if origin.rows else ""
+        yield "Arrived", f"{origin.holds}{first}, in {value}{rows}", 2
     if origin.cause:
         yield "Cause", f"likely {origin.cause}", 3
     if origin.advice:

@@ -27,6 +27,9 @@ _ALL_IGNORED = Cause(
     "Skip such batches, or sum and divide by at least 1.",
 )
 _UNWRITTEN = Cause("a buffer that was read before all of it was written", "Make it with zeros, or write all of it.")
+_LOADED = Cause(
+    "a weight that was bad when it was loaded, or before the dump began", "Check the checkpoint it came from."
+)
 _STATISTICS_STAY = "batch-norm statistics, which a skipped step does not undo"
 _KEEP_STATISTICS = "Use bfloat16, or restore the statistics after a skipped step."
 _MASK_FIRST = "Replace or drop those elements before the arithmetic, not after it."
@@ -34,7 +37,7 @@ _MASK_FIRST = "Replace or drop those elements before the arithmetic, not after i
 
 def likely_cause(fault: Fault, weight_history: Sequence[IndexedTensor] = ()) -> Cause | None:
     """`weight_history` is the step's largest weight, at earlier iterations and at this one."""
-    if fault.received:
+    if fault.received or (fault.step.graph.is_light and fault.tensor.node == fault.call.node):
         return None
     if fault.kind != "operation":
         return _of_arrival(fault)
@@ -55,6 +58,8 @@ def _of_arrival(fault: Fault) -> Cause | None:
                 "missing values that are masked too late: the loss is finite, but not its gradient", _MASK_FIRST
             )
         return None
+    if fault.step.graph.is_recorded:
+        return _of_recorded_parameter(fault)
     if fault.call.traits.is_batch_norm and fault.tensor.io == "input" and fault.tensor.slot in RUNNING_STATISTICS:
         return Cause(f"an earlier overflow that reached {_STATISTICS_STAY}", _KEEP_STATISTICS)
     if not fault.call.has_operation:
@@ -65,9 +70,17 @@ def _of_arrival(fault: Fault) -> Cause | None:
         return Cause(
             "a write to it that the dump does not show", "Dump the optimizer's step too, and all that writes it."
         )
-    return Cause(
-        "a weight that was bad when it was loaded, or before the dump began", "Check the checkpoint it came from."
-    )
+    return _LOADED
+
+
+def _of_recorded_parameter(fault: Fault) -> Cause | None:
+    graph = fault.step.graph
+    stored = graph.latest(parameter_name(graph, fault.tensor) or "")
+    if stored and "initial" in stored.facts:
+        return _LOADED
+    if fault.call.has_operation:
+        return None
+    return Cause("a write by code that bypasses torch's operators", "Look at fused optimizers and other extensions.")
 
 
 def _of_operation(fault: Fault) -> Cause | None:
@@ -96,7 +109,7 @@ def _ignores_every_label(call: Call) -> bool:
 
 
 def _of_mask(call: Call) -> Cause:
-    if call.traits.is_class_loss or call.traits.picks:
+    if call.traits.is_class_loss or call.traits.picks or call.kind == "loss":
         text = "a label that points at a masked class, or a row that is masked entirely"
         return Cause(text, "Ignore such labels, or leave their class unmasked.")
     if NAN in call.flaws and (call.traits.normalises or call.traits.is_subtraction):
@@ -146,9 +159,8 @@ def _beyond(dtype: str) -> Cause:
 
 
 def _poisons_only_backward(fault: Fault) -> bool:
-    outcome = fault.step.outcome
     is_forward = fault.call.phase == Phase.FORWARD
-    return is_forward and fault.influence.is_grave and outcome.loss_is_finite and outcome.gradients_went_bad
+    return is_forward and fault.influence.is_grave and fault.step.outcome.only_gradients_went_bad
 
 
 def _spoiled_statistics(fault: Fault) -> str | None:
@@ -156,6 +168,9 @@ def _spoiled_statistics(fault: Fault) -> str | None:
     step = fault.step
     if fault.call.phase != Phase.FORWARD or step.reaches_weights or not step.outcome.has_backward:
         return None
+    if step.graph.is_recorded:
+        spoiled = (call.node for call in step.graph.of_kind("buffer") if step.is_unexpected(call.outputs[0]))
+        return next((name for name in spoiled if name.endswith(RUNNING_STATISTICS["2"])), None)
     for call in step.graph.having(lambda traits: traits.is_batch_norm and not traits.is_module):
         slots = {each.slot for each in call.inputs}
         is_training = "True" in call.arguments.values() and not slots.isdisjoint(RUNNING_STATISTICS)

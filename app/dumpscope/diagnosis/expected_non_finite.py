@@ -6,7 +6,7 @@ import re
 from dumpscope.diagnosis.traces import NonFiniteTrace, NonFiniteTraces, is_destination
 from dumpscope.graph.call import Call
 from dumpscope.graph.call_table import Phase
-from dumpscope.graph.flaws import NEG_INF, POS_INF, flaws, holds_mask
+from dumpscope.graph.flaws import NAN, NEG_INF, POS_INF, flaws, holds_mask
 from dumpscope.model.diagnosis import Reason
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 
@@ -19,8 +19,20 @@ def mark_expected(traces: NonFiniteTraces) -> None:
     for trace in traces.all:
         if trace.reason or trace.parents:
             continue
-        if trace.tensor.role != "weight" or holds_mask(trace.tensor):  # nothing excuses a trained weight
+        if _was_built_so(trace):
+            trace.reason = "mask" if flaws(trace.tensor) == {NEG_INF} else "bound"
+        elif trace.tensor.role != "weight" or holds_mask(trace.tensor):  # nothing excuses a trained weight
             trace.reason = _unwritten(trace) or _deliberate(trace) or _replaced(trace)
+
+
+def _was_built_so(trace: NonFiniteTrace) -> bool:
+    """An Inf that a recording saw in a buffer from the start, or a -Inf in a weight that no layer multiplies with."""
+    read = (each.producer for _, each in trace.readers[:1] if each.producer and each.tensor is trace.tensor)
+    stored = next(read, trace.call)
+    if stored.facts.get("initial") != "Inf" or NAN in flaws(trace.tensor):
+        return False
+    multiplied = any(call.traits.takes_weights or call.traits.may_take_weights for call, _ in trace.readers)
+    return not multiplied and (stored.kind == "buffer" or flaws(trace.tensor) == {NEG_INF})
 
 
 def may_be_mask(trace: NonFiniteTrace) -> bool:

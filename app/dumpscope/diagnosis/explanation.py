@@ -8,6 +8,7 @@ from dumpscope.graph.call_table import Phase
 from dumpscope.graph.flaws import NAN, NEG_INF, OVERFLOW, POS_INF, flaws
 from dumpscope.model.diagnosis import Operand, Origin, Reason
 from dumpscope.model.tensors import is_operation
+from dumpscope.model.wording import numbered
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 
 REASONS: dict[Reason, str] = {
@@ -50,6 +51,12 @@ def inferences(fault: Fault) -> Iterator[str]:
         yield f"The value began outside the selected nodes, at {fault.began_at.node}."
     elif fault.received:
         yield "A collective returned it, and no rank that was read made it: it overflowed, or another rank sent it."
+    elif graph.is_light:
+        iteration = call.tensors[0].iteration
+        yield f"Iteration {iteration} has only the light record. To see the operation, record with --steps {iteration}."
+    elif graph.is_recorded:
+        if fault.kind == "input":
+            yield "No operation of this iteration made this value: it is data, or was made before the iteration began."
     elif call.is_plain:
         yield "Plain files record no order or inputs: inputs count as earliest, then activations, gradients, weights."
     elif not call.has_operation:
@@ -138,8 +145,9 @@ def event(origin: Origin) -> str:
         backward = f", the backward pass of {forward}{where}," if forward else where
         return f"{when}{origin.node}{backward} produced {origin.holds}."
     value = origin.tensor.node if origin.tensor.node != origin.node else f"in slot {origin.tensor.slot}"
-    value = origin.parameter or value
-    return f"{when}the {origin.kind} {value} already held {origin.holds} when {origin.node}{where} first read it."
+    value = origin.parameter or origin.argument or value
+    rows = f" in {numbered('row', origin.rows)}" if origin.rows else ""
+    return f"{when}the {origin.kind} {value} already held {origin.holds}{rows} when {origin.node}{where} first read it."
 
 
 def _operand(operand: Operand) -> str:

@@ -8,8 +8,9 @@ import numpy as np
 
 from dumpscope.diagnosis.downstream import untraced_calls
 from dumpscope.diagnosis.expected_non_finite import mark_expected
-from dumpscope.diagnosis.influence import Influence, influences
+from dumpscope.diagnosis.influence import Influence, Judge, influences
 from dumpscope.diagnosis.origin_kind import OriginKinds
+from dumpscope.diagnosis.recorded_influence import LightJudge, OperationsJudge
 from dumpscope.diagnosis.recurrence import is_exact
 from dumpscope.diagnosis.step_outcome import StepOutcome, is_applying
 from dumpscope.diagnosis.traces import NonFiniteTrace, NonFiniteTraces
@@ -63,8 +64,8 @@ class StepFaults:
         self.traces = NonFiniteTraces(graph, set_aside, self.downstream)
         mark_expected(self.traces)
         self.traces.link_derivatives(graph)
-        self._kinds = OriginKinds(graph, self.traces, continues)
-        self._influences = influences(graph, self.traces, self.outcome)
+        self._kinds = OriginKinds(graph, self.traces, self.outcome, continues)
+        self._influences = influences(graph, self.traces, self._judge())
         self._excuse_harmless()
         self.roots = sorted(
             (each for each in self.traces.all if each.is_root),
@@ -74,6 +75,12 @@ class StepFaults:
         self.lesser = self._lesser_in_forward()
         """The forward values that did no harm, with all that followed from them. No loss scaler sees those."""
         self.scalable_roots = [root for root in self.roots if root not in self.lesser]
+
+    def _judge(self) -> Callable[[NonFiniteTrace], Influence]:
+        given = self.graph, self.traces, self.outcome
+        if self.graph.is_light:
+            return LightJudge(*given, lambda call: self._recurs(call, Influence.UNSETTLED)).influence
+        return (OperationsJudge if self.graph.is_recorded else Judge)(*given).influence
 
     def fully_traced(self) -> "StepFaults":
         """The same step with a trace for every bad tensor, for the few questions that are about downstream calls."""
@@ -91,6 +98,8 @@ class StepFaults:
         # An unrecorded operation may have turned it into the next value that arrives.
         if self._last_harmful_arrival > root.call.index:
             return False
+        if self.graph.is_recorded:
+            return True
         return self.outcome.has_backward or any(not each.flaws for each in self.graph.enclosing_modules(root.call))
 
     @cached_property
@@ -105,7 +114,7 @@ class StepFaults:
         for trace in self.traces.all:
             if trace.is_root and not self.influence(trace).is_grave:
                 inherited = next((excused[parent] for parent in trace.parents if parent in excused), None)
-                if self.fault(trace).kind == "parameter":
+                if not self.graph.is_recorded and self.fault(trace).kind == "parameter":
                     self._influences[trace] = Influence.HARM
                 elif reason := inherited or self._excuse(trace):
                     trace.reason = excused[trace] = reason
@@ -156,6 +165,8 @@ class StepFaults:
     @cached_property
     def reaches_weights(self) -> bool:
         columns, table = self.graph.columns, self.graph.table
+        if self.graph.is_recorded:
+            return any(self.is_unexpected(call.outputs[0]) for call in self.graph.of_kind("weight"))
         updated = table.is_output & table.having(lambda traits: traits.updates_weight)[table.call_of_row]
         if (flawed(columns) & self.downstream[table.call_of_row] & (updated | (columns.role == "weight"))).any():
             return True
@@ -182,7 +193,8 @@ class StepFaults:
         """In a step that is still being written: whether the files so far end before the value's fate."""
         table = self.graph.table
         in_forward = bool(table.phases[-1] == Phase.FORWARD and table.roles[-1] != "weight")
-        return in_forward and self.graph.has_edges and all(self.traces.of(t) is trace for t in self._results(trace))
+        has_edges = self.graph.has_edges and not self.graph.is_recorded  # whose steps appear whole
+        return in_forward and has_edges and all(self.traces.of(t) is trace for t in self._results(trace))
 
     def _results(self, trace: NonFiniteTrace) -> list[IndexedTensor]:
         return [tensor for call, _ in trace.readers for tensor in call.outputs if flaws(tensor)]

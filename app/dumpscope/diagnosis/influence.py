@@ -1,6 +1,7 @@
 """Judges each unexpected NaN or Inf of a step by what became of it: harm, an effect on the result, or none."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from enum import IntEnum
 
 from dumpscope.diagnosis.step_outcome import StepOutcome, is_applying
@@ -49,15 +50,16 @@ class Influence(IntEnum):
         return "harm" if self == Influence.HARM else "unknown"
 
 
-def influences(graph: StepGraph, traces: NonFiniteTraces, outcome: StepOutcome) -> dict[NonFiniteTrace, Influence]:
+def influences(
+    graph: StepGraph, traces: NonFiniteTraces, judge: Callable[[NonFiniteTrace], Influence]
+) -> dict[NonFiniteTrace, Influence]:
     """For each unexpected trace: the gravest that became of it, or of anything that followed from it."""
     unexpected = [trace for trace in traces.all if not trace.reason]
-    if not graph.has_edges and not graph.has_inputs:
+    if not (graph.has_edges or graph.has_inputs or graph.is_recorded):
         return dict.fromkeys(unexpected, Influence.UNTRACEABLE)
-    judge = _Judge(graph, traces, outcome)
     sources: dict[NonFiniteTrace, list[NonFiniteTrace]] = defaultdict(list)
     # Expected ones too, since an unexpected one may have merged into a mask.
-    own = {trace: judge.influence(trace) for trace in (traces.all if unexpected else ())}
+    own = {trace: judge(trace) for trace in (traces.all if unexpected else ())}
     for trace in own:
         sources[trace] += trace.parents
         if trace.merged_into:
@@ -72,7 +74,7 @@ def influences(graph: StepGraph, traces: NonFiniteTraces, outcome: StepOutcome) 
     return found
 
 
-class _Judge:
+class Judge:
     """Judges one trace by its own readers and ends. It is asked in execution order."""
 
     def __init__(self, graph: StepGraph, traces: NonFiniteTraces, outcome: StepOutcome) -> None:

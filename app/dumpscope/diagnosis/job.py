@@ -12,6 +12,8 @@ from dumpscope.diagnosis.other_origins import OtherOrigins
 from dumpscope.diagnosis.rank_order import RankFaults
 from dumpscope.diagnosis.set_aside import SetAsideGroups
 from dumpscope.diagnosis.step_analysis import StepAnalyser, iteration_span
+from dumpscope.formats.recording import Recording
+from dumpscope.formats.recording.ranks import notes as recording_notes
 from dumpscope.formats.records import CONSTANT_ITERATION
 from dumpscope.indexing import coverage_gaps
 from dumpscope.indexing.freshness import FreshDump
@@ -180,6 +182,8 @@ class _Walk:
         yield from coverage_gaps.of_steps(self._context, self._wanted._replace(iterations=spans))
 
     def _other_notes(self) -> Iterator[str]:
+        if self._dump.format == Recording.name:
+            yield from self._context.call(self._dump, recording_notes)
         if self._unseen_recovery:
             yield f"The dump ends while the loss scaler is still skipping (from iteration {self._unseen_recovery[0]})."
         if not self._context.coverage.checked:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dumpscope.diagnosis.faults import StepFaults
+from dumpscope.diagnosis.poles import pole_of
 from dumpscope.diagnosis.step_outcome import applying_calls
 from dumpscope.diagnosis.traces import NonFiniteTrace
 from dumpscope.graph.call import Call
@@ -96,7 +97,7 @@ def _roots(step: StepFaults) -> list[NonFiniteTrace]:
 
 def _beginnings(step: StepFaults) -> list[NonFiniteTrace]:
     """With neither edges nor inputs every bad result is a root, though up to a scaler's test the first explains it."""
-    if step.graph.has_edges or step.graph.has_inputs:
+    if step.graph.has_edges or step.graph.has_inputs or step.graph.is_recorded:
         return _roots(step)
     tested = max((call.index for call in _finite_tests(step)), default=-1)
     first, *others = _roots(step)
@@ -126,6 +127,8 @@ def _applied(step: StepFaults) -> bool:
     tests = [call for call in _finite_tests(step) if call.index >= start]
     if any(not call.inputs or any(flaws(each.tensor) for each in call.inputs) for call in tests):
         return False
+    if step.graph.is_recorded:
+        return not any(call.flaws for call in step.graph.of_kind("gradient"))
     if updates := applying_calls(step.graph):
         return not any(flaws(each.tensor) for call in updates for each in call.inputs)
     of_weights = step.graph.having(lambda traits: traits.is_parameter_gradient)
@@ -136,6 +139,8 @@ def _applied(step: StepFaults) -> bool:
 def _scale(step: StepFaults) -> float | None:
     """A backward pass starts from 1, or from the scale."""
     graph, table = step.graph, step.graph.table
+    if graph.is_recorded and (recorded := graph.of_kind("loss_scale")):
+        return recorded[0].outputs[0].stats and recorded[0].outputs[0].stats.max
     operations = np.array(list(map(is_operation, table.op_types)), bool)
     in_backward = np.flatnonzero(operations & (table.phases == Phase.BACKWARD))
     backward = graph.calls(in_backward[:_SEED_CALLS])
@@ -143,7 +148,7 @@ def _scale(step: StepFaults) -> float | None:
         index for index in np.flatnonzero(~operations).tolist() if _SCALE_NAME.search(table.nodes[index])
     )
     seeds = []
-    if graph.has_edges:
+    if graph.has_edges and not graph.is_recorded:
         every = graph.calls()
         seeds = [every[index] for index in in_backward if not _reads_gradient(every[index])]
     for call in (*named, *backward, *seeds):
@@ -164,6 +169,8 @@ def _reads_gradient(call: Call) -> bool:
 
 
 def _at_pole(step: StepFaults, call: Call) -> bool:
+    if step.graph.is_recorded:
+        return pole_of(call, step.graph) is not None
     if not (call.traits.singular or call.traits.is_singular_derivative):
         return False
     operands = [each.tensor for one in step.graph.forward_calls(call) or [call] for each in one.inputs[-1:]]

@@ -1,6 +1,6 @@
 """Decides whether an operation, an input or a parameter brought a NaN or Inf, and which call and tensor to name."""
 
-from dumpscope.diagnosis.step_outcome import applying_calls, is_applying
+from dumpscope.diagnosis.step_outcome import StepOutcome, applying_calls, is_applying
 from dumpscope.diagnosis.traces import NonFiniteTrace, NonFiniteTraces, is_destination
 from dumpscope.formats.operations.shared_names import DATA_SLOTS
 from dumpscope.graph.call import Call
@@ -13,16 +13,24 @@ from dumpscope.tensors.indexed_tensor import IndexedTensor
 _Named = tuple[NonFiniteTrace, OriginKind, Call, IndexedTensor]
 
 
+def _only_places(call: Call) -> bool:
+    traits = call.traits
+    return traits.fills or traits.is_view or traits.writes_into_first or traits.is_module
+
+
 class OriginKinds:
     """Decides for the roots of one step. `continues` says that the dump has the iteration before it."""
 
-    def __init__(self, graph: StepGraph, traces: NonFiniteTraces, continues: bool) -> None:
+    def __init__(self, graph: StepGraph, traces: NonFiniteTraces, outcome: StepOutcome, continues: bool) -> None:
+        self._outcome = outcome
         self._graph = graph
         self._traces = traces
         self._continues = continues
 
     def of(self, root: NonFiniteTrace) -> _Named:
         call, tensor = root.call, root.tensor
+        if self._graph.is_recorded and (found := self._of_recorded(root)):
+            return found
         if root.arrived:
             return self._of_operand(root) if call.has_operation else self._of_stored(root)
         for each in call.inputs:
@@ -32,6 +40,30 @@ class OriginKinds:
         if weight := self._weight_bad_before(call):
             return root, "parameter", call, weight
         return root, "operation", call, tensor
+
+    def _of_recorded(self, root: NonFiniteTrace) -> _Named | None:
+        call, tensor = root.call, root.tensor
+        if self._graph.is_light and call.traits.is_module:
+            for weight in self._graph.of_kind("weight"):
+                own = self._traces.of(weight.outputs[0])
+                if "initial" in weight.facts and own and not own.reason:
+                    return root, "parameter", call, weight.outputs[0]
+        if call.kind in ("loss", "gradient"):
+            return root, "operation", call, tensor
+        if self._outcome.only_gradients_went_bad and call.phase == Phase.FORWARD and _only_places(call):
+            return self._first_arithmetic(root)
+        return None
+
+    def _first_arithmetic(self, root: NonFiniteTrace) -> _Named | None:
+        """A program may mark missing values with NaN. Its mistake is then to compute with them."""
+        carriers = [root]
+        for trace in carriers:
+            for reader, each in trace.readers:
+                following = self._traces.of(next(filter(flaws, reader.outputs), None))
+                if following and each.tensor and not _only_places(reader):
+                    return root, "input", reader, each.tensor
+                carriers += [following] if following and following not in carriers else []
+        return None
 
     def _of_operand(self, root: NonFiniteTrace) -> _Named:
         if self._is_parameter(root.call, root.tensor):
@@ -60,6 +92,8 @@ class OriginKinds:
         if {tensor.role, *stored} & {"weight", "constant"} or "optimizer_state" in stored:
             return True
         if stored or tensor.role == "input" or call.traits.is_module:
+            return False
+        if self._graph.is_recorded and call.phase == Phase.FORWARD:
             return False
         if call.phase != Phase.FORWARD:
             return call.phase == Phase.UPDATE and tensor.slot == "0" and call.traits.in_place

@@ -11,6 +11,7 @@ from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.diagnosis import explanation, propagation
 from dumpscope.diagnosis.causes import ADAM_EPSILON, likely_cause
 from dumpscope.diagnosis.faults import Fault
+from dumpscope.diagnosis.recorded_details import bad_batch, first_weight_reached
 from dumpscope.diagnosis.step_analysis import StepAnalyser
 from dumpscope.diagnosis.step_outcome import applying_calls
 from dumpscope.errors import Unreadable
@@ -18,7 +19,9 @@ from dumpscope.formats.mindspore.trace_markers import trace_of
 from dumpscope.graph.call import Call
 from dumpscope.graph.call_table import Phase
 from dumpscope.graph.flaws import NAN, flaws
+from dumpscope.graph.step_graph import StepGraph
 from dumpscope.jobs.context import JobContext, place_of
+from dumpscope.model.arrays import Array
 from dumpscope.model.diagnosis import Operand, Origin, RankReached, RunUp
 from dumpscope.model.select import within
 from dumpscope.model.views import Element
@@ -87,7 +90,8 @@ class OriginReporter:
         nan_only = fault.kind == "operation" and bool(fault.trace.parents) and NAN in flaws(tensor)
         located = tensor.has_values and tensor.stats and tensor.stats.non_finite
         graph, weight = fault.step.graph, _largest_weight(fault)
-        cause = likely_cause(fault, self._history(weight) if weight else ())
+        cause = likely_cause(fault, self._weight_history(graph, weight) if weight else ())
+        argument, rows = bad_batch(fault)
         origin = Origin(
             kind=fault.kind,
             node=call.node,
@@ -101,6 +105,9 @@ class OriginReporter:
             stack=frames(stack_of(sourced.record)),
             module=module_of(graph.structure.nodes, call.node),
             parameter=parameter_name(graph, tensor) or (cause and cause.parameter) or _updated_parameter(fault),
+            argument=argument,
+            rows=rows,
+            light=graph.is_light,
             forward=forward,
             explanation="",
             holds=explanation.holds_among(tensor),
@@ -148,6 +155,14 @@ class OriginReporter:
             return None
         return propagation.run_up_within(fault.call) or propagation.run_up(self._history(largest[1]), "iterations")
 
+    def _weight_history(self, graph: StepGraph, read: IndexedTensor) -> list[IndexedTensor]:
+        """As each iteration found it. A recording has it as each left it, also where it has no operations."""
+        found = {each.iteration: each for each in self._history(read)}
+        if graph.is_recorded and (stored := graph.latest(parameter_name(graph, read) or "")):
+            left = self._history(stored.outputs[0])[:-1]
+            found = {each.iteration + 1: each._replace(iteration=each.iteration + 1) for each in left} | found
+        return [found[iteration] for iteration in sorted(found)]
+
     def _history(self, tensor: IndexedTensor) -> list[IndexedTensor]:
         """The tensor at the iterations before, and itself."""
         iterations = tuple((each, each) for each in self._earlier(tensor.iteration)[-_EARLIER_ITERATIONS:])
@@ -161,6 +176,8 @@ class OriginReporter:
 def _updated_parameter(fault: Fault) -> str | None:
     """An optimizer works through its parameters one by one, so a bad gradient or state belongs to the next update."""
     graph = fault.step.graph
+    if graph.is_recorded:
+        return first_weight_reached(fault) if fault.call.phase == Phase.UPDATE else None
     later = (call for call in applying_calls(graph) if call.index >= fault.call.index and call.flaws)
     update = next(later, None) if fault.call.role == "optimizer_state" and fault.call.has_operation else None
     return parameter_name(graph, update.outputs[0]) if update else None
@@ -171,13 +188,32 @@ def _largest_weight(fault: Fault) -> IndexedTensor | None:
     columns, table = fault.step.graph.columns, fault.step.graph.table
     in_layer = table.having(lambda traits: traits.takes_weights and not traits.is_batch_norm)[table.call_of_row]
     read = in_layer & table.is_input & (columns.slot == "1") & (table.phases[table.call_of_row] == Phase.FORWARD)
+    if fault.step.graph.is_recorded:
+        read = _reading_weights(fault.step.graph)
     rows = np.flatnonzero(((columns.io == "parameter") | read) & (table.call_of_row <= fault.call.index))
     sizes = np.nan_to_num(np.fmax(columns.stats["max"][rows], -columns.stats["min"][rows]))
     return columns.tensors(rows[[sizes.argmax()]])[0] if len(rows) else None
 
 
+def _reading_weights(graph: StepGraph) -> Array:
+    """For each tensor of a recording's step, whether it is a weight as an operation read it."""
+    nodes = graph.structure.nodes
+    slots = {
+        (reader.name, edge.slot)
+        for name in nodes.by_kind.get("weight", ())
+        for reader in nodes.consumers.get(name, ())
+        for edge in reader.inputs
+        if edge.producer == name
+    }
+    found: Array = graph.table.is_input.copy()
+    found[found] = [each in slots for each in zip(graph.columns.node[found], graph.columns.slot[found], strict=True)]
+    return found
+
+
 def _operands(call: Call) -> list[Operand]:
-    found = {slot: Operand(slot=slot, value=value) for slot, value in call.arguments.items()}
+    found = {
+        slot: Operand(slot=slot, value=value) for slot, value in call.arguments.items() if not slot.startswith("rows")
+    }
     for each in call.inputs:
         if each.slot:
             tensor = each.tensor.record(with_summary=True) if each.tensor else None
@@ -197,6 +233,8 @@ def _weights_reached(fault: Fault) -> bool | None:
     if fault.step.reaches_weights:
         return True
     graph = fault.step.graph
+    if graph.is_recorded:
+        return False if graph.of_kind("weight") else None
     saved = [call for call in graph.where(graph.table.roles == "weight") if not call.has_operation]
     later = [call for call in (*applying_calls(graph), *saved) if call.index > fault.call.index]
     shown = [tensor for call in later for tensor in call.outputs]

@@ -128,6 +128,8 @@ class StepAnalyser:
     def traced_back(self, fault: Fault, iterations: Spans | None) -> Fault:
         """A value that a step begins with may have been made in the one before, and kept in a buffer."""
         while fault.trace.arrived and fault.call.has_operation and fault.step.continues and not fault.began_at:
+            if fault.step.graph.is_recorded and fault.step.outcome.only_gradients_went_bad:
+                break  # missing values, which are right where they were made
             before, rank = fault.call.tensors[0].iteration - 1, fault.tensor.rank
             earlier = self.step(before, rank).kept(fault.trace.tensor) if within(before, iterations) else None
             if earlier is None:

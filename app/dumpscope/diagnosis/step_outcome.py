@@ -25,6 +25,8 @@ class StepOutcome:
     def loss_is_finite(self) -> bool:
         """False also where the dump does not show it. The backward pass begins at the loss."""
         graph = self._graph
+        if graph.is_recorded:
+            return bool(losses := graph.of_kind("loss")) and not any(call.flaws for call in losses)
         first = graph.calls(np.flatnonzero(graph.table.phases == Phase.BACKWARD)[:1])
         losses = [call for each in first for call in graph.forward_calls(each)]
         return any(not call.flaws and [t.encoding.size for t in call.outputs] == [1] for call in losses)
@@ -33,6 +35,10 @@ class StepOutcome:
     def gradients_went_bad(self) -> bool:
         table = self._graph.table
         return bool((table.holding(flawed(self._graph.columns)) & (table.phases == Phase.BACKWARD)).any())
+
+    @property
+    def only_gradients_went_bad(self) -> bool:
+        return self.loss_is_finite and self.gradients_went_bad
 
     @cached_property
     def gradients_are_finite(self) -> bool:
@@ -46,15 +52,14 @@ class StepOutcome:
     def omits_casts(self) -> bool:
         """And views, as msprobe does by default."""
         graph = self._graph
-        return not graph.has_edges and not graph.table.having(lambda traits: traits.is_cast or traits.is_view).any()
+        return (
+            not (graph.has_edges or graph.is_recorded)
+            and not graph.table.having(lambda traits: traits.is_cast or traits.is_view).any()
+        )
 
     def is_differentiated(self, call: Call) -> bool:
         """Whether the backward pass went through this forward call."""
-        return call.node in self._differentiated
-
-    @cached_property
-    def _differentiated(self) -> set[str]:
-        return {name for record in self._graph.structure.nodes.records for name in record.forward}
+        return call.node in self._graph.structure.nodes.differentiated
 
 
 def is_applying(call: Call) -> bool:

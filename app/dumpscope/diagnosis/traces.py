@@ -62,6 +62,7 @@ class NonFiniteTraces:
         """In execution order."""
         self._by_tensor: dict[int, NonFiniteTrace] = {}
         self._set_aside = set_aside
+        self._is_recorded = graph.is_recorded
         self._feeding_untraced: set[int] = set()
         self.calls = graph.edges.with_producers(graph.edges.near_flaws & ~downstream)
         """Those that were traced."""
@@ -74,7 +75,8 @@ class NonFiniteTraces:
             sources = graph.edges.values.equal[rows]
             self._feeding_untraced = set(graph.columns.id[sources[sources != NONE]].tolist())
         for call in self.calls:
-            self._visit(call)
+            if graph.is_light or call.kind != "batch":  # operations that read a batch answer for it
+                self._visit(call)
 
     def of(self, tensor: IndexedTensor | None) -> NonFiniteTrace | None:
         """The tensors of the downstream calls share one trace, which is not among `all`."""
@@ -85,7 +87,7 @@ class NonFiniteTraces:
 
     def link_derivatives(self, graph: StepGraph) -> None:
         """A derivative computes with what its forward call read or made, which dumps do not list among its inputs."""
-        for trace in self.all:
+        for trace in () if graph.is_recorded else self.all:
             if trace.call.phase == Phase.BACKWARD and trace.is_root and not trace.received:
                 saved = (self.of(tensor) for call in graph.forward_calls(trace.call) for tensor in call.tensors)
                 trace.parents += [
@@ -111,10 +113,10 @@ class NonFiniteTraces:
                 if other is not trace and other.merged_into is None:
                     other.merged_into = trace
         else:
+            # A view makes nothing, so a recording's has found it in memory that the iteration began with.
+            arrived = not call.has_operation or (self._is_recorded and call.traits.is_view and not traces)
             trace = self._begin(
-                NonFiniteTrace(
-                    call, made[0], not call.has_operation, traces, reason="pattern" if is_set_aside else None
-                )
+                NonFiniteTrace(call, made[0], arrived, traces, reason="pattern" if is_set_aside else None)
             )
         for tensor in made:
             self._add(trace, tensor)
@@ -165,6 +167,8 @@ def _hands_on(call: Call, incoming: list[tuple[Input, NonFiniteTrace]]) -> bool:
     """Whether the results hold only what the inputs held, rather than what became of it."""
     read: Flaws = frozenset().union(*(flaws(each.tensor) for each, _ in incoming))
     made = call.flaws
+    if call.kind in ("loss", "gradient", "weight", "buffer"):  # no mask belongs in the first two
+        return call.role == "weight"
     if NAN in read:
         if all(trace.reason == "pattern" for _, trace in incoming):
             return call.phase != Phase.UPDATE

@@ -9,6 +9,7 @@ from dumpscope.formats.plain import Plain
 from dumpscope.formats.plain.dump_search import plain_tops
 from dumpscope.formats.plain.file_kinds import marks_dump
 from dumpscope.formats.plain.folder_walk import WalkedFolder, walk
+from dumpscope.formats.recording import Recording
 from dumpscope.formats.records import Format, Structured
 from dumpscope.storage.confinement import Place, root_of
 from dumpscope.storage.files import Files, Listing, printable
@@ -18,7 +19,7 @@ DISCOVERY_DEPTH = 8
 _DEEPEST_LAYOUT = 7
 _MOST_NAMED_DUMPS = 20
 
-_STRUCTURED: tuple[Structured, ...] = (MindSpore(), Ascend(), MindSporeBin(), Msprobe())
+_STRUCTURED: tuple[Structured, ...] = (Recording(), MindSpore(), Ascend(), MindSporeBin(), Msprobe())
 _PLAIN: Format = Plain()
 FORMATS: dict[str, Format] = {format.name: format for format in (*_STRUCTURED, _PLAIN)}
 

@@ -12,6 +12,7 @@ _FLATTEN = str.maketrans("/.", "__")
 _MODULE_KEY = re.compile(
     r"(?:Module|Cell)\.(.+?)\.[^.\d][^.]*(?:\.\d+)?\.(?:forward|backward|parameters_grad)(?:\.\d+)?"
 )
+_RECORDED_MODULE = re.compile(r"(.+)/output(?:\.no_grad)?(?:\.rest)?(?:\.\d+)?")
 # A cell in a MindSpore scope is its attribute's name and its class.
 _CELL_SCOPE = re.compile(r"(?<=/)(\w+)-[A-Z_]\w*(?=/)")
 _FRAMEWORK_FILE = re.compile(r"(^|[/\\])(torch|torch_npu|mindspore|msprobe)[/\\]")
@@ -59,6 +60,15 @@ def is_parameter_gradient(name: str) -> bool:
 @lru_cache(maxsize=1 << 14)
 def module_path(name: str) -> str | None:
     """The path by which the program reaches the module that this node is, or whose scope it names."""
-    if found := _MODULE_KEY.fullmatch(name):
+    if found := _MODULE_KEY.fullmatch(name) or _RECORDED_MODULE.fullmatch(name):
         return found[1]
     return ".".join(_CELL_SCOPE.findall(name)) or None
+
+
+def module_node(path: str) -> str:
+    """The name of the node that a recording has for a module's first call."""
+    return f"{path}/output"
+
+
+def is_recorded_module(name: str) -> bool:
+    return "/output" in name and bool(_RECORDED_MODULE.fullmatch(name))

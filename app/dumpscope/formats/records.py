@@ -31,6 +31,8 @@ class Folder(NamedTuple):
     """Files, or folders of files, elsewhere that `Format.read` also rests on. Some may not exist."""
     side_names: tuple[str, ...] = ()
     """For `Format.read`: the names in the folder that `Format.is_side_file` accepts, which spares it a listing."""
+    may_be_empty: bool = False
+    """Its side files hold tensors too, so it is read even if it has no files, or does not exist."""
 
     @property
     def has_own_structure(self) -> bool:
@@ -101,6 +103,10 @@ class StatisticsTable(NamedTuple):
     overflowed: Array
     stats: Array
     """See `stats_columns`."""
+    layout: str | None = None
+    """Where it is known: a key that is equal for tables with the same labels, types, roles, ios and slots."""
+    in_place: str | None = None
+    """A recording's digest of the step. The catalog then reads the figures from the dump, and keeps no copy."""
 
 
 class PackedStructure(NamedTuple):
@@ -172,6 +178,8 @@ class NodeRecord(NamedTuple):
     """Their stacks, which a dump may give without the names."""
     subgraph: str = ""
     """The label of the function graph around it, with the compiler's trace markers."""
+    facts: tuple[tuple[str, str], ...] = ()
+    """What else a recording says of it, such as its `kind` if it is no operation."""
 
 
 @dataclass
@@ -180,6 +188,8 @@ class Structure:
 
     nodes: list[NodeRecord] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    marks: list[str] = field(default_factory=list)
+    """`recorded` for a recording's; then `operations` if it has all of those, and `unfinished` after an exception."""
 
 
 @dataclass

@@ -22,6 +22,8 @@ def from_records(records: Sequence[TensorRecord]) -> StatisticsTable | None:
     return StatisticsTable(
         source=records[0].source,
         **{name: list(columns[name]) for name in _LISTS},
+        layout=None,
+        in_place=None,
         timestamp=np.array(columns["timestamp"], np.int64),
         overflowed=np.array(columns["overflowed"], bool),
         stats=stats_columns.from_tuples(columns["stats"]),
@@ -48,7 +50,7 @@ def take(table: StatisticsTable, kept: Sequence[bool]) -> StatisticsTable:
     mask = np.array(kept, bool)
     timestamp = None if table.timestamp is None else table.timestamp[mask]
     arrays = {"timestamp": timestamp, "overflowed": table.overflowed[mask], "stats": table.stats[mask]}
-    return table._replace(**lists, **arrays)  # type: ignore[arg-type]
+    return table._replace(**lists, **arrays, layout=None, in_place=None)  # type: ignore[arg-type]
 
 
 def parts(labels: Iterable[str], ios: Iterable[str], slots: Iterable[str], times: Iterable[int | None]) -> list[str]:

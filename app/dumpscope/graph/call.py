@@ -82,6 +82,15 @@ class Call:
         return dict(self._graph.structure.arguments(self.record))
 
     @property
+    def facts(self) -> dict[str, str]:
+        return dict(self.record.facts) if self.record else {}
+
+    @property
+    def kind(self) -> str | None:
+        """Of a recording's entry that is no operation, such as `loss` or `weight`."""
+        return self.facts.get("kind")
+
+    @property
     def inputs(self) -> list[Input]:
         return self._graph.edges.inputs(self)
 

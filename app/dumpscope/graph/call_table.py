@@ -32,11 +32,15 @@ class Phase(IntEnum):
 class CallTable:
     """Columns with an item for each call, in execution order. A call's number is its place in them."""
 
-    def __init__(self, columns: TensorColumns, has_edges: bool) -> None:
+    def __init__(self, columns: TensorColumns, has_edges: bool, is_recorded: bool) -> None:
         self.is_input, self.is_output = columns.io == "input", columns.io == "output"
         """For each tensor."""
         call_of_row, first_rows = _grouped(columns)
-        order = _execution_order(columns, call_of_row, first_rows, self.is_output)
+        order = (
+            np.argsort(first_rows)
+            if is_recorded
+            else _execution_order(columns, call_of_row, first_rows, self.is_output)
+        )
         self.call_of_row = np.argsort(order)[call_of_row]
         self.first_rows = first_rows[order]
         self.rows = np.argsort(self.call_of_row, kind="stable")
@@ -48,8 +52,9 @@ class CallTable:
         self.nodes: list[str] = columns.node[self.first_rows].tolist()
         self.roles = columns.role[self.first_rows]
         self.op_types = columns.op_type[self.first_rows]
-        self.traits = list(map(partial(traits_of, framework_of(self.nodes)), self.op_types, self.nodes))
-        self.phases = _phases(self.roles, has_edges)
+        framework = "aten" if is_recorded else framework_of(self.nodes)
+        self.traits = list(map(partial(traits_of, framework), self.op_types, self.nodes))
+        self.phases = _phases(self.roles, has_edges or is_recorded)
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -80,14 +85,14 @@ class CallTable:
         return codes(self.traits)
 
 
-def call_table(columns: TensorColumns, has_edges: bool) -> CallTable:
+def call_table(columns: TensorColumns, has_edges: bool, is_recorded: bool) -> CallTable:
     """Steps with the same layout share one."""
-    return _shared(columns, has_edges) if columns.layout else CallTable(columns, has_edges)
+    return (_shared if columns.layout else CallTable)(columns, has_edges, is_recorded)
 
 
-@cached(LRUCache(_KEPT_TABLES), key=lambda columns, has_edges: (columns.layout, has_edges), lock=Lock())
-def _shared(columns: TensorColumns, has_edges: bool) -> CallTable:
-    return CallTable(columns, has_edges)
+@cached(LRUCache(_KEPT_TABLES), key=lambda columns, *flags: (columns.layout, *flags), lock=Lock())
+def _shared(columns: TensorColumns, has_edges: bool, is_recorded: bool) -> CallTable:
+    return CallTable(columns, has_edges, is_recorded)
 
 
 def _grouped(columns: TensorColumns) -> tuple[Array, Array]:

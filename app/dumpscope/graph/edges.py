@@ -26,12 +26,19 @@ class Edges:
     def __init__(self, graph: "StepGraph") -> None:
         self._graph: StepGraph = weakref.proxy(graph)
         self._table = graph.table
-        self.values = EqualValues(graph.columns, graph.table)
         self._inputs: dict[Call, list[Input]] = {}
         self._outputs: dict[Call, dict[str, IndexedTensor]] = {}
         self._normalising = self._table.having(lambda traits: traits.normalises)
         self._unjoined_normalisers = deque(np.flatnonzero(self._normalising).tolist())
         self._first_normalised: dict[Call | None, int] = {}
+
+    @cached_property
+    def values(self) -> EqualValues:
+        return EqualValues(self._graph.columns, self._table)
+
+    @cached_property
+    def _equal(self) -> Array:
+        return np.full(len(self._graph.columns), NONE) if self._graph.is_recorded else self.values.equal
 
     @cached_property
     def near_flaws(self) -> Array:
@@ -43,12 +50,12 @@ class Edges:
             names += graph.constants.columns.node[flawed(graph.constants.columns)].tolist() if graph.constants else []
             consumers = graph.structure.nodes.consumers
             near[table.of_nodes(record.name for name in names for record in consumers.get(name, ()))] = True
-        return near | self._normalising if near.any() else near
+        return near | self._normalising if near.any() and not graph.is_recorded else near
 
     def with_producers(self, mask: Array) -> list[Call]:
         """The calls for which the mask holds. Their producers are built too, which is quicker than one by one."""
         table, calls = self._table, self._graph.where(mask)
-        sources = self.values.equal[mask[table.call_of_row]]
+        sources = self._equal[mask[table.call_of_row]]
         named = (edge.producer for call in calls if call.record for edge in call.record.inputs)
         self._graph.calls([*table.call_of_row[sources[sources != NONE]].tolist(), *table.of_nodes(named)])
         return calls
@@ -61,11 +68,11 @@ class Edges:
 
     def consumers(self, producers: Collection[Call]) -> list[Call]:
         """The calls that read a result of one of these, in execution order."""
-        table, graph, wanted, equal = self._table, self._graph, set(producers), self.values.equal
+        table, graph, wanted, equal = self._table, self._graph, set(producers), self._equal
         likely = table.holding((equal != NONE) & np.isin(table.call_of_row[equal], [call.index for call in wanted]))
         consumers = graph.structure.nodes.consumers
         likely[table.of_nodes(record.name for call in wanted for record in consumers.get(call.node, ()))] = True
-        if any(call.flaws for call in wanted):
+        if not graph.is_recorded and any(call.flaws for call in wanted):
             likely |= self.near_flaws & (
                 graph.has_edges | table.holding(self.values.unmatched) | ~table.holding(table.is_input)
             )
@@ -77,6 +84,10 @@ class Edges:
         recorded = {tensor.slot: (row, tensor) for row, tensor in own if tensor.io == "input"}
         edges = call.record.inputs if call.record else ()
         found = [self._along(call, recorded.pop(edge.slot, None), *edge) for edge in edges]
+        if self._graph.is_recorded:
+            return sorted(
+                found + [Input(t.slot, t) for _, t in recorded.values()], key=lambda each: (len(each.slot), each.slot)
+            )
         found += [self._inferred(call, *each) for each in recorded.values()]
         found += [Input(tensor.slot, tensor) for _, tensor in own if tensor.io == "parameter"]
         if call.has_operation and not (found and all(each.tensor for each in found)):
@@ -97,6 +108,8 @@ class Edges:
     ) -> Input:
         maker = self._producer(producer, call)
         made = self._output(maker, producer_slot) if maker else None
+        if self._graph.is_recorded:
+            return Input(slot, own[1] if own else made, maker, made)
         stored = maker if maker and not maker.has_operation else None
         if made is None or (stored and stored.role == "activation"):  # it came from another graph, or has no file
             return self._inferred(call, *own) if own else Input(slot, None)

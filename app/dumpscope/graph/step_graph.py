@@ -30,11 +30,14 @@ class StepGraph:
         self.structure = structure
         self.constants = constants
         self.has_edges = structure.nodes.has_edges
+        self.is_recorded = "recorded" in structure.nodes.marks
+        """It is a recording's, so its order and its edges are known and nothing is inferred."""
+        self.is_light = self.is_recorded and "operations" not in structure.nodes.marks
         self._calls: dict[int, Call] = {}
 
     @cached_property
     def table(self) -> CallTable:
-        return call_table(self.columns, self.has_edges)
+        return call_table(self.columns, self.has_edges, self.is_recorded)
 
     @cached_property
     def has_inputs(self) -> bool:
@@ -68,6 +71,11 @@ class StepGraph:
 
     def having(self, test: Callable[[Traits], bool]) -> list[Call]:
         return self.where(self.table.having(test))
+
+    def of_kind(self, *kinds: str) -> list[Call]:
+        """A recording's entries that are no operations, such as its losses."""
+        names = (name for kind in kinds for name in self.structure.nodes.by_kind.get(kind, ()))
+        return self.calls(sorted(self.table.of_nodes(names)))
 
     def latest(self, node: str) -> Call | None:
         found = self.table.by_node.get(node)

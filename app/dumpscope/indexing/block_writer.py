@@ -32,10 +32,10 @@ class BlockPlace(NamedTuple):
 
 
 def write(
-    connection: Connection, place: BlockPlace, table: StatisticsTable, nodes: LayoutNodes, result: IndexResult
+    connection: Connection, place: BlockPlace, table: StatisticsTable, layout: BlockLayout, result: IndexResult
 ) -> bool:
-    """`nodes` are those of the table's labels, as they first appear. Says whether the folder's tensors changed."""
-    layout_id = _layout(table, nodes).intern(connection, place.dump)
+    """Says whether the folder's tensors changed."""
+    layout_id = layout.intern(connection, place.dump)
     earlier = {block: block.columns(connection) for block in blocks.of_folders(connection, [place.folder])}
     ids = _earlier_ids(connection, table, earlier)
     if new := int(np.sum(ids == 0)):
@@ -43,15 +43,19 @@ def write(
         ids[ids == 0] = np.arange(first, first + new)
         reserved = {"first": first, "last": first + new - 1, "dump": place.dump, "folder": place.folder}
         connection.execute(insert(schema.id_ranges), reserved)
-    chunks = _chunks(table, ids)
-    content = digest(b"".join(chunks))
+    first_id = int(ids[0]) if np.all(np.diff(ids) == 1) else None
+    if table.in_place:
+        chunks, content = [] if first_id else [packing.pack(None, ids.astype([("id", "<i8")]))], table.in_place
+    else:
+        chunks = _chunks(table, ids)
+        content = digest(b"".join(chunks))
     if any(block.live and (block.layout_id, block.digest) == (layout_id, content) for block in earlier):
         return False
     row = place._asdict() | {"layout": layout_id, "live": True, "timed": table.timestamp is not None}
-    row |= {"first_id": int(ids[0]) if np.all(np.diff(ids) == 1) else None, "source": table.source, "digest": content}
+    row |= {"first_id": first_id, "source": table.source, "digest": content, "in_place": bool(table.in_place)}
     block = insert_one(connection, schema.blocks, row | {"totals": steps.totals_of(table.stats)})
-    numbered = [{"block": block, "number": number, "data": data} for number, data in enumerate(chunks)]
-    connection.execute(insert(schema.block_chunks), numbered)
+    if numbered := [{"block": block, "number": number, "data": data} for number, data in enumerate(chunks)]:
+        connection.execute(insert(schema.block_chunks), numbered)
     result.added += new
     if earlier:
         _count_changes(blocks.of_folders(connection, [place.folder])[0].columns(connection), earlier, new, result)
@@ -92,7 +96,8 @@ def turn_into_rows(connection: Connection, dump: int, folder: int) -> None:
     connection.execute(delete(schema.id_ranges).where(schema.id_ranges.c.folder == folder))
 
 
-def _layout(table: StatisticsTable, nodes: LayoutNodes) -> BlockLayout:
+def layout_of(table: StatisticsTable, nodes: LayoutNodes) -> BlockLayout:
+    """`nodes` are those of the table's labels, as they first appear."""
     rows = np.zeros(len(table.label), ROW)
     rows["node"] = codes(table.label)[1]
     slots, rows["slot"] = codes(table.slot)

@@ -7,6 +7,7 @@ from itertools import islice
 from dumpscope.catalog import dumps, jobs, problems, selection, steps
 from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.errors import Unreadable
+from dumpscope.formats.recording import Recording
 from dumpscope.jobs.context import JobContext
 from dumpscope.model.select import LARGEST, Select, Spans, as_spans, listed, within
 from dumpscope.model.tensors import INIT_ITERATION
@@ -78,9 +79,11 @@ def of_steps(context: JobContext, wanted: TensorFilter) -> list[str]:
     # Where only some nodes are registered, a step can be without them.
     empty = [step for step, size in sizes.items() if not size and registered.node is None and asked(step)]
     empty = [step for step in empty if step not in pending]
+    # A recording says where each rank ended, and lists what one lacks among its problems.
+    missing = [] if dump.format == Recording.name else list(filter(asked, _missing(sizes)))
     found = [
         *_by_rank(empty, "{ranks} began {iterations}, but left no usable tensor there; the job was probably killed."),
-        *_by_rank(list(filter(asked, _missing(sizes))), "{ranks} did not dump {iterations}, though another rank did."),
+        *_by_rank(missing, "{ranks} did not dump {iterations}, though another rank did."),
     ]
     if found and dump.is_growing:
         with context.committing() as connection:

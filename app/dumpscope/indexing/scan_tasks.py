@@ -121,7 +121,9 @@ def read_folders(
 
     def read(part: tuple[Folder, list[Entry], bool]) -> FolderContents:
         folder, entries, as_table = part
-        found = layout.read(files, folder, entries, opaque_dtype) if entries else FolderContents()
+        found = (
+            layout.read(files, folder, entries, opaque_dtype) if entries or folder.may_be_empty else FolderContents()
+        )
         if as_table and (table := statistics_tables.from_records(found.tensors)):
             found.table, found.tensors = table, []
         elif found.table and not as_table:

@@ -6,10 +6,11 @@ from functools import lru_cache
 from itertools import compress
 from operator import attrgetter, itemgetter
 
+from cachetools import LRUCache
 from sqlalchemy import Connection
 
 from dumpscope.catalog import blocks, name_patterns, nodes, problems, steps, structures
-from dumpscope.catalog.block_layouts import LayoutNodes
+from dumpscope.catalog.block_layouts import BlockLayout, LayoutNodes
 from dumpscope.catalog.dumps import Registration
 from dumpscope.formats import statistics_tables
 from dumpscope.formats.records import Folder, FolderContents, Problem, StatisticsTable, TensorRecord
@@ -63,6 +64,7 @@ class TensorWriter:
         # The steps of a run mostly have the same names, so the selection's patterns are matched once.
         self._chosen = lru_cache(4)(lambda names: name_patterns.matching(names, self._selectors or []))
         self._nodes: dict[str, dict[str, tuple[int, str]]] = {}
+        self._layouts: LRUCache[str | None, BlockLayout] = LRUCache(4)
 
     def write(self, connection: Connection, parts: Sequence[Part], found: Sequence[FolderContents]) -> bool:
         """Says whether the dump's contents changed."""
@@ -112,6 +114,12 @@ class TensorWriter:
             removed = block_writer.retire(connection, work.id)
             self._result.removed += removed
             return removed > 0
+        layout = self._layouts.get(table.layout) or self._layout(connection, work, table)
+        if table.layout:
+            self._layouts[table.layout] = layout
+        return block_writer.write(connection, place, table, layout, self._result)
+
+    def _layout(self, connection: Connection, work: ChangedFolder, table: StatisticsTable) -> BlockLayout:
         named = work.naming.labels
         op_types = dict(zip(table.label, table.op_type, strict=True))
         labels = list(op_types)
@@ -122,8 +130,7 @@ class TensorWriter:
             overrides = {label: named[label].role for label in labels if label in named}
             roles = [overrides.get(label) or role for label, role in zip(table.label, table.role, strict=True)]
             table = table._replace(role=roles)
-        layout_nodes = LayoutNodes(ids, names, types, None if labels == names else labels)
-        return block_writer.write(connection, place, table, layout_nodes, self._result)
+        return block_writer.layout_of(table, LayoutNodes(ids, names, types, None if labels == names else labels))
 
     def _selected_rows(self, naming: Naming, table: StatisticsTable) -> StatisticsTable:
         if self._selectors is None:

@@ -139,6 +139,12 @@ class Origin(Record):
     library_source: LibrarySource = None
     stack: list[Frame] = []
     """Of the same operation as `source`, innermost first."""
+    argument: str | None = None
+    """For a bad batch in a recording: the model's argument that held it."""
+    rows: list[int] = []
+    """The first 100 rows of that batch which hold NaN or Inf."""
+    light: bool = False
+    """The recording has no operations for this iteration, so `node` is a module, a loss, a gradient or a weight."""
     forward: list[Forward]
     """Empty unless the node is a backward operation."""
     explanation: str

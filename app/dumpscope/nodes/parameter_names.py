@@ -19,6 +19,8 @@ def parameter_name(graph: StepGraph, tensor: IndexedTensor) -> str | None:
     call = graph.call_of(tensor)
     if call is None:
         return None
+    if graph.is_recorded:
+        return _recorded_name(call, tensor)
     if call.traits.is_batch_norm and tensor.io == "input" and tensor.slot in RUNNING_STATISTICS:
         return _in_module(graph, call, RUNNING_STATISTICS[tensor.slot]) if not graph.has_edges else None
     if tensor.io == "output" and not call.traits.updates_weight and not call.traits.in_place:
@@ -34,6 +36,14 @@ def parameter_name(graph: StepGraph, tensor: IndexedTensor) -> str | None:
             return None
         call, tensor = read.producer, read.source
     return None
+
+
+def _recorded_name(call: Call, tensor: IndexedTensor) -> str | None:
+    if call.kind in ("gradient", "change"):
+        return call.node.rpartition(".grad" if call.kind == "gradient" else ".update")[0]
+    if tensor.io == "output":
+        return call.facts.get(f"writes.{tensor.slot}")
+    return next((listed_parameter(e.source) for e in call.inputs if e.slot == tensor.slot and e.source), None)
 
 
 def running_variance_name(graph: StepGraph, batch_norm: Call) -> str:

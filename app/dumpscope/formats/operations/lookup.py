@@ -6,13 +6,18 @@ from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import Literal
 
-from dumpscope.formats.framework_names import is_parameter_gradient
+from dumpscope.formats.framework_names import is_parameter_gradient, is_recorded_module
 from dumpscope.formats.operations import mindspore_names, pytorch_names, shared_names
 from dumpscope.formats.operations.traits import Traits
 
-Framework = Literal["pytorch", "mindspore"]
+Framework = Literal["pytorch", "mindspore", "aten"]
 
-_TABLES = {"pytorch": pytorch_names.TABLE, "mindspore": mindspore_names.TABLE}
+_TABLES = {
+    "pytorch": [pytorch_names.TABLE],
+    "mindspore": [mindspore_names.TABLE],
+    "aten": [pytorch_names.TABLE, pytorch_names.RECORDED],
+}
+_RECORDED_MODULE, _RECORDED_COLLECTIVE = Traits(is_module=True), Traits(is_collective=True, sums=True)
 _DECORATION = re.compile(r"^(inplace|foreach)|(ext|v\d|[123]d|scalar|tensor|tensorscalar|tensortensor)$")
 _REFLECTED = re.compile(r"__[ir](add|sub|mul|truediv|div|pow|matmul|floordiv|mod)__")
 _IN_PLACE = re.compile(r".*[^_]_|__(i(?!nt|nvert|ndex).+|setitem)__")
@@ -48,6 +53,10 @@ def plain_name(op_type: str) -> str:
 
 def traits_of(framework: Framework, op_type: str, node: str = "") -> Traits:
     """Equal operations share one object."""
+    if framework == "aten":
+        if op_type.startswith("c10d."):
+            return _RECORDED_COLLECTIVE
+        return _RECORDED_MODULE if is_recorded_module(node) else _traits(framework, op_type, False, False, False)
     is_module, is_distributed = node.startswith(_MODULE_PREFIXES), node.startswith("Distributed.")
     return _traits(framework, op_type, is_module, is_distributed, is_parameter_gradient(node))
 
@@ -76,7 +85,7 @@ def _traits(framework: Framework, op_type: str, is_module: bool, is_distributed:
 @cache
 def _patterns(framework: Framework) -> dict[str, re.Pattern[str]]:
     names: dict[str, list[str]] = defaultdict(list)
-    for table in shared_names.TABLE, _TABLES[framework]:
+    for table in shared_names.TABLE, *_TABLES[framework]:
         for trait, text in table.items():
             names[trait] += text.split()
     return {trait: re.compile("|".join(alternatives)) for trait, alternatives in names.items()}

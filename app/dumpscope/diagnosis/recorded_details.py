@@ -1,0 +1,31 @@
+"""What only a recording can add to an origin: a bad batch's argument and rows, and the weight that a value reached."""
+
+import re
+
+from dumpscope.diagnosis.faults import Fault
+from dumpscope.graph.call import Call
+from dumpscope.graph.flaws import flaws
+
+_NUMBER = re.compile(r"[0-9]{1,9}")
+
+
+def bad_batch(fault: Fault) -> tuple[str | None, list[int]]:
+    """The model's argument and the rows. A batch that the model is not given, such as the labels, has only rows."""
+    graph = fault.step.graph
+    if fault.kind != "input" or not graph.is_recorded:
+        return None, []
+    holder = graph.call_of(fault.tensor)
+    rows = holder.arguments.get("rows" if holder.kind else f"rows.{fault.tensor.slot}", "") if holder else ""
+    given = (call for call in graph.of_kind("batch") if call.flaws and call.arguments.get("rows", "") == rows)
+    return next((call.node.partition("/")[2] for call in given), None), list(map(int, _NUMBER.findall(rows)))
+
+
+def first_weight_reached(fault: Fault) -> str | None:
+    """For a value that an optimizer made on its way to the weight."""
+    reached: list[Call] = [fault.call]
+    for call in fault.step.calls_after(fault.call):
+        if call.flaws and any(each.producer in reached and flaws(each.tensor) for each in call.inputs):
+            if call.kind == "weight":
+                return call.node
+            reached.append(call)
+    return None

@@ -1,0 +1,169 @@
+"""Names modules, parameters and buffers as the program knows them."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import nn
+
+from .torch_internals import WRAPPED_AS
+
+# A search through all objects can take a second, and some programs make a model in every iteration.
+_MOST_SEARCHES = 32
+_PARALLEL = (nn.parallel.DistributedDataParallel, nn.DataParallel)
+
+
+class Stored(NamedTuple):
+    """A parameter or a buffer."""
+
+    name: str
+    tensor: Any
+    module: str | None
+    """None for a parameter that only an optimizer holds."""
+    is_buffer: bool
+    is_replica: bool
+    other_names: list[str]
+    """Those under which it is tied."""
+
+
+def variable_name(thing: object) -> str | None:
+    """Its name among the program's globals. Reading a function's locals would keep their tensors alive."""
+    names = vars(sys.modules["__main__"]) if "__main__" in sys.modules else {}
+    return next((name for name, value in list(names.items()) if value is thing and not name.startswith("_")), None)
+
+
+def wrapped_in(module: Any) -> Any:
+    """The module inside a wrapper such as DDP, or None."""
+    children = dict(module.named_children())
+    if isinstance(module, _PARALLEL):
+        return children.get("module")
+    return next((children[name] for name in WRAPPED_AS if name in children), None)
+
+
+def instances(kind: type) -> list[Any]:
+    # `isinstance` would ask proxies and lazy objects for their class.
+    return [each for each in gc.get_objects() if issubclass(type(each), kind)]
+
+
+def _join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _walk(module: Any, path: str, is_replica: bool = False) -> Iterator[tuple[Any, str, bool]]:
+    """Each module with its path, which leaves out wrappers, and whether DDP replicates it."""
+    yield module, path, is_replica
+    inner = wrapped_in(module)
+    for name, child in module.named_children():
+        within = is_replica or isinstance(module, _PARALLEL[0])
+        yield from _walk(child, path if child is inner else _join(path, name), within)
+
+
+def has_parameters(module: Any) -> bool:
+    return next(module.parameters(), None) is not None
+
+
+class Known(NamedTuple):
+    """What is known of a module."""
+
+    path: str
+    """For a model itself, its class or its variable."""
+    is_wrapper: bool
+    has_parameters: bool
+
+
+class Models:
+    """The outermost modules that the program has used. The first has no prefix, and nor have others that need none."""
+
+    def __init__(self) -> None:
+        self._prefixes: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+        self._known: WeakKeyDictionary[Any, Known] = WeakKeyDictionary()
+        self._searches = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._prefixes)
+
+    def get(self, module: Any) -> Known | None:
+        return self._known.get(module)
+
+    def add(self, module: Any, caller: str) -> Known:
+        """For a module that is not known yet. `caller` is the path of the module that calls it."""
+        if not has_parameters(module):  # such as a loss, or one that is made on the spot
+            return Known(_join(caller, type(module).__name__), False, False)
+        for root in list(self._prefixes):
+            if any(each is module for each in root.modules()):
+                self._name_modules(root)
+                return self._known[module]
+        holders = [each for each in self._search() if module in set(each.modules())]
+        self._add_root(max(holders, key=lambda root: len(list(root.modules())), default=module))
+        return self._known[module]
+
+    def add_owners(self, parameters: list[Any]) -> None:
+        """For parameters whose models were never seen to be called."""
+        wanted = set(map(id, parameters))
+        for root in self._search():
+            if not wanted.isdisjoint(map(id, root.parameters())):
+                wanted -= set(map(id, root.parameters()))
+                self._add_root(root)
+
+    def stored(self) -> list[Stored]:
+        found: dict[int, Stored] = {}
+        for root, prefix in list(self._prefixes.items()):
+            for module, path, is_replica in _walk(root, prefix):
+                for is_buffer, named in enumerate((module.named_parameters, module.named_buffers)):
+                    for name, tensor in named(recurse=False):
+                        if id(tensor) in found:
+                            found[id(tensor)].other_names.append(_join(path, name))
+                        elif not isinstance(tensor, nn.parameter.UninitializedTensorMixin):
+                            found[id(tensor)] = Stored(_join(path, name), tensor, path, bool(is_buffer), is_replica, [])
+        return list(found.values())
+
+    def _search(self) -> list[Any]:
+        """All modules that no other holds. A program may call a part of its model, and never the whole."""
+        self._searches += 1
+        if self._searches > _MOST_SEARCHES:
+            return []
+        every = [each for each in instances(nn.Module) if "training" in vars(each)]
+        held = {id(child) for each in every for child in each.children()}
+        return [each for each in every if id(each) not in held]
+
+    def _add_root(self, root: Any) -> None:
+        for inner in root.modules():
+            self._prefixes.pop(inner, None)
+        taken = {name for each, prefix in self._prefixes.items() for name in _first_names(each, prefix)}
+        prefix = ""
+        if taken & _first_names(root, ""):
+            base = prefix = variable_name(root) or type(_innermost(root)).__name__
+            number = 1
+            while prefix in taken:
+                number += 1
+                prefix = f"{base}_{number}"
+        self._prefixes[root] = prefix
+        self._name_modules(root)
+
+    def _name_modules(self, root: Any) -> None:
+        for module, path, _ in reversed(list(_walk(root, self._prefixes[root]))):
+            name = path or type(_innermost(module)).__name__
+            self._known[module] = Known(name, wrapped_in(module) is not None, has_parameters(module))
+
+
+def _innermost(module: Any) -> Any:
+    inner = wrapped_in(module)
+    return module if inner is None else _innermost(inner)
+
+
+def _first_names(root: Any, prefix: str) -> set[str]:
+    """The words with which the names in a model begin."""
+    if prefix:
+        return {prefix}
+    inner = _innermost(root)
+    names = (name for named in (inner.named_children, inner.named_parameters) for name, _ in named())
+    return {type(inner).__name__, *(name.partition(".")[0] for name in names)}
+
+
+def is_data_loader_worker() -> bool:
+    return torch.utils.data.get_worker_info() is not None
