@@ -8,7 +8,7 @@ demo: .venv/installed-core
 	$(BIN)/dumpscope demo $(ARGS)
 
 test: .venv/installed-test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
@@ -16,7 +16,7 @@ lint: .venv/installed-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed-cluster
+bench: .venv/installed-test
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:

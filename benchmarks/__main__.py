@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import large_models, large_tensors, many_files, start_up
+from benchmarks import large_models, large_tensors, many_files, recording, start_up
 from benchmarks.bench import Bench
 
 _ALL = (
@@ -24,6 +24,10 @@ _ALL = (
     large_models.early_answer,
     large_models.huge_step,
     large_models.meanwhile,
+    recording.overhead,
+    recording.recorder_memory,
+    recording.many_ranks,
+    recording.long_run,
     start_up.diagnosis,
 )
 _MOST_MEGABYTES = 400

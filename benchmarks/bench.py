@@ -91,9 +91,9 @@ class Bench:
         goal = None if least is None else (f"at least {least:g}", ratio >= least)
         self.row(work, _shown(median(ours)), f"{peer}: {_shown(median(theirs))}", f"{ratio:.2f}× the speed", goal)
 
-    def slower(self, work: str, ours: Sequence[float], peer: str, theirs: Sequence[float], most: float) -> None:
+    def slower(self, work: str, ours: Sequence[float], peer: str, theirs: Sequence[float], most: float | None) -> None:
         ratio = median(ours) / median(theirs)
-        goal = f"at most {most:g}", ratio <= most
+        goal = None if most is None else (f"at most {most:g}", ratio <= most)
         self.row(work, _shown(median(ours)), f"{peer}: {_shown(median(theirs))}", f"{ratio:.2f}× the time", goal)
 
     def row(self, work: str, ours: str, peer: str = "", ratio: str = "", goal: tuple[str, bool] | None = None) -> None:

@@ -42,17 +42,17 @@ def _run(bench: Bench, **changes: Any) -> Run:
     return Run(int(20_000 * bench.scale), **changes)
 
 
-def _command(bench: Bench, *arguments: str | Path) -> Outcome:
+def command(bench: Bench, *arguments: str | Path) -> Outcome:
     with TemporaryDirectory(dir=bench.folder) as cache:
-        command = [sys.executable, "-c", _MEASURING, sys.executable, "-m", "dumpscope", *arguments, "--json"]
-        ran = subprocess.run(command, env=os.environ | {"XDG_CACHE_HOME": cache}, capture_output=True, check=True)
+        line = [sys.executable, "-c", _MEASURING, sys.executable, "-m", "dumpscope", *arguments, "--json"]
+        ran = subprocess.run(line, env=os.environ | {"XDG_CACHE_HOME": cache}, capture_output=True, check=True)
         seconds, kibibytes = map(float, ran.stderr.split()[-2:])
         size = sum(file.stat().st_size for file in Path(cache).rglob("catalog.sqlite*"))
         return Outcome(seconds, kibibytes * 1024 / 1e6, json.loads(ran.stdout), size)
 
 
 def _diagnose(bench: Bench, dump: Path, run: Run) -> Outcome:
-    outcome = _command(bench, "diagnose", dump)
+    outcome = command(bench, "diagnose", dump)
     origin = outcome.answer["origin"]
     assert (origin["node"], origin["iteration"], origin["rank"]) == (run.origin, run.fault_step, run.ranks - 1), origin
     return outcome
@@ -73,14 +73,14 @@ def _overflow_check(bench: Bench, python: Path, dump: Path, run: Run) -> float:
     with TemporaryDirectory(dir=bench.folder) as output:
         started = time.perf_counter()
         for step in range(run.steps):
-            command = [str(python.with_name("msprobe")), "overflow_check", "-i", f"{dump}/step{step}", "-o", output]
-            subprocess.run(command, capture_output=True, check=True)
+            line = [str(python.with_name("msprobe")), "overflow_check", "-i", f"{dump}/step{step}", "-o", output]
+            subprocess.run(line, capture_output=True, check=True)
         seconds = time.perf_counter() - started
         assert any(Path(output).rglob("*.json"))  # it names the first mask, and not the origin
         return seconds
 
 
-def _memory(bench: Bench, work: str, outcomes: list[Outcome], most: int = _MOST_MEGABYTES) -> None:
+def memory(bench: Bench, work: str, outcomes: list[Outcome], most: int = _MOST_MEGABYTES) -> None:
     peak = max(each.megabytes for each in outcomes)
     bench.row(work, f"{peak:,.0f} MB", goal=(f"under {most:,} MB", peak < most))
 
@@ -100,9 +100,9 @@ def commands(bench: Bench) -> None:
         for _ in range(bench.repeats):
             loads.append(_json_loads(dump))
             diagnoses.append(_diagnose(bench, dump, run))
-            checks.append(_command(bench, "check", dump))
+            checks.append(command(bench, "check", dump))
             both.append(_json_loads(dump, reference))
-            comparisons.append(_command(bench, "compare", dump, reference))
+            comparisons.append(command(bench, "compare", dump, reference))
         assert all(each.answer["job"]["verdict"] == "fault" for each in checks)
         assert all(each.answer["matched"] == run.tensors and each.answer["first_divergence"] for each in comparisons)
         seconds = [each.seconds for each in diagnoses]
@@ -114,7 +114,7 @@ def commands(bench: Bench) -> None:
             bench.faster("the same", seconds, "msprobe's `overflow_check`", theirs, 2.5)
         bench.slower("the recommended `check` of it", [each.seconds for each in checks], "`json.loads`", loads, 4)
         bench.slower("`compare` of two such runs", [each.seconds for each in comparisons], "`json.loads`", both, 4)
-        _memory(bench, "the largest process of these", diagnoses + checks + comparisons)
+        memory(bench, "the largest process of these", diagnoses + checks + comparisons)
         _bytes_each(bench, "the catalog, for each tensor", diagnoses[0].catalog_bytes / run.tensors)
         _bytes_each(bench, "the catalog, for each compared pair", _pair_bytes(bench, dump, reference) / run.tensors)
 
@@ -145,8 +145,8 @@ def growth(bench: Bench) -> None:
         ):
             return {
                 "diagnose": [_diagnose(bench, dump, run) for _ in range(repeats)],
-                "check": [_command(bench, "check", dump) for _ in range(repeats)],
-                "compare": [_command(bench, "compare", dump, right) for _ in range(repeats)],
+                "check": [command(bench, "check", dump) for _ in range(repeats)],
+                "compare": [command(bench, "compare", dump, right) for _ in range(repeats)],
             }
 
     few = min(bench.repeats, 3)
@@ -158,7 +158,7 @@ def growth(bench: Bench) -> None:
             linear = idle + factor * (median(each.seconds for each in small[name]) - idle)
             work = f"`{name}`, {ranks} ranks × {steps} steps"
             bench.slower(work, [outcomes[0].seconds], f"{factor:g} times that of 4 × 2", [linear], 1.2)
-        _memory(bench, "the largest process of these", [outcomes[0] for outcomes in large.values()])
+        memory(bench, "the largest process of these", [outcomes[0] for outcomes in large.values()])
 
 
 def early_answer(bench: Bench) -> None:
@@ -174,7 +174,7 @@ def huge_step(bench: Bench) -> None:
     with bench.workload(transformer_dump.write, run) as dump:
         megabytes = (dump / "step0" / "rank0" / "dump.json").stat().st_size / 1e6
         outcome = _diagnose(bench, dump, run)
-    _memory(
+    memory(
         bench,
         f"the largest process for one `dump.json` of {megabytes:.0f} MB ({outcome.seconds:.0f} s)",
         [outcome],

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.recording import record_all
 from tests.serving import serving
 
 settings.register_profile(
@@ -22,6 +23,13 @@ def samples(tmp_path_factory):
             packed.extraction_filter = getattr(tarfile, "data_filter", None)  # new in Python 3.11.4
             packed.extractall(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def recorded_scripts(samples, tmp_path_factory):
+    """A recording of each training script, as `faulty-NAME` and `healthy-NAME`. Tests only read here."""
+    scripts = {"SCRIPTS": str(samples / "training-scripts")}
+    return record_all(tmp_path_factory.mktemp("scripts"), "scripts", plain=True, environment=scripts, keep_going=True)
 
 
 @pytest.fixture

@@ -1,13 +1,15 @@
 """Runs training programs, each in a fork of one process that has imported torch, since that takes seconds.
 
 python forking.py OUT MODULE [NAME]...: records each of the module's `RUNS` into OUT/NAME, with the options in $OPTIONS.
-With $PLAIN it also runs each without the recorder. Both leave a digest of all weights, losses and random states.
+With $PLAIN it also runs each without the recorder. Each rank leaves the losses that it printed, a digest of each
+weight, and one of the random state.
 """
 
 import contextlib
 import gc
 import hashlib
 import importlib
+import io
 import json
 import multiprocessing
 import os
@@ -20,11 +22,14 @@ import torch
 from dumpscope.recorder import Recorder
 
 
-def fingerprint(digest):
-    for module in [each for each in gc.get_objects() if issubclass(type(each), torch.nn.Module)]:
-        for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
-            local = tensor.to_local() if hasattr(tensor, "to_local") else tensor
-            digest.append(hashlib.md5(local.detach().contiguous().flatten().view(torch.uint8).numpy()).hexdigest())
+def digest(tensor):
+    local = tensor.to_local() if hasattr(tensor, "to_local") else tensor
+    return hashlib.md5(bytes(local.detach().contiguous().flatten().view(torch.uint8).tolist())).hexdigest()
+
+
+def weights():
+    modules = [each for each in gc.get_objects() if issubclass(type(each), torch.nn.Module)]
+    return sorted({digest(tensor) for each in modules for tensor in (*each.parameters(False), *each.buffers(False))})
 
 
 def run_rank(run, recorder, result, group, rank, ranks):
@@ -32,18 +37,16 @@ def run_rank(run, recorder, result, group, rank, ranks):
     if ranks > 1:
         torch.distributed.init_process_group("gloo", f"file://{group}", rank=rank, world_size=ranks)
     torch.manual_seed(0)
-    models, digests = [], []
+    models = []
 
     def marked(model):
         models[:] = [model]
         return contextlib.nullcontext()
 
-    with recorder, contextlib.suppress(SystemExit):
+    with recorder, contextlib.suppress(SystemExit), contextlib.redirect_stdout(io.StringIO()) as printed:
         run(marked)
-    fingerprint(digests)
-    Path(f"{result}.{rank}").write_text(
-        json.dumps([sorted(digests), hashlib.md5(torch.get_rng_state().numpy()).hexdigest()])
-    )
+    losses = [line for line in printed.getvalue().splitlines() if " " not in line]
+    Path(f"{result}.{rank}").write_text(json.dumps([losses, weights(), digest(torch.get_rng_state())]))
 
 
 def fork(run, recorder, result, ranks):

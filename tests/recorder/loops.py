@@ -1,14 +1,19 @@
-"""Training loops of many shapes. Each has four turns, and a faulty twin that takes log(0) in turn 2 on its last rank."""
+"""Many shapes of loop. Each has four turns, and a faulty twin that takes log(0) in turn 2 on its last rank."""
 
 import copy
 import tempfile
 import threading
 from functools import partial
 
+import lightning as L
 import torch
 from torch import distributed, nn
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.optim import ZeroRedundancyOptimizer
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
+from transformers import Trainer, TrainingArguments
 
 TURNS, FAULTY_TURN = 4, 2
 RUNS, RANKS = {}, {}
@@ -61,8 +66,10 @@ def train(model, data, marked, optimizer=None):
     optimizer = optimizer or torch.optim.Adam(model.parameters(), 0.01)
     for batch in data:
         optimizer.zero_grad()
-        model(*batch).square().mean().backward()
+        loss = model(*batch).square().mean()
+        loss.backward()
         optimizer.step()
+        print(loss.item())
 
 
 @loop
@@ -268,16 +275,12 @@ def ddp(data, marked):
 
 @loop(ranks=2)
 def ddp_with_bucket_views(data, marked):
-    from torch.distributed.optim import ZeroRedundancyOptimizer
-
     model = nn.parallel.DistributedDataParallel(Net(), gradient_as_bucket_view=True)
     train(model, data, marked, ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam))
 
 
 @loop(ranks=2)
 def fsdp2(data, marked):
-    from torch.distributed.fsdp import fully_shard
-
     model, mesh = Net(), distributed.device_mesh.init_device_mesh("cpu", (2,))
     for each in model.features, model:
         fully_shard(each, mesh=mesh)
@@ -286,8 +289,6 @@ def fsdp2(data, marked):
 
 @loop(ranks=2)
 def tensor_parallel(data, marked):
-    from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
-
     model, mesh = Net(), distributed.device_mesh.init_device_mesh("cpu", (2,))
     parallelize_module(model.features, mesh, {"up": ColwiseParallel(), "down": RowwiseParallel()})
     train(model, data, marked)
@@ -295,8 +296,6 @@ def tensor_parallel(data, marked):
 
 @loop
 def lightning(data, marked):
-    import lightning as L
-
     class Task(L.LightningModule):
         def __init__(self):
             super().__init__()
@@ -321,11 +320,11 @@ def lightning(data, marked):
 
 @loop
 def trainer(data, marked):
-    import transformers
-
     class Task(Net):
         def forward(self, x, eps):
-            return {"loss": super().forward(x, eps).square().mean()}
+            loss = super().forward(x, eps).square().mean()
+            print(loss.item())
+            return {"loss": loss}
 
     class Rows(torch.utils.data.IterableDataset):
         def __iter__(self):
@@ -336,4 +335,4 @@ def trainer(data, marked):
     with tempfile.TemporaryDirectory() as folder:
         options = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 2, "max_steps": TURNS}
         options |= {"save_strategy": "no", "disable_tqdm": True, "use_cpu": True, "bf16": True, "report_to": []}
-        transformers.Trainer(task, transformers.TrainingArguments(folder, **options), train_dataset=Rows()).train()
+        Trainer(task, TrainingArguments(folder, **options), train_dataset=Rows()).train()

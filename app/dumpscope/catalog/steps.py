@@ -159,6 +159,12 @@ def is_without_nan(connection: Connection, dump: int, iteration: int) -> bool:
     return connection.scalar(select(_c.rank).where(_c.dump == dump, _c.iteration == iteration, doubt).limit(1)) is None
 
 
+def is_finite(connection: Connection, dump: int, iteration: int) -> bool:
+    """Whether all of an iteration has statistics which show that it holds no NaN or Inf."""
+    doubt = (_c.non_finite > 0) | (_c.undecided > 0) | (_c.summarised < _c.tensors)
+    return connection.scalar(select(_c.rank).where(_c.dump == dump, _c.iteration == iteration, doubt).limit(1)) is None
+
+
 def preceding(connection: Connection, dump: int, net: str, rank: int, graph: int, before: int, most: int) -> list[int]:
     """The iterations at which a graph was dumped, latest first. `init` is not one."""
     query = select(_c.iteration).outerjoin(schema.folders, _folders.id == _c.folder).distinct()

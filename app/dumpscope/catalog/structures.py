@@ -7,7 +7,7 @@ from threading import Lock
 from typing import Any, cast
 
 from cachetools import LRUCache, cached
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from dumpscope.catalog import nodes, schema
 from dumpscope.catalog.bulk import among, insert_one
@@ -16,6 +16,8 @@ from dumpscope.formats.records import Frame, NodeRecord, PackedStructure
 
 _s, _f, _a = schema.structures.c, schema.folders.c, schema.arguments.c
 _CACHED_NODES = 300_000
+_KNOWN = select(_s.id).filter_by(dump=bindparam("dump"), net=bindparam("net"), digest=bindparam("digest"))
+_ARGUMENTS = select(_a.data).where(_a.folder == bindparam("folder"))
 
 
 class NodeIndex:
@@ -98,7 +100,7 @@ def remember_files(connection: Connection, dump: int, net: str, files_digest: st
 def intern(connection: Connection, dump: int, net: str, packed: PackedStructure) -> int:
     """The structure's id. One that is new is added, with its nodes."""
     identity = {"dump": dump, "net": net, "digest": packed.digest}
-    if known := connection.scalar(select(_s.id).filter_by(**identity)):
+    if known := connection.scalar(_KNOWN, identity):
         return int(known)
     structure = insert_one(connection, schema.structures, identity | {"data": packed.data})
     records = load(connection, [structure]).records
@@ -130,7 +132,7 @@ def by_folder(connection: Connection, folders: Collection[int]) -> dict[int, Nod
 
 def set_arguments(connection: Connection, dump: int, folder: int, packed: bytes | None) -> bool:
     """Says whether they differ from the folder's earlier ones."""
-    if packed == connection.scalar(select(_a.data).where(_a.folder == folder)):
+    if packed == connection.scalar(_ARGUMENTS, {"folder": folder}):
         return False
     connection.execute(delete(schema.arguments).where(_a.folder == folder))
     if packed:

@@ -1,5 +1,6 @@
 """The `dumpscope` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import ctypes
 import gc
 import io
 import os
@@ -16,6 +17,8 @@ from dumpscope.cli.options import with_groups
 from dumpscope.cli.status import RunAgain, Status
 from dumpscope.cli.terminal import warn
 from dumpscope.errors import DumpscopeError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 app = typer.Typer(
     name="dumpscope",
@@ -67,6 +70,10 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     # Frequent collections slow the loading of the libraries, and then the jobs, and find next to nothing.
     gc.set_threshold(50_000)
+    # Otherwise glibc raises these as it goes, and each thread keeps the large arrays that it has freed.
+    with suppress(AttributeError):
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 3 << 20)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 12 << 20)
     # Each worker keeps dozens of folders open, which on a large machine passes the usual soft limit.
     with suppress(ValueError):  # macOS refuses its own hard limit
         _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -15,6 +15,7 @@ from dumpscope.diagnosis.faults import Fault, StepFaults
 from dumpscope.diagnosis.influence import Influence
 from dumpscope.diagnosis.loss_scaling import Overflow, OverflowStreak, overflow_of
 from dumpscope.diagnosis.recurrence import FIRST_ITERATIONS, flawed_places, place_of
+from dumpscope.formats.recording import Recording
 from dumpscope.formats.records import CONSTANT_ITERATION
 from dumpscope.graph.call import Call
 from dumpscope.graph.flaws import flawed, flaws
@@ -79,6 +80,10 @@ class StepAnalyser:
         Adds to `doubtful` the tensors that could not be read, or whose statistics cannot decide.
         """
         self.index(iteration)
+        if self._fresh.dump.format == Recording.name:  # the totals do not count another format's device overflows
+            with self._catalog.reading() as connection:
+                if steps.is_finite(connection, wanted.dump, iteration):
+                    return
         span: Span | None = iteration_span(iteration)
         unread = self._summariser.unread(wanted, iteration_span(iteration))
         for _ in self._summariser.read_ahead((None, batch) for batch in unread):

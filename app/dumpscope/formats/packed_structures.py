@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from dumpscope.formats.records import Arguments, Edge, Frame, NodeRecord, PackedStructure, Stack, Structure
@@ -37,15 +37,29 @@ def unpack(data: bytes) -> Structure:
     frames = [Frame(*frame) for frame in document["frames"]]
     stacks = [tuple(frames[number] for number in stack) for stack in document["stacks"]]
 
+    # A large structure repeats a few types, facts and names many times over.
+    seen: dict[Any, Any] = {}
+
+    def once(value: Any) -> Any:
+        return seen.setdefault(value, value)
+
     def record(fields: Sequence[Any]) -> NodeRecord:
         name, op_type, graph, labels, role, order, parent, edges, arguments, stack, forward, earlier, *rest = fields
+        inputs = tuple([from_values(Edge, (slot, once(producer), its)) for slot, producer, its in edges])
         return from_values(NodeRecord, (
-            name, op_type, graph, tuple(labels), role, order, parent, tuple(map(Edge._make, edges)),
-            tuple(map(tuple, arguments)), stacks[stack], tuple(forward), tuple(map(stacks.__getitem__, earlier)),
-            rest[0], tuple(map(tuple, rest[1])) if len(rest) > 1 else (),
+            once(name), once(op_type), graph, tuple(labels), role, order, once(parent), inputs,
+            tuple(map(tuple, arguments)), stacks[stack], once(tuple(forward)), tuple(map(stacks.__getitem__, earlier)),
+            rest[0], once(tuple(map(tuple, rest[1]))) if len(rest) > 1 else (),
         ))  # fmt: skip
 
-    return Structure(list(map(record, document["nodes"])), marks=document.get("marks", []))
+    return Structure(list(map(record, drained(document["nodes"]))), marks=document.get("marks", []))
+
+
+def drained(items: list[Any]) -> Iterator[Any]:
+    """Empties a list as it is read, so that a parsed document and what is made of it do not both take memory."""
+    items.reverse()
+    while items:
+        yield items.pop()
 
 
 def pack_arguments(by_node: Mapping[str, Arguments]) -> bytes:

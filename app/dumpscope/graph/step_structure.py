@@ -1,7 +1,7 @@
 """The nodes of one step: the structure that it shares with other steps, and its own scalar arguments."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from dumpscope.catalog.structures import NodeIndex
 from dumpscope.formats.packed_structures import unpack_arguments
@@ -25,4 +25,10 @@ class StepStructure:
 
     @cached_property
     def _own_arguments(self) -> dict[str, Arguments]:
-        return {name: each for packed in self._packed_arguments for name, each in unpack_arguments(packed).items()}
+        return _unpacked(tuple(self._packed_arguments))
+
+
+@lru_cache(1)
+def _unpacked(packed_arguments: tuple[bytes, ...]) -> dict[str, Arguments]:
+    """The ranks of an iteration mostly have the same."""
+    return {name: each for packed in packed_arguments for name, each in unpack_arguments(packed).items()}

@@ -22,6 +22,8 @@ from dumpscope.storage.files import Entry
 
 _BATCH_FILES = 4096
 _LEAST_FILES_PER_FOLDER = 8
+# A side file describes many tensors, so it weighs as much as many files.
+_DESCRIBING_BYTES_PER_FILE = 1024
 _MOST_FOLDERS_PER_TASK = 128
 
 
@@ -138,9 +140,11 @@ class FolderReader:
             return made
 
         for work, entries in plans:
+            side_names = set(work.survey.side_names)
             for start in range(0, len(entries) or 1, _BATCH_FILES):
                 some = entries[start : start + _BATCH_FILES]
-                weight = max(len(some), _LEAST_FILES_PER_FOLDER)
+                described = sum(entry.size for entry in some if entry.name in side_names)
+                weight = max(len(some), _LEAST_FILES_PER_FOLDER, described // _DESCRIBING_BYTES_PER_FILE)
                 if parts and files + weight > _BATCH_FILES:
                     yield task()
                 parts.append((work, some, start + _BATCH_FILES >= len(entries)))

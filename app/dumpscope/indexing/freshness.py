@@ -25,6 +25,8 @@ _REQUEST_SECONDS = 1
 _REQUEST_STALL_SECONDS = 30
 # A job indexes ahead of the iteration that it needs for about this long, so that small steps come in batches.
 _WINDOW_SECONDS = 0.5
+# After each batch the job lists the dump's steps, so with very many of them the batches are longer.
+_FOLDERS_PER_SECOND = 10_000
 
 
 class FreshDump:
@@ -54,6 +56,7 @@ class FreshDump:
             with _announcing(context, dump):
                 for folder in self._indexer.look(IndexRequest(iterations=iterations if dump.indexed else None)):
                     self._pending.setdefault(folder.iteration or 0, []).append(folder)
+        self._window_seconds = max(_WINDOW_SECONDS, sum(map(len, self._pending.values())) / _FOLDERS_PER_SECOND)
         with context.committing() as connection:
             if not dump.indexed and not self._pending:
                 dumps.change(connection, dump_id, indexed=True)
@@ -97,7 +100,7 @@ class FreshDump:
         started, window = time.monotonic(), self._window(iteration)
         folders = [folder for each in window for folder in self._pending.pop(each)]
         self._read(folders)
-        if time.monotonic() - started >= _WINDOW_SECONDS:
+        if time.monotonic() - started >= self._window_seconds:
             self._window_folders = max(self._window_folders // 2, self._context.worker_count)
             self._is_slow = True
         elif iteration not in self._read_ahead:
@@ -116,7 +119,7 @@ class FreshDump:
             started = time.monotonic()
             with suppress(Stopped, DumpscopeError):  # the job meets the same error when it comes to these
                 Indexer(self._background_context, self.dump.id).read(folders)
-            if time.monotonic() - started < _WINDOW_SECONDS:
+            if time.monotonic() - started < self._window_seconds:
                 self._window_folders, self._is_slow = 2 * len(folders), False
 
         self._background = Thread(target=read, name="dumpscope-index-ahead", daemon=True)

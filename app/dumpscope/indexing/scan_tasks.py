@@ -1,7 +1,8 @@
 """The tasks of indexing that touch files. They run on workers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from typing import NamedTuple
 
 from dumpscope.errors import Gone, Incomplete, Invalid, Unreadable
@@ -36,10 +37,10 @@ _FOLDER = "Folder(path={!a}, iteration={}, rank={}, net={!a}, graph={}, wiring=(
 _ENTRY = "Entry(name={!a}, size={}, stamp={})"
 
 
-def _side_digest(files: Files, folder: Folder, beside: Sequence[Entry]) -> str:
+def _side_digest(stamps: Callable[[str], object], folder: Folder, beside: Sequence[Entry]) -> str:
     described = _FOLDER.format(folder.path, folder.iteration, folder.rank, folder.net, folder.graph, folder.side_files)
     entries = ", ".join(_ENTRY.format(entry.name, entry.size, entry.stamp) for entry in beside)
-    return digest(f"({described}, [{entries}], {[_stamps(files, path) for path in folder.side_files]})")
+    return digest(f"({described}, [{entries}], {list(map(stamps, folder.side_files))})")
 
 
 def ensure_directory(files: Files) -> None:
@@ -86,9 +87,8 @@ def survey(
     An unchanged one gives only its number of files.
     """
     layout, files.expected_files = detection.FORMATS[name], expected_files
-    structures = {
-        paths: digest(ascii([(p, _stamps(files, p)) for p in paths])) for paths in {f.structure for f, _ in folders}
-    }
+    stamps = cache(partial(_stamps, files))  # folders share side files
+    structures = {paths: digest(ascii([(p, stamps(p)) for p in paths])) for paths in {f.structure for f, _ in folders}}
 
     def look(pair: tuple[Folder, str | None]) -> Survey | int:
         folder, known = pair
@@ -100,7 +100,7 @@ def survey(
         except Unreadable as error:
             entries, problems = [], [] if isinstance(error, Gone | Incomplete) else [Problem(folder.path, error.detail)]
         beside = sorted(entry for entry in entries if layout.is_side_file(entry.name))
-        side, refusals = _side_digest(files, folder, beside), sorted((each.file, each.reason) for each in problems)
+        side, refusals = _side_digest(stamps, folder, beside), sorted((each.file, each.reason) for each in problems)
         # Renaming a file changes its stamp, so the stamps stand for the names too.
         whole = digest(
             ascii((len(entries), sum(e.stamp for e in entries), refusals, side, structures[folder.structure]))

@@ -72,11 +72,11 @@ class TensorWriter:
         with_blocks = {block.folder for block in blocks.of_folders(connection, [work.id for work, _, _ in parts])}
         new: list[Placed] = []
         replaced: list[tuple[KnownTensor, Placed]] = []
-        differs = False
+        differs, troubled = False, problems.files_of(connection, self._dump.id, "structure")
         for (work, _, _), contents in zip(parts, found, strict=True):
             work.problems += contents.problems
             if work.folder.has_own_structure:
-                differs |= self._write_structure(connection, work, contents)
+                differs |= self._write_structure(connection, work, contents, troubled)
             if contents.table or (work.id in with_blocks and work.may_be_block and not contents.tensors):
                 differs |= self._write_block(connection, work, contents.table)
                 continue
@@ -98,12 +98,17 @@ class TensorWriter:
         folder_queries.describe(connection, [{"folder": each, "digest": None, "basis": None} for each in unfinished])
         return bool((finished and self._finish(connection, finished)) or new or differs or rows_differ)
 
-    def _write_structure(self, connection: Connection, work: ChangedFolder, contents: FolderContents) -> bool:
+    def _write_structure(
+        self, connection: Connection, work: ChangedFolder, contents: FolderContents, troubled: set[str]
+    ) -> bool:
+        """`troubled` are the structure files that had problems."""
         dump, folder, packed = self._dump.id, work.folder, contents.structure
         work.naming = Naming(packed and structures.intern(connection, dump, folder.net, packed), {}, "")
+        differs = structures.set_arguments(connection, dump, work.id, contents.arguments)
         where, found = (None, folder.iteration, folder.rank), packed.problems if packed else []
-        differs = problems.replace(connection, dump, "structure", found, self._policy, where, folder.structure)
-        return structures.set_arguments(connection, dump, work.id, contents.arguments) or differs
+        if found or not troubled.isdisjoint(folder.structure):
+            differs |= problems.replace(connection, dump, "structure", found, self._policy, where, folder.structure)
+        return differs
 
     def _write_block(self, connection: Connection, work: ChangedFolder, table: StatisticsTable | None) -> bool:
         place = BlockPlace(self._dump.id, work.id, work.folder.iteration or 0, work.folder.rank or 0)

@@ -14,6 +14,7 @@ import torch
 
 from . import torch_internals
 from .light import MOST_CALLS, tensors_in
+from .measurements import readable
 from .models import Known
 from .optimizers import parameters_of, settings_of
 from .records import BACKWARD, FORWARD, UPDATE
@@ -176,7 +177,7 @@ def clip_call(session: Session, frame: FrameType, parameters: list[Any], limit: 
         norm = yield
     finally:
         session.scopes.pop()
-    dense = torch_internals.dense_part(norm) if isinstance(norm, torch.Tensor) else None
+    dense = readable(norm) if isinstance(norm, torch.Tensor) else None
     measured = None if dense is None else session.measurements.measure(dense, 0, False)
     session.add_event("clip", "", stack, limit=limit if isinstance(limit, (int, float)) else None, norm=measured)
 

@@ -59,8 +59,7 @@ class Hooks:
     def close(self, after_exception: bool) -> None:
         self._is_closed = True
         self._switch(False)
-        with torch_internals.unobserved():
-            self._session.finish(after_exception)
+        torch_internals.unobserved(self._session.finish, after_exception)
 
     def _start_afresh(self) -> None:
         if not self._is_closed:
@@ -92,8 +91,7 @@ class Hooks:
         session = self._session
         try:
             if not session.is_off:
-                with torch_internals.unobserved():
-                    action(*arguments)
+                torch_internals.unobserved(action, *arguments)
         except StopIteration:
             pass
         except Exception as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import math
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
@@ -14,7 +15,7 @@ from typing import Any
 import torch
 
 from . import torch_internals
-from .measurements import Measurements, has_values
+from .measurements import Measurements, readable
 from .models import Models, Stored, variable_name
 from .operations import Operations
 from .optimizers import Optimizers
@@ -75,6 +76,7 @@ class LightRecord:
         self._on_unknown_subclass = on_unknown_subclass
         self._calls: Counter[str] = Counter()
         self._folded: dict[str, Node] = {}
+        self._last_output: tuple[Callable[[], Any], int | None, Measured] | None = None
         self._initial: dict[str, Measured] = {}
         self._samples: dict[int, Any] = {}
         self._searched: set[str] = set()
@@ -84,6 +86,7 @@ class LightRecord:
     def start_counting(self) -> None:
         self._calls.clear()
         self._folded.clear()
+        self._last_output = None
 
     def start_iteration(self) -> None:
         self._measured_gradients.clear()
@@ -97,8 +100,8 @@ class LightRecord:
         named = {names[place] if place < len(names) else str(place): value for place, value in enumerate(args)}
         fingerprints = {}
         for name, tensor in islice(tensors_in({**named, **kwargs}), 2 * _MOST_TENSORS):
-            dense = torch_internals.dense_part(tensor)
-            if has_values(dense) and dense.numel() and not dense.is_quantized:
+            dense = readable(tensor)
+            if dense is not None and dense.numel() and not dense.is_quantized:
                 node = self._add(Node("batch", f"batch/{name}", "", scope, stack), [("0", tensor)], linked=False)
                 self._measurements.mark_rows(dense, node.outputs[0][1])
                 sample = _sample(dense, _FINGERPRINT_SAMPLE)
@@ -118,7 +121,7 @@ class LightRecord:
             return
         if any(tensor.requires_grad for _, tensor in found):
             facts += (("output_grad", "tracked"),)
-        self._add(Node("module", name, kind, caller, stack, facts), found, sums=1)
+        self._add(Node("module", name, kind, caller, stack, facts), found)
 
     def add_scalar(self, kind: str, tensor: Any, stack: int) -> None:
         """A loss, or the loss scale."""
@@ -149,14 +152,14 @@ class LightRecord:
     def sample_weights(self, parameters: Iterable[Any]) -> None:
         """A copy of all weights would not fit beside a large model, so an update is measured on a sample."""
         for parameter in parameters:
-            dense = torch_internals.dense_part(parameter)
-            if parameter.requires_grad and has_values(dense) and dense.is_floating_point():
+            dense = readable(parameter) if parameter.requires_grad else None
+            if dense is not None and dense.is_floating_point():
                 self._samples[id(parameter)] = _sample(dense, _UPDATE_SAMPLE).clone()
 
     def add_updates(self, stack: int) -> None:
         for each in self._stored() if self._samples else ():
-            before, dense = self._samples.get(id(each.tensor)), torch_internals.dense_part(each.tensor)
-            after = _sample(dense, _UPDATE_SAMPLE) if before is not None and has_values(dense) else None
+            before, dense = self._samples.get(id(each.tensor)), readable(each.tensor)
+            after = _sample(dense, _UPDATE_SAMPLE) if before is not None and dense is not None else None
             if before is not None and after is not None and after.shape == before.shape:
                 node = Node("change", f"{each.name}.update", "", each.module, stack)
                 # The weight itself shows a NaN or Inf.
@@ -211,35 +214,46 @@ class LightRecord:
         ]
 
     def _name_memory(self, stored: Stored) -> None:
-        dense = torch_internals.dense_part(stored.tensor)
-        if self._operations.wanted and has_values(dense):
+        if self._operations.wanted and (dense := readable(stored.tensor)) is not None:
             self._operations.memory.name(dense, stored.name)
 
-    def _add(self, node: Node, tensors: list[tuple[str, Any]], linked: bool = True, sums: int = 2) -> Node:
-        self._operations.nodes.append(self._filled(node, tensors, not linked, linked, sums))
+    def _add(self, node: Node, tensors: list[tuple[str, Any]], linked: bool = True) -> Node:
+        self._operations.nodes.append(self._filled(node, tensors, not linked, linked))
         return node
 
-    def _filled(
-        self, node: Node, tensors: list[tuple[str, Any]], afresh: bool = False, linked: bool = True, sums: int = 2
-    ) -> Node:
+    def _filled(self, node: Node, tensors: list[tuple[str, Any]], afresh: bool = False, linked: bool = True) -> Node:
         """`afresh` is for tensors that an extension's kernel may have written unseen."""
         operations = self._operations
         node.among_operations = operations.on
         for slot, tensor in tensors:
-            dense, measured = torch_internals.dense_part(tensor), None
-            if operations.on and linked and has_values(dense) and operations.memory.was_touched(dense):
+            dense, measured = readable(tensor) if operations.on and linked else None, None
+            if dense is not None and operations.memory.was_touched(dense):
+                is_new = operations.memory.known(dense) is None
                 value = operations.read(dense, node.stack)
                 node.inputs.append((slot, value))
-                measured = None if afresh else value.measured
-            node.outputs.append((slot, measured or self._measure(tensor, sums)))
+                measured = value.measured if is_new or not afresh else None
+            if measured is None:
+                measured = self._measure_output(tensor) if node.kind == "module" else self._measure(tensor, 2)
+            node.outputs.append((slot, measured))
         return node
 
     def _measure(self, tensor: Any, sums: int, save: bool = True) -> Measured:
-        dense = torch_internals.dense_part(tensor)
-        if dense is None:
+        dense = readable(tensor)
+        if dense is not None:
+            return self._measurements.measure(dense, sums, save)
+        if torch_internals.dense_part(tensor) is None:
             self._on_unknown_subclass(type(tensor).__name__)
-            return Measured([], tensor.dtype, tuple(tensor.shape))
-        return self._measurements.measure(dense, sums, save)
+        return Measured([], tensor.dtype, tuple(tensor.shape))
+
+    def _measure_output(self, tensor: Any) -> Measured:
+        """A module often returns what its last child did."""
+        version = torch_internals.version_of(tensor)
+        if self._last_output and self._last_output[0]() is tensor and self._last_output[1] == version:
+            return self._last_output[2]
+        measured = self._measure(tensor, 1)
+        is_passing = version is not None and not isinstance(tensor, torch.nn.Parameter)
+        self._last_output = (weakref.ref(tensor), version, measured) if is_passing else None
+        return measured
 
     def _number(self, value: Any) -> Measured:
         if isinstance(value, torch.Tensor):
@@ -253,8 +267,8 @@ class LightRecord:
         node = self._folded[node.name]
         node.among_operations &= self._operations.on
         for _, tensor in tensors:
-            dense = torch_internals.dense_part(tensor)
-            if has_values(dense) and dense.numel():
+            dense = readable(tensor)
+            if dense is not None and dense.numel():
                 node.outputs = [("0", self._measurements.fold(dense, node.outputs[0][1] if node.outputs else None))]
 
 

@@ -14,6 +14,7 @@ from . import torch_internals
 from .records import Figures, Measured
 
 _PAGE = 512
+_LONG = 100_000
 _MOST_ROWS = 65_536
 # On these, a reduction would need values that do not exist, or would change what is compiled.
 _DEVICES_WITHOUT_VALUES = ("meta", "xla", "lazy")
@@ -21,13 +22,18 @@ _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _REDUCIBLE = (*_FLOATS, torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool)
 
 
-def has_values(tensor: Any) -> bool:
-    """Takes a `dense_part`. FSDP frees the memory of tensors that it still holds."""
+#: For a used cell: the list to fill, the number of values, how many sums were taken, and whether the norm is squared.
+_Waiting = tuple[Figures, int, int, bool]
+
+
+def readable(tensor: Any) -> Any:
+    """The plain tensor that holds its values, or None. FSDP frees the memory of tensors that it still holds."""
+    tensor = torch_internals.dense_part(tensor)
     if tensor is None or (not tensor.is_cpu and tensor.device.type in _DEVICES_WITHOUT_VALUES):
-        return False
+        return None
     if torch_internals.is_all_zero_stand_in(tensor):
-        return False
-    return bool(tensor.untyped_storage().nbytes() or not tensor.numel())
+        return None
+    return tensor if tensor.untyped_storage().nbytes() or not tensor.numel() else None
 
 
 class _Page:
@@ -39,12 +45,11 @@ class _Page:
             self.extremes = torch.zeros(2, _PAGE, device=device, dtype=dtype)
             self.sums = torch.zeros(3, _PAGE, device=device, dtype=wide)
             self.cells = list(zip(*(row.unbind() for row in (*self.extremes, *self.sums))))
-        self.waiting: list[tuple[Figures, int, int]] = []
-        """For each used cell: the list to fill, the number of values, and how many of the sums were taken."""
+        self.waiting: list[_Waiting] = []
 
 
 class Measurements:
-    """Its methods take plain tensors, and must run where autograd and the dispatch mode do not see them."""
+    """Its methods take `readable` tensors, and must run where autograd and the dispatch mode do not see them."""
 
     def __init__(self) -> None:
         self._pages: dict[tuple[Any, Any], list[_Page]] = defaultdict(list)
@@ -59,7 +64,7 @@ class Measurements:
     def measure(self, tensor: Any, sums: int = 2, save: bool = True) -> Measured:
         """`sums` says how many of the norm, the sum and the count of zeros to take, besides the extremes."""
         found = Measured([], tensor.dtype, tuple(tensor.shape))
-        if has_values(tensor) and tensor.numel():
+        if 0 not in found.shape:
             self._reduce(tensor.detach() if tensor.requires_grad else tensor, sums, found.figures)
             if save and self.spool_folder:
                 self._save(tensor, found)
@@ -68,13 +73,13 @@ class Measurements:
     def same_values(self, tensor: Any, earlier: Measured) -> Measured:
         """For a view that holds every value of an earlier tensor equally often."""
         found = Measured(earlier.figures, tensor.dtype, tuple(tensor.shape))
-        if self.spool_folder and has_values(tensor):
+        if self.spool_folder:
             self._save(tensor, found)
         return found
 
     def mark_rows(self, tensor: Any, measured: Measured) -> None:
         fits = tensor.dtype in _FLOATS and tensor.numel() > 1 and tensor.shape[0] <= _MOST_ROWS
-        if fits and measured.row_marks is None and has_values(tensor):
+        if fits and measured.row_marks is None:
             axes, tensor = tuple(range(1, tensor.dim())), tensor.detach()
             measured.row_marks = []
             marks = tensor.amax(axes) * 0 + tensor.amin(axes) * 0 if axes else tensor * 0
@@ -84,7 +89,7 @@ class Measurements:
         """Keeps only the extremes of any number of tensors."""
         if into is None or id(into) not in self._extremes:
             into = Measured([], tensor.dtype, tuple(tensor.shape))
-            cells = self._cell(tensor.device, torch.float32, (into.figures, 1, 0))
+            cells = self._cell(tensor.device, torch.float32, (into.figures, 1, 0, False))
             self._extremes[id(into)] = cells[0].fill_(math.inf), cells[1].fill_(-math.inf)
         low, high = self._extremes[id(into)]
         least, most = torch.aminmax(_reducible(tensor).to(low.device))
@@ -105,8 +110,9 @@ class Measurements:
         numbers = iter(_to_host([*parts, *(vector for _, vector in self._vectors)]))
         for page in pages:
             count, both = len(page.waiting), next(numbers) + next(numbers)
-            for place, (figures, size, sums) in enumerate(page.waiting):
+            for place, (figures, size, sums, is_squared) in enumerate(page.waiting):
                 low, high, norm, total, nonzero = both[place::count]
+                norm = math.sqrt(norm) if is_squared else norm
                 if sums and math.isnan(norm):  # some devices' extremes pass over a NaN
                     low = high = norm
                 figures += low, high, total / size if sums > 1 else math.nan
@@ -125,21 +131,27 @@ class Measurements:
     def _reduce(self, tensor: Any, sums: int, figures: Figures) -> None:
         if tensor.dtype not in _REDUCIBLE:
             tensor = _reducible(tensor)
-        sums = sums if tensor.dtype in _FLOATS else 0
-        low, high, norm, total, nonzero = self._cell(tensor.device, tensor.dtype, (figures, tensor.numel(), sums))
-        if tensor.is_contiguous():
+        dtype, size, is_contiguous = tensor.dtype, tensor.numel(), tensor.is_contiguous()
+        sums = sums if dtype in _FLOATS else 0
+        is_long = size > _LONG and tensor.is_cpu
+        is_squared = bool(sums and is_long and is_contiguous and dtype is torch.float32)
+        low, high, norm, total, nonzero = self._cell(tensor.device, dtype, (figures, size, sums, is_squared))
+        if is_contiguous and not is_long:
             torch.aminmax(tensor, out=(low, high))
-        else:  # aminmax would copy it
+        else:  # aminmax would copy it, or take longer than both
             torch.amin(tensor, out=low)
             torch.amax(tensor, out=high)
-        if sums:
+        if is_squared:  # three times as fast as the norm
+            flat = tensor.view(-1)
+            torch.dot(flat, flat, out=norm)
+        elif sums:
             torch.linalg.vector_norm(tensor, dtype=norm.dtype, out=norm)
         if sums > 1:
             torch.sum(tensor, None, dtype=total.dtype, out=total)
         if sums > 2:
             nonzero.copy_(torch.count_nonzero(tensor))
 
-    def _cell(self, device: Any, dtype: Any, waiting: tuple[Figures, int, int]) -> Any:
+    def _cell(self, device: Any, dtype: Any, waiting: _Waiting) -> Any:
         key = device, dtype
         pages, full = self._pages[key], self._full[key]
         if full == len(pages):

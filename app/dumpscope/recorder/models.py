@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
 
-from .torch_internals import WRAPPED_AS
+from .torch_internals import WRAPPED_AS, contents
 
 # A search through all objects can take a second, and some programs make a model in every iteration.
 _MOST_SEARCHES = 32
@@ -39,7 +38,7 @@ def variable_name(thing: object) -> str | None:
 
 def wrapped_in(module: Any) -> Any:
     """The module inside a wrapper such as DDP, or None."""
-    children = dict(module.named_children())
+    children = contents(module)[2]
     if isinstance(module, _PARALLEL):
         return children.get("module")
     return next((children[name] for name in WRAPPED_AS if name in children), None)
@@ -54,13 +53,17 @@ def _join(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
-def _walk(module: Any, path: str, is_replica: bool = False) -> Iterator[tuple[Any, str, bool]]:
+def _walk(root: Any, prefix: str) -> list[tuple[Any, str, bool]]:
     """Each module with its path, which leaves out wrappers, and whether DDP replicates it."""
-    yield module, path, is_replica
-    inner = wrapped_in(module)
-    for name, child in module.named_children():
-        within = is_replica or isinstance(module, _PARALLEL[0])
-        yield from _walk(child, path if child is inner else _join(path, name), within)
+    found, waiting = [], [(root, prefix, False)]
+    while waiting:
+        found.append(waiting.pop())
+        module, path, is_replica = found[-1]
+        if children := contents(module)[2]:
+            inner, within = wrapped_in(module), is_replica or isinstance(module, _PARALLEL[0])
+            present = ((name, child) for name, child in reversed(children.items()) if child is not None)
+            waiting += ((child, path if child is inner else _join(path, name), within) for name, child in present)
+    return found
 
 
 def has_parameters(module: Any) -> bool:
@@ -114,11 +117,11 @@ class Models:
         found: dict[int, Stored] = {}
         for root, prefix in list(self._prefixes.items()):
             for module, path, is_replica in _walk(root, prefix):
-                for is_buffer, named in enumerate((module.named_parameters, module.named_buffers)):
-                    for name, tensor in named(recurse=False):
+                for is_buffer, named in enumerate(contents(module)[:2]):
+                    for name, tensor in named.items():
                         if id(tensor) in found:
                             found[id(tensor)].other_names.append(_join(path, name))
-                        elif not isinstance(tensor, nn.parameter.UninitializedTensorMixin):
+                        elif tensor is not None and not isinstance(tensor, nn.parameter.UninitializedTensorMixin):
                             found[id(tensor)] = Stored(_join(path, name), tensor, path, bool(is_buffer), is_replica, [])
         return list(found.values())
 
@@ -146,7 +149,7 @@ class Models:
         self._name_modules(root)
 
     def _name_modules(self, root: Any) -> None:
-        for module, path, _ in reversed(list(_walk(root, self._prefixes[root]))):
+        for module, path, _ in reversed(_walk(root, self._prefixes[root])):
             name = path or type(_innermost(module)).__name__
             self._known[module] = Known(name, wrapped_in(module) is not None, has_parameters(module))
 

@@ -13,10 +13,10 @@ from typing import Any
 import torch
 
 from . import torch_internals
-from .measurements import Measurements, has_values
+from .measurements import Measurements, readable
 from .memory import Memory
 from .operators import ALLOCATES, COMMUNICATES, VIEWS, Operator, Slot, operator_of
-from .records import BACKWARD, FORWARD, Facts, Node, Value
+from .records import BACKWARD, FORWARD, UPDATE, Facts, Node, Value
 from .stacks import Scope, Stacks
 
 _Tensor = torch.Tensor
@@ -37,8 +37,8 @@ _Begun = tuple[Node, list[Any]]
 def _tensors(value: Any, slot: str) -> list[tuple[str, Any]]:
     """The readable tensors in an argument or a result, each with its slot."""
     if isinstance(value, _Tensor):
-        dense = torch_internals.dense_part(value)
-        return [(slot, dense)] if has_values(dense) else []
+        dense = readable(value)
+        return [] if dense is None else [(slot, dense)]
     if isinstance(value, (list, tuple)):
         return [each for place, item in enumerate(value) for each in _tensors(item, f"{slot}.{place}".lstrip("."))]
     return []
@@ -240,7 +240,8 @@ class Operations:
             if slot != "0" and tensor.dtype is torch.uint8 and "rnn" in node.type:  # a workspace, of which part is used
                 self.memory.allocated(tensor, node)
                 continue
-            value = Value(self._measurements.measure(tensor), node, slot)
+            # An optimizer touches every weight a dozen times, so its results have only their extremes.
+            value = Value(self._measurements.measure(tensor, 0 if node.kind == UPDATE else 2), node, slot)
             node.outputs.append((slot, value.measured))
             if any(tensor is each for each in written):
                 self.memory.wrote(tensor, value)
@@ -258,8 +259,8 @@ class Operations:
             self._mode.switch(self.on, False)
             try:
                 if self.on and forward:
-                    with self._lock, torch_internals.unobserved():
-                        self._add_derivative(forward, given, results)
+                    with self._lock:
+                        torch_internals.unobserved(self._add_derivative, forward, given, results)
             except Exception as error:
                 self._fail(error)
 

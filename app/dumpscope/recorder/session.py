@@ -234,8 +234,8 @@ class Session:
             self._at_exit = Finalize(None, self._exit, exitpriority=100)
 
     def _exit(self) -> None:
-        with torch_internals.unobserved():
-            self.finish(hasattr(sys, "last_value") or isinstance(sys.exc_info()[1], Exception))
+        after_exception = hasattr(sys, "last_value") or isinstance(sys.exc_info()[1], Exception)
+        torch_internals.unobserved(self.finish, after_exception)
 
     def _mark(self, reason: str, place: tuple[int, int] | None = None) -> None:
         # Inference changes no weight.

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -100,11 +99,15 @@ class DispatchMode(_python_dispatch.TorchDispatchMode):  # type: ignore[misc]
             _python_dispatch._push_mode(each)
 
 
-@contextmanager
-def unobserved() -> Iterator[None]:
-    """For the recorder's own arithmetic, which neither autograd nor any mode or subclass may see."""
-    with _C._DisableTorchDispatch(), _C.DisableTorchFunction(), torch.no_grad():
-        yield
+def unobserved(action: Callable[..., Any], *arguments: Any) -> None:
+    """Runs the recorder's own arithmetic, which neither autograd nor any mode or subclass may see."""
+    with _C._DisableTorchDispatch(), _C.DisableTorchFunction():
+        had_grad = torch.is_grad_enabled()
+        _C._set_grad_enabled(False)  # a third of the time of `no_grad`
+        try:
+            action(*arguments)
+        finally:
+            _C._set_grad_enabled(had_grad)
 
 
 def is_faking() -> bool:
@@ -160,6 +163,11 @@ def is_all_zero_stand_in(tensor: Any) -> bool:
 def version_of(tensor: Any) -> int | None:
     """It grows with each write in place. A tensor made in inference mode has none."""
     return None if tensor.is_inference() else int(tensor._version)
+
+
+def contents(module: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """Its own parameters, buffers and children, some of which may be None. The public ways take ten times as long."""
+    return module._parameters, module._buffers, module._modules
 
 
 def is_compiled(module: Any) -> bool:

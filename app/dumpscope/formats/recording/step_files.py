@@ -21,6 +21,8 @@ VERSION = 1
 LIGHT, OPERATIONS, VALUES = "light", "ops.safetensors", "values.safetensors"
 
 _PER_FILE = 100
+# Such a file is read once for all its steps.
+_SMALL_FILE = 1 << 20
 _LARGEST_ENTRY = 1 << 28
 
 
@@ -45,23 +47,34 @@ def inflated(data: bytes) -> Any:
     return json.loads(text)
 
 
-@cached(LRUCache(2048), key=lambda files, path, size, stamp: (files.place.path, path, stamp), lock=Lock())
+def _identity(files: Files, path: str, size: int, stamp: int) -> tuple[str, str, int]:
+    return files.place.path, path, stamp
+
+
+@cached(LRUCache(256), _identity, Lock())
 def _members(files: Files, path: str, size: int, stamp: int) -> dict[str, Member]:
     return {member.key: member for member in read_safetensors(files, path, size).members}
+
+
+@cached(LRUCache(32 * _SMALL_FILE, len), _identity, Lock())
+def _content(files: Files, path: str, size: int, stamp: int) -> bytes:
+    return files.read_at(path, 0, size)
 
 
 class StepFile:
     """The file that holds the most of a step: its operations, or else its light record."""
 
-    def __init__(self, files: Files, folder: str, iteration: int) -> None:
-        """A running recorder moves a step along these places, in this order, so one of them has it."""
+    def __init__(self, files: Files, folder: str, iteration: int, listed: str | None = None) -> None:
+        """A running recorder moves a step along these places, in this order. `listed` is where it was just seen."""
         light, first = f"{folder.partition('/')[0]}/{LIGHT}", iteration - iteration % _PER_FILE
         self._places = [
             f"{folder}/{OPERATIONS}",
             f"{light}/{iteration}.safetensors",
             f"{light}/{first}-{first + _PER_FILE - 1}.safetensors",
         ]
+        self._places = self._places[self._places.index(listed) if listed in self._places else 0 :]
         self._files = files
+        self._content = b""
         self._iteration = iteration
         self.path = self._places[0]
         self._members: dict[str, Member] = {}
@@ -73,6 +86,8 @@ class StepFile:
             with suppress(Gone):
                 entry = self._files.entry(self.path)
                 self._members = _members(self._files, self.path, entry.size, entry.stamp)
+                is_small = entry.size <= _SMALL_FILE
+                self._content = _content(self._files, self.path, entry.size, entry.stamp) if is_small else b""
                 yield
 
     def own(self, name: str) -> bytes:
@@ -83,6 +98,8 @@ class StepFile:
         member = self._members[key]
         if member.encoding.nbytes > _LARGEST_ENTRY:
             raise ValueError
+        if self._content:
+            return self._content[member.offset : member.offset + member.encoding.nbytes]
         return self._files.read_at(self.path, member.offset, member.encoding.nbytes)
 
     def numbers(self, name: str, dtype: str) -> Array:
