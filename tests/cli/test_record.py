@@ -74,10 +74,11 @@ def test_one_command_ends_on_the_line_and_stops_the_run(samples, launch, dumpsco
 
 
 @pytest.mark.skipif(not OLDEST.exists(), reason="OLD_TORCH names no environment with Python 3.9 and torch 2.4")
-def test_the_oldest_python_and_torch_with_no_numpy(samples, record, tmp_path, monkeypatch):
-    Path("numpy.py").write_text("raise ModuleNotFoundError")
+def test_the_oldest_python_and_torch_with_no_numpy(samples, record):
     program = (samples / "training-scripts/sensor_amp.py").read_text()
-    ran = record(program, "--json", "--values", command=(OLDEST, "train.py"))
+    ran = record(
+        f"import sys; sys.modules['numpy'] = None; {program}", "--json", "--values", command=(OLDEST, "train.py")
+    )
     origin = json.loads(ran.out)["origin"]
     assert (origin["iteration"], origin["source"]["line"], origin["positions"][0]["index"][0]) == (3, 20, 2)
     assert json.loads(Path("dump/rank0/process-0.json").read_text())["python"].startswith("3.9")

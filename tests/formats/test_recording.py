@@ -107,10 +107,10 @@ with Recorder(sys.argv[1]):
         number = api.register(dump, follow=True)
         api.ok("POST", f"/dumps/{number}/watchpoints/recommended")
         subprocess.run([sys.executable, "-c", program, dump], capture_output=True)
-        hits = eventually(lambda: api.all(f"/dumps/{number}/hits", outcome="met", condition="has_inf"))
+        hits = eventually(lambda: api.all(f"/dumps/{number}/hits", outcome="met"))
         assert (hits[0]["tensor"]["iteration"], hits[0]["tensor"]["node"]) == (120, "log.0")
         eventually(lambda: api.ok("GET", f"/dumps/{number}")["iterations"] == list(range(121)))
         eventually(lambda: not api.all(f"/dumps/{number}/problems", pending=True))
-        kept = api.all(f"/dumps/{number}/tensors", node="log.0", io="output")
+        kept = api.all(f"/dumps/{number}/tensors", op_type="log", io="output")
         assert [each["iteration"] for each in kept] == with_operations(dump)
         assert {hit["tensor"]["iteration"] for hit in api.all(f"/dumps/{number}/hits", outcome="met")} == {120}
