@@ -12,7 +12,7 @@ HERE = Path(__file__).parent
 def record_all(out, module, *names, plain=False, environment=None, **options):
     """Runs recorder/forking.py."""
     variables = {"OPTIONS": json.dumps(options), "PLAIN": "1" if plain else "", "GLOO_SOCKET_IFNAME": "lo"}
-    variables |= {"PYTHONPATH": str(HERE / "data"), "HF_HUB_OFFLINE": "1", **(environment or {})}
+    variables |= {"PYTHONPATH": str(HERE / "data"), **(environment or {})}
     command = [sys.executable, HERE / "recorder/forking.py", out, module, *names]
     ran = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=900)
     assert ran.returncode == 0, ran.stderr[-3000:]

@@ -8,6 +8,7 @@ import pytest
 
 from dumpscope.checks import conditions, statistics
 from dumpscope.checks.recommended import RECOMMENDED
+from dumpscope.diagnosis.findings.rules import RULES
 from dumpscope.settings import Settings
 
 TOP = Path(__file__).parent.parent
@@ -31,6 +32,7 @@ def default(name, field):
     return "" if field.default in (None, "", [], {}) else f"`{json.dumps(field.default)}`"
 
 
+NEEDS = {"loop": "`light`", "operations": "`ops`", "layers": "modules", "weights": "weights", "losses": "losses"}
 TABLES = {
     "conditions": table(
         ("", "condition", "hits when", "parameters"),
@@ -38,6 +40,10 @@ TABLES = {
             (c.number, f"`{c.name}`", c.meaning, ", ".join(map(parameter, c.parameters)))
             for c in conditions.described()
         ),
+    ),
+    "findings": table(
+        ("kind", "found when", "needs"),
+        *((f"`{rule.kind}`", rule.meaning, NEEDS[rule.needs] + ", ranks" * rule.needs_ranks) for rule in RULES),
     ),
     "statistics": table(("statistic", "meaning"), *((f"`{name}`", text) for name, text in statistics.MEANINGS.items())),
     "settings": table(

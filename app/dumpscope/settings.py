@@ -103,6 +103,8 @@ class Settings(BaseSettings):
     """Recorded source directories, each with the local one (under a root) that holds its files."""
     set_aside: Words = []
     """Node patterns whose NaN and Inf are expected."""
+    silence: Words = []
+    """Findings to leave out: each a kind, a subject, or `KIND:SUBJECT`."""
     follow: bool = False
     """Follow the dumps found under the roots, and look for new ones."""
     poll_seconds: Duration = 1

@@ -208,3 +208,13 @@ def test_mistakes_are_named_before_anything_runs(dumpscope, arguments, told):
     Path("earlier/rank0/process-0.json").touch()
     ran = dumpscope("record", *arguments)
     assert (ran.status, told in " ".join(ran.err.split())) == (2, True), ran.err
+
+
+def test_a_finding_is_printed_with_its_line_and_can_be_silenced(recorded_scripts, dumpscope):
+    dump = recorded_scripts / "faulty-vocab_extension"
+    ran = dumpscope("diagnose", dump)
+    assert (ran.status, ran.out.splitlines()[0]) == (1, "1 finding, and no origin of a NaN or Inf.")
+    assert "Finding: not_in_optimizer, iterations 0-7, rank 0" in ran.out
+    assert "> 32 | optimizer = torch.optim.AdamW(" in ran.out
+    silenced = dumpscope("diagnose", dump, "--silence", "embed")
+    assert (silenced.status, "Silenced   1 finding" in silenced.out) == (0, True)

@@ -1,7 +1,7 @@
 """Runs training programs, each in a fork of one process that has imported torch, since that takes seconds.
 
 python forking.py OUT MODULE [NAME]...: records each of the module's `RUNS` into OUT/NAME, with the options in $OPTIONS.
-With $PLAIN it also runs each without the recorder. Each rank leaves the losses that it printed, a digest of each
+With $PLAIN it also runs each without the recorder. Each rank then leaves the losses that it printed, a digest of each
 weight, and one of the random state.
 """
 
@@ -46,7 +46,8 @@ def run_rank(run, recorder, result, group, rank, ranks):
     with recorder, contextlib.suppress(SystemExit), contextlib.redirect_stdout(io.StringIO()) as printed:
         run(marked)
     losses = [line for line in printed.getvalue().splitlines() if " " not in line]
-    Path(f"{result}.{rank}").write_text(json.dumps([losses, weights(), digest(torch.get_rng_state())]))
+    if os.environ.get("PLAIN"):
+        Path(f"{result}.{rank}").write_text(json.dumps([losses, weights(), digest(torch.get_rng_state())]))
 
 
 def fork(run, recorder, result, ranks):
@@ -60,6 +61,7 @@ def fork(run, recorder, result, ranks):
             process.start()
         for process in processes:
             process.join()
+        assert not any(process.exitcode for process in processes), result
 
 
 if __name__ == "__main__":

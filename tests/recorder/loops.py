@@ -45,6 +45,7 @@ class Net(nn.Module):
 
 def batches(faulty):
     is_last = not distributed.is_initialized() or distributed.get_rank() == distributed.get_world_size() - 1
+    torch.manual_seed(is_last)
     for turn in range(TURNS):
         yield torch.randn(8, 4), torch.tensor(0.0 if faulty and is_last and turn == FAULTY_TURN else 0.5)
 
@@ -155,7 +156,8 @@ def second_optimizer_now_and_then(data, marked):
 
 @loop
 def closure(data, marked):
-    model = Net().eval()
+    model = Net()
+    model.drop.p = 0
     optimizer = torch.optim.LBFGS(model.parameters(), 0.1, max_iter=2)
     marked(model)
     for batch in data:

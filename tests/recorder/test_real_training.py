@@ -33,7 +33,8 @@ def test_scripts_with_reported_mistakes(samples, recorded_scripts, diagnose):
             assert origin["source"]["file"].endswith(f"{name}.py")
         else:
             assert origin is None, name
-        assert diagnose(recorded_scripts / f"healthy-{name}")["verdict"] == "clean", name
+        healthy = diagnose(recorded_scripts / f"healthy-{name}")
+        assert (healthy["verdict"], healthy["remarks"]) == ("clean", []), name
     assert changed_by_recording(recorded_scripts) == []
 
 
@@ -51,7 +52,9 @@ def test_loops_of_every_shape(tmp_path, own_api, diagnose):
     healthy, faulty = dumps_in(out, "healthy-"), dumps_in(out, "faulty-")
     assert len(healthy) == len(faulty) > 20
     assert [dump.name for dump in healthy if iterations(own_api, dump) != [0, 1, 2, 3]] == []
-    assert [dump.name for dump in healthy if diagnose(dump)["origin"]] == []
+    found = {dump.name: diagnose(dump) for dump in healthy}
+    assert [name for name, each in found.items() if each["origin"]] == []
+    assert [name for name, each in found.items() if each["findings"]] == ["healthy-optimizer_never_steps"]
     expected = {dump.name: (True, 2, int((dump / "rank1").exists())) for dump in faulty}
     assert marked_places(diagnose, faulty) == expected
     assert [group["reason"] for group in diagnose(out / "healthy-scaler")["set_aside"]] == ["loss_scaling"]

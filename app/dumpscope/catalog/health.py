@@ -1,5 +1,6 @@
 """Queries on a dump's health, from its latest full check and diagnosis, and on whether a verdict is stale."""
 
+import json
 import time
 
 from sqlalchemy import Connection, bindparam, func, select
@@ -20,6 +21,7 @@ _each = schema.jobs.alias("each").c
 JOBS = select(func.max(_each.id)).where(_each.sets_health, _each.state == "succeeded").group_by(_each.dump, _each.kind)
 _LATEST = (
     select(_c.id, _c.kind, _c.version, STALE, func.json_extract(_c.result, "$.verdict").label("verdict"))
+    .add_columns(func.json_extract(_c.result, "$.findings").label("findings"))
     .select_from(WITH_DUMPS)
     .where(_c.id.in_(JOBS.where(_each.dump == bindparam("dump"))))
 )
@@ -31,4 +33,7 @@ def of_dump(connection: Connection, dump: int) -> DumpHealth:
     if not jobs:
         return DumpHealth()
     job = max(jobs, key=lambda j: (j.version, not j.stale, _BEST_FIRST.index(j.verdict), j.kind == "diagnose"))
-    return DumpHealth(verdict=job.verdict, job=job.id, stale=job.stale)
+    kinds = [
+        finding["kind"] for each in jobs if each.version == job.version for finding in json.loads(each.findings or "[]")
+    ]
+    return DumpHealth(verdict=job.verdict, job=job.id, stale=job.stale, findings=list(dict.fromkeys(kinds)))

@@ -13,6 +13,9 @@ from dumpscope.recorder.options import DEFAULT_KEEP, checked
 Slot = Annotated[str | None, Option(metavar="NAME", help="Such as 0 or weight.")]
 Graph = Annotated[int | None, Option(metavar="N", min=0, help="Only this graph.")]
 Slice = Annotated[str, Option("--slice", "-s", metavar="SLICE", help="In NumPy's syntax, such as '0, :8'.")]
+Silence = Annotated[
+    list[str] | None, Option(metavar="KIND|SUBJECT", help="Leave out such findings; also KIND:SUBJECT. Repeatable.")
+]
 Number = Annotated[int | None, Option(metavar="N", help="Fixes it for that side.")]
 
 
@@ -32,6 +35,7 @@ def record(
     keep_going: Annotated[
         bool, Option("--keep-going", help="Do not stop the run when a weight is NaN or Inf.")
     ] = False,
+    silence: Silence = None,
     as_json: Annotated[
         bool, Option("--json", help="Print the diagnosis as JSON, and the command's output to standard error.")
     ] = False,
@@ -46,7 +50,7 @@ def record(
         options = checked(output or record.new_directory(), level, steps, keep, values, keep_going)
     except (ValueError, OSError) as error:
         raise Invalid(str(error)) from None
-    raise Exit(record.record(command, options, as_json))
+    raise Exit(record.record(command, options, silence or [], as_json))
 
 
 def ls(
@@ -106,11 +110,12 @@ def diagnose(
     set_aside: Annotated[
         list[str] | None, Option(metavar="NODE", help="Nodes whose NaN and Inf are expected. Repeatable.")
     ] = None,
+    silence: Silence = None,
 ) -> Status:
-    """Name the operation and source line where NaN or Inf began."""
+    """Name the source line where NaN or Inf began, and find the faults that make none."""
     from dumpscope.cli import diagnose
 
-    return diagnose.diagnose(common, dump, set_aside or [])[0]
+    return diagnose.diagnose(common, dump, set_aside or [], silence or [])[0]
 
 
 def compare(

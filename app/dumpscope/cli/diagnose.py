@@ -12,10 +12,11 @@ from dumpscope.cli.terminal import as_json, draw, say
 from dumpscope.model.diagnosis import Diagnosis
 
 
-def diagnose(common: Common, dump: str, set_aside: Sequence[str]) -> tuple[Status, Diagnosis]:
+def diagnose(common: Common, dump: str, set_aside: Sequence[str], silence: Sequence[str]) -> tuple[Status, Diagnosis]:
     with opened(common, dump, reach=EXPECTATION, lazy=True) as access:
         patterns = [*set_aside, *(() if access.local else access.settings.set_aside)]
-        job = finished(access.dump.diagnose(set_aside=patterns, **access.job_options))
+        silenced = [*silence, *(() if access.local else access.settings.silence)]
+        job = finished(access.dump.diagnose(set_aside=patterns, silence=silenced or None, **access.job_options))
         if common.as_json:
             say(as_json(job.result))
         else:

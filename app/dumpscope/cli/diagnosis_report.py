@@ -1,4 +1,4 @@
-"""A diagnosis on one screen of 80 by 24, the source line first."""
+"""A diagnosis for a terminal. The origin fits one screen of 80 by 24, the source line first."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -8,8 +8,10 @@ from rich.text import Text
 from dumpscope.cli.terminal import plain
 from dumpscope.cli.wording import file_and_line
 from dumpscope.model.diagnosis import Diagnosis, Operand, Origin, OtherOrigin, SetAside
+from dumpscope.model.findings import Finding
 from dumpscope.model.jobs import Coverage
-from dumpscope.model.wording import numbered
+from dumpscope.model.nodes import Source
+from dumpscope.model.wording import counted, numbered
 
 _WIDTH = 80
 # The prompt takes the screen's last line.
@@ -19,6 +21,7 @@ _MOST_INPUTS = 3
 _MOST_GROUPS = 3
 _MOST_STEPS = 3
 _MOST_OTHERS = 2
+_MOST_REMARKS = 3
 _LONGEST_NAME = 240
 # The rows that are never shortened to make room.
 _WHOLE = ("Cause", "Advice")
@@ -38,24 +41,56 @@ _Row = tuple[str, str, int]
 
 
 def render(diagnosis: Diagnosis, coverage: Coverage) -> Text:
+    """Findings come under the origin, or else first."""
     origin = diagnosis.origin
-    head = [*_source(origin), ("", ""), *_event(origin)] if origin else [_all_clear(diagnosis)]
+    head = [*_source(origin.source), ("", ""), *_event(origin)] if origin else [_all_clear(diagnosis)]
     caveats = [*diagnosis.notes, *(each for each in (origin.inferred if origin else ()) if each not in diagnosis.notes)]
     rows = [*(_details(origin) if origin else ()), *_others(diagnosis.other_origins), *_set_aside(diagnosis.set_aside)]
     rows += [("Note", " ".join(caveats), 4)] if caveats else []
-    body = _fitted([*rows, ("Read", _covered(coverage), 2)], _HEIGHT - len(head) - 1)
-    lines = [Text(text, style) for text, style in (*head, ("", ""))]
-    return Text("\n").join(lines + [Text.assemble((line[:_LABEL], "dim"), line[_LABEL:]) for line in body])
+    rows += [] if origin else _about_findings(diagnosis)
+    body = _labelled(_fitted([*rows, ("Read", _covered(coverage), 2)], _HEIGHT - len(head) - 1))
+    findings = [line for each in diagnosis.findings for line in _finding(each)]
+    for remark in diagnosis.remarks[:_MOST_REMARKS]:
+        where = f" ({file_and_line(remark.source)})" if remark.source else ""
+        findings += [Text(), *_labelled(_wrapped("Remark", f"{remark.explanation}{where} {remark.advice}", 6))]
+    top = [Text(text, style) for text, style in head]
+    return Text("\n").join([*top, Text(), *body, *findings] if origin else [*top, *findings, Text(), *body])
+
+
+def _labelled(lines: Sequence[str]) -> list[Text]:
+    return [Text.assemble((line[:_LABEL], "dim"), line[_LABEL:]) for line in lines]
+
+
+def _finding(finding: Finding) -> list[Text]:
+    first, last = finding.iterations
+    when = f"iteration {first}" if first == last else f"iterations {first}-{last}"
+    head = [(f"Finding: {finding.kind}, {when}, {numbered('rank', finding.ranks)}", "bold red")]
+    head += _source(finding.source) if finding.source else ()
+    library = finding.library_source
+    rows = [("Library", f"{file_and_line(library)}  {library.code}", 2)] if library else []
+    rows += ("Cause", finding.explanation, 8), ("Advice", finding.advice, 4)
+    return [Text(), *(Text(*each) for each in head), *_labelled([line for row in rows for line in _wrapped(*row)])]
+
+
+def _about_findings(diagnosis: Diagnosis) -> Iterator[_Row]:
+    if (more := len(diagnosis.remarks) - _MOST_REMARKS) > 0:
+        yield "Also", f"--json lists {counted(more, 'more remark')}", 1
+    if diagnosis.silenced:
+        yield "Silenced", counted(diagnosis.silenced, "finding"), 1
+    if groups := diagnosis.not_applied:
+        count = sum(len(each.kinds) for each in groups)
+        yield "Not tried", f"{counted(count, 'kind')} of finding, which --json lists. {groups[0].advice}", 3
 
 
 def _all_clear(diagnosis: Diagnosis) -> _Line:
+    if diagnosis.findings:
+        return f"{counted(len(diagnosis.findings), 'finding')}, and no origin of a NaN or Inf.", "bold red"
     if diagnosis.verdict != "clean":
         return "No origin in what could be checked.", "bold yellow"
     return f"No origin: {'every NaN and Inf was expected' if diagnosis.set_aside else 'no NaN or Inf'}.", "bold green"
 
 
-def _source(origin: Origin) -> Iterator[_Line]:
-    source = origin.source
+def _source(source: Source | None) -> Iterator[_Line]:
     if source is None:
         yield "The dump records no source line for this node.", "bold"
         return

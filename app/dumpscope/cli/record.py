@@ -37,7 +37,7 @@ def new_directory() -> Path:
     return next(each for each in candidates if not each.exists())
 
 
-def record(command: Sequence[str], options: Options, as_json: bool) -> int:
+def record(command: Sequence[str], options: Options, silence: Sequence[str], as_json: bool) -> int:
     if not shutil.which(command[0]):
         advice = f" Run it as: python {command[0]}" if command[0].endswith(".py") else " Check its spelling, and PATH."
         raise Invalid(f"There is no program {command[0]!r}.{advice}")
@@ -53,7 +53,7 @@ def record(command: Sequence[str], options: Options, as_json: bool) -> int:
         "", f"Recorded in {_shown(directory)}", *([f"The command failed with status {status}."] if own_failure else [])
     )
     try:
-        verdict, diagnosis = diagnose.diagnose(Common(as_json=as_json), str(directory), [])
+        verdict, diagnosis = diagnose.diagnose(Common(as_json=as_json), str(directory), [], silence)
     except DumpscopeError as error:
         warn(f"Error: {error}")
         return own_failure or Status.ERROR

@@ -203,9 +203,15 @@ class Dump(Resource[Mode], dumps.Dump):
         return Listing(self.connection, HitGroup, f"/dumps/{self.id}/hits/groups", {"by": by, **filters})
 
     @call
-    async def diagnose(self, *, set_aside: Sequence[str] | None = None, **options: Unpack[JobOptions]) -> Job[Mode]:
-        """Starts the search for the first NaN or Inf that mattered. The finished job has a `diagnosis`."""
-        body = as_request({"set_aside": set_aside, **options})
+    async def diagnose(
+        self,
+        *,
+        set_aside: Sequence[str] | None = None,
+        silence: Sequence[str] | None = None,
+        **options: Unpack[JobOptions],
+    ) -> Job[Mode]:
+        """Starts the search for the first NaN or Inf that mattered, and for findings. The job has a `diagnosis`."""
+        body = as_request({"set_aside": set_aside, "silence": silence, **options})
         return await self.connection.request(Job, "POST", f"/dumps/{self.id}/diagnoses", body)
 
     @call

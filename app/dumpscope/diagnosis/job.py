@@ -1,5 +1,6 @@
-"""The diagnose job: walks the iterations in order, and stops at the first in which a NaN or Inf does harm."""
+"""The diagnose job: walks the iterations up to the first in which a NaN or Inf does harm, then looks for findings."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
@@ -7,6 +8,8 @@ from dumpscope.catalog import problems, steps, tensors
 from dumpscope.catalog.selection import JobSelection
 from dumpscope.diagnosis import explanation
 from dumpscope.diagnosis.faults import Fault
+from dumpscope.diagnosis.findings.run import Run
+from dumpscope.diagnosis.findings.search import search
 from dumpscope.diagnosis.origin_report import OriginReporter
 from dumpscope.diagnosis.other_origins import OtherOrigins
 from dumpscope.diagnosis.rank_order import RankFaults
@@ -17,11 +20,12 @@ from dumpscope.formats.recording.ranks import notes as recording_notes
 from dumpscope.formats.records import CONSTANT_ITERATION
 from dumpscope.indexing import coverage_gaps
 from dumpscope.indexing.freshness import FreshDump
-from dumpscope.jobs.context import JobContext
+from dumpscope.jobs.context import JobContext, place_of
 from dumpscope.jobs.step_progress import estimate_totals
 from dumpscope.model.diagnosis import DiagnoseRequest, Diagnosis
 from dumpscope.model.select import within
 from dumpscope.model.wording import counted
+from dumpscope.nodes.source_lines import Sources
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 
 _UNDECIDED = "have statistics that cannot tell"
@@ -48,6 +52,7 @@ class _Walk:
         self._selection = JobSelection(self._dump.id, request.select)
         self._wanted = self._selection.steps
         self._analyser = StepAnalyser(context, fresh, request.set_aside, self._wanted.ranks)
+        self._silence = [*context.settings.silence, *request.silence]
         context.restart()
         self._groups = SetAsideGroups()
         self._others = OtherOrigins()
@@ -60,7 +65,7 @@ class _Walk:
 
     def diagnosis(self) -> Diagnosis:
         # Constants and unnumbered files have no place in time. An operation that reads one is met on the way.
-        ranks = RankFaults()
+        ranks = found = RankFaults()
         iterations = {iteration for iteration, _ in self._selected_sizes()}
         self._count_unindexed()
         for iteration in sorted(iterations, key=lambda each: (each == CONSTANT_ITERATION, each)):
@@ -90,13 +95,30 @@ class _Walk:
             origin.inferred += notes
             origin.explanation = " ".join([origin.explanation, *notes])
         result = Diagnosis(origin=origin, set_aside=self._groups.listed(), notes=notes)
-        if origin and fault:
+        faults = [explanation.event(origin)] if origin else []
+        if fault:
             result.other_origins = self._others.listed(fault, ranks.earliest or fault)
-            result.conclude([explanation.event(origin)], doubts)
-        else:
-            result.conclude([], self._gaps())
+        gaps = doubts if origin else self._gaps()
+        until = ranks.earliest.tensor.iteration if ranks.earliest and ranks.did_harm else None
+        del ranks, found, fault  # they hold a step
+        gaps += self._add_findings(result, until)
+        result.conclude([*faults, *(each.explanation for each in result.findings)], gaps)
         with self._context.committing():
             return result
+
+    def _add_findings(self, result: Diagnosis, harmed: int | None) -> list[str]:
+        """Returns what could not be read. A dump counts up to the iteration that did harm, and a recording beyond."""
+        self._analyser.forget_steps()
+        end = math.inf if harmed is None or harmed < 0 or self._dump.format == Recording.name else harmed
+        chosen = [
+            (iteration, rank)
+            for (iteration, rank), size in self._selected_sizes().items()
+            if 0 <= iteration < end and self._wanted.nodes is None and (size or self._dump.format == Recording.name)
+        ]
+        run = Run(self._context, self._dump, self._analyser, chosen)
+        sources = Sources(place_of(self._context.settings, self._dump), self._context.settings.source_map)
+        result.findings, result.remarks, result.silenced, result.not_applied = search(run, sources, self._silence)
+        return [f"Findings could not use {each}." for each in run.unreadable[:1]]
 
     def _gaps(self) -> list[str]:
         found = coverage_gaps.of_job(self._context, [self._wanted])

@@ -112,6 +112,14 @@ class StepAnalyser:
             self._steps[iteration, rank] = StepFaults(graph, set_aside, continues, self._recurs)
         return self._steps[iteration, rank]
 
+    def graph(self, iteration: int, rank: int) -> StepGraph:
+        """For a step that need not be judged."""
+        self.index(iteration)
+        return self._graph(iteration, rank, self._constants_of(rank))
+
+    def forget_steps(self) -> None:
+        self._steps.clear()
+
     def skip(self, iteration: int) -> SkipDecision | None:
         """Looks at the iterations on both sides, selected or not, for as long as they overflow too."""
         if iteration == CONSTANT_ITERATION or not (own := self._overflow_in(iteration)):

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from dumpscope.model.base import Number, Record, Text
+from dumpscope.model.findings import Finding, UnappliedRules
 from dumpscope.model.jobs import JobRequest
 from dumpscope.model.nodes import Forward, Frame, LibrarySource, ModulePath, ParameterName, Source, Trace
 from dumpscope.model.tensors import Tensor
@@ -21,6 +22,8 @@ class DiagnoseRequest(JobRequest):
 
     set_aside: Annotated[list[Text], Field(max_length=100_000)] = []
     """Nodes whose NaN and Inf are expected, besides those of the setting: names, scopes or patterns."""
+    silence: Annotated[list[Text], Field(max_length=1000)] = []
+    """Findings to leave out, besides those of the setting: each a kind, a subject, or `KIND:SUBJECT`."""
 
 
 class Operand(Record):
@@ -193,6 +196,13 @@ class Diagnosis(Judged):
     origin: Origin | None
     other_origins: list[OtherOrigin] = []
     """Up to ten, one for each source line, from the iterations up to the origin's."""
+    findings: list[Finding] = []
+    """Faults with no NaN in them, the most serious first. Any of them makes the verdict `fault`."""
+    remarks: list[Finding] = []
+    """What is unusual, and may be a choice. They leave the verdict alone."""
+    silenced: int = 0
+    """How many findings and remarks were left out on request."""
+    not_applied: list[UnappliedRules] = []
     set_aside: list[SetAside]
     notes: list[str] = []
     """What limits the answer as a whole, such as tensors that could not be read or decided."""

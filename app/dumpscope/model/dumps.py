@@ -41,6 +41,8 @@ class DumpHealth(Record):
     job: int | None = None
     stale: bool = False
     """The verdict may no longer hold, because the dump has changed since that job."""
+    findings: list[str] = []
+    """The kinds of the latest diagnosis's findings."""
 
 
 class Dump(Record):

@@ -26,5 +26,12 @@ def numbered(noun: str, numbers: Iterable[int]) -> str:
     return f"{_plural(noun, len(given))} {', '.join(ranges) or 'none'}"
 
 
+def named(names: Iterable[str], most: int = 2) -> str:
+    """Such as "a, b and 7 more"."""
+    given = list(names)
+    shown = given if len(given) <= most + 1 else [*given[:most], f"{len(given) - most:,} more"]
+    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
+
+
 def _plural(noun: str, number: int) -> str:
     return noun if number == 1 else f"{noun}s"

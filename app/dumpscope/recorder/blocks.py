@@ -24,6 +24,7 @@ _UNKNOWN = [math.inf, -math.inf, math.nan, math.nan, math.nan]
 _KEPT_STRUCTURES = 4
 _MOST_BAD_ROWS = 100
 _LONGEST_LINE = 500
+_MASK_LEVEL = -9_000
 _SAFETENSORS_TYPES = {"bool": "BOOL", "bfloat16": "BF16", "complex64": "C64"}
 _SAFETENSORS_TYPES.update(float8_e4m3fn="F8_E4M3", float8_e5m2="F8_E5M2")
 _SAFETENSORS_TYPES.update({f"float{bits}": f"F{bits}" for bits in (16, 32, 64)})
@@ -197,6 +198,8 @@ def _describe(nodes: list[Node], with_edges: bool) -> tuple[tuple[Any, ...], lis
                 inputs.append((slot, producer, value.slot or "0", True))
             elif producer >= 0:
                 inputs.append((slot, producer, value.slot, False))
+        if node.row_maxima and -math.inf < node.row_maxima.figures[0] <= _MASK_LEVEL:
+            own = [*own, ("masked_row", str(node.row_maxima.figures[0]))]
         if own:
             arguments.append((place, own))
         forward, outputs = places.get(id(node.forward), -1), tuple([slot for slot, _ in node.outputs])

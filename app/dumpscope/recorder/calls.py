@@ -32,6 +32,8 @@ def module_call(session: Session, frame: FrameType, grad: bool, module: Any, arg
         known = session.models.add(module, session.scopes[-1].module)
         if known.has_parameters:
             session.light.note_initial_state()
+        if known.has_parameters and session.scopes[-1].module:
+            session.add_note("module", known.path, session.stacks.capture(frame, session.scopes[-1]))
     if known.is_wrapper and not torch_internals.is_compiled(module):
         if not session.scopes[-1].module:
             synced = getattr(module, "require_backward_grad_sync", None)
@@ -82,6 +84,7 @@ def _recorded_call(
         if not is_repeat:
             facts = [("mode", "train" if training else "eval"), ("grad", "on" if grad else "off")]
             facts += [("model", "True")] if is_model else []
+            facts += [("dropout", "True")] if known.has_dropout else []
             if args and getattr(args[0], "requires_grad", False) is True:
                 facts.append(("input_grad", "tracked"))
             kind = "compiled" if module is None else type(module).__name__
@@ -119,8 +122,10 @@ def _begin_pass(session: Session, roots: Any, stack: int) -> None:
     if "scale" not in since_pass:
         _add_losses(session, roots, stack)
     session.light.note_backward()
+    # A line that runs again is accumulating.
+    details = {"carried": session.light.carried_gradients()} if stack != session.backward_stack else {}
     session.backward_stack = stack
-    session.add_event("backward", "", stack, carried={} if session.passes else session.light.carried_gradients())
+    session.add_event("backward", "", stack, **details, **session.light.weights_before_training())
 
 
 def _add_losses(session: Session, roots: Any, stack: int) -> None:
@@ -194,6 +199,33 @@ def zero_grad_call(session: Session, frame: FrameType, owner: Any) -> Around:
         yield
     finally:
         session.scopes.pop()
+
+
+def noted_call(session: Session, frame: FrameType, kind: str) -> Around:
+    session.add_note(kind, "", session.stacks.capture(frame, session.scopes[-1]))
+    yield
+
+
+def train_call(session: Session, frame: FrameType, module: Any, mode: bool = True) -> Around:
+    """It calls itself for each child, and `eval` calls it."""
+    if mode or session.sets_mode:
+        yield
+        return
+    session.sets_mode = True
+    try:
+        yield from noted_call(session, frame, "eval")
+    finally:
+        session.sets_mode = False
+
+
+def fetch_call(session: Session, frame: FrameType, iterator: Any) -> Around:
+    batch = yield
+    if session.has_room_for("fetch"):
+        number, length = torch_internals.place_in_loader(iterator)
+        stack = session.stacks.capture(frame, session.scopes[-1])
+        session.add_note(
+            "fetch", "", stack, number=number, length=length, fingerprints=session.light.fingerprints(batch)
+        )
 
 
 def optimizer_built(session: Session, frame: FrameType, optimizer: Any) -> Around:

@@ -49,6 +49,13 @@ class Hooks:
         self._observe(
             scaler, "step", lambda s, f, own, optimizer, *_, **__: calls.scaler_step_call(s, f, own, optimizer)
         )
+        self._note(nn.Module, "train", calls.train_call)
+        self._note(
+            torch.optim.lr_scheduler.LRScheduler, "step", lambda s, f, *_, **__: calls.noted_call(s, f, "schedule")
+        )
+        # `torch.manual_seed` calls this. The compiler and TorchScript know that function by its identity.
+        self._note(torch.cuda, "manual_seed_all", lambda s, f, *_, **__: calls.noted_call(s, f, "seed"))
+        self._note(torch_internals.LoaderIterator, "__next__", calls.fetch_call)
         self._switch(True)
         os.register_at_fork(after_in_child=self._start_afresh)
 
@@ -72,6 +79,10 @@ class Hooks:
 
     def _observe(self, owner: Any, name: str, observer: _Observer) -> None:
         self._patch(owner, name, lambda original: self._observed(original, observer))
+
+    def _note(self, owner: Any, name: str, observer: _Observer) -> None:
+        """For calls that other threads make too, such as one that prefetches batches."""
+        self._patch(owner, name, lambda original: self._observed(original, observer, is_training=False))
 
     def _switch(self, on: bool) -> None:
         """What another library has patched since stays as it is."""
@@ -107,9 +118,9 @@ class Hooks:
         self._guarded(around.send, result)
         return result
 
-    def _observed(self, original: Any, observer: _Observer) -> Any:
+    def _observed(self, original: Any, observer: _Observer, is_training: bool = True) -> Any:
         def observed(*args: Any, **kwargs: Any) -> Any:
-            if _is_compiling() or not self._takes_part():
+            if _is_compiling() or not self._takes_part(is_training or not self._session.operations.thread):
                 return original(*args, **kwargs)
             return self._around(_lazily(observer, self._session, sys._getframe(), args, kwargs), original, args, kwargs)
 

@@ -44,6 +44,13 @@ def tensors_in(value: Any, slot: str = "", depth: int = 3) -> Iterator[tuple[str
         yield from tensors_in(item, f"{slot}.{key}" if slot else str(key), depth - 1)
 
 
+def _batch_tensors(batch: Any) -> Iterator[tuple[str, Any]]:
+    for name, tensor in islice(tensors_in(batch), 2 * _MOST_TENSORS):
+        dense = readable(tensor)
+        if dense is not None and dense.numel() and not dense.is_quantized:
+            yield name, dense
+
+
 @lru_cache(256)
 def _argument_names(forward: Any) -> list[str]:
     try:
@@ -79,6 +86,7 @@ class LightRecord:
         self._last_output: tuple[Callable[[], Any], int | None, Measured] | None = None
         self._initial: dict[str, Measured] = {}
         self._samples: dict[int, Any] = {}
+        self._has_trained = False
         self._searched: set[str] = set()
         self._measured_gradients: dict[int, bool] = {}
         """By parameter, in this iteration: whether no backward pass has come since."""
@@ -95,20 +103,23 @@ class LightRecord:
         self._measured_gradients = dict.fromkeys(self._measured_gradients, False)
 
     def add_batch(self, module: Any, args: Any, kwargs: Any, scope: str, stack: int) -> dict[str, Measured]:
-        """Returns a fingerprint of each argument, which tells the same values in the same order."""
+        """Returns its `fingerprints`."""
         names = _argument_names(getattr(type(module), "forward", None))
         named = {names[place] if place < len(names) else str(place): value for place, value in enumerate(args)}
-        fingerprints = {}
-        for name, tensor in islice(tensors_in({**named, **kwargs}), 2 * _MOST_TENSORS):
-            dense = readable(tensor)
-            if dense is not None and dense.numel() and not dense.is_quantized:
-                node = self._add(Node("batch", f"batch/{name}", "", scope, stack), [("0", tensor)], linked=False)
-                self._measurements.mark_rows(dense, node.outputs[0][1])
-                sample = _sample(dense, _FINGERPRINT_SAMPLE)
-                sample = (sample.abs() if sample.is_complex() else sample).float().nan_to_num(0, 0, 0)
-                weights = torch.arange(1, len(sample) + 1, dtype=sample.dtype, device=sample.device).sin()
-                fingerprints[name] = self._measurements.measure((sample * weights).sum(), 0, save=False)
-        return fingerprints
+        for name, dense in _batch_tensors({**named, **kwargs}):
+            node = self._add(Node("batch", f"batch/{name}", "", scope, stack), [("0", dense)], linked=False)
+            self._measurements.mark_rows(dense, node.outputs[0][1])
+        return self.fingerprints({**named, **kwargs})
+
+    def fingerprints(self, batch: Any) -> dict[str, Measured]:
+        """For each tensor, a number that tells the same values in the same order."""
+        found = {}
+        for name, dense in _batch_tensors(batch):
+            sample = _sample(dense, _FINGERPRINT_SAMPLE)
+            sample = (sample.abs() if sample.is_complex() else sample).float().nan_to_num(0, 0, 0)
+            weights = torch.arange(1, len(sample) + 1, dtype=sample.dtype, device=sample.device).sin()
+            found[name] = self._measurements.measure((sample * weights).sum(), 0, save=False)
+        return found
 
     def add_output(self, name: str, kind: str, output: Any, caller: str, stack: int, facts: Facts) -> None:
         floats = (each for each in tensors_in(output) if each[1].is_floating_point() or each[1].is_complex())
@@ -148,6 +159,13 @@ class LightRecord:
             return {}
         present = (each for each in self._stored() if not each.is_buffer and each.tensor.grad is not None)
         return {each.name: self._measure(each.tensor.grad, 1, save=False) for each in present}
+
+    def weights_before_training(self) -> dict[str, dict[str, Measured]]:
+        """For the first backward pass's event."""
+        if self._has_trained:
+            return {}
+        self._has_trained = True
+        return {"weights": {e.name: self._measure(e.tensor, 2, save=False) for e in self._stored() if not e.is_buffer}}
 
     def sample_weights(self, parameters: Iterable[Any]) -> None:
         """A copy of all weights would not fit beside a large model, so an update is measured on a sample."""
@@ -233,7 +251,9 @@ class LightRecord:
                 node.inputs.append((slot, value))
                 measured = value.measured if is_new or not afresh else None
             if measured is None:
-                measured = self._measure_output(tensor) if node.kind == "module" else self._measure(tensor, 2)
+                measured = (
+                    self._measure_output(tensor, node.type) if node.kind == "module" else self._measure(tensor, 2)
+                )
             node.outputs.append((slot, measured))
         return node
 
@@ -245,12 +265,12 @@ class LightRecord:
             self._on_unknown_subclass(type(tensor).__name__)
         return Measured([], tensor.dtype, tuple(tensor.shape))
 
-    def _measure_output(self, tensor: Any) -> Measured:
+    def _measure_output(self, tensor: Any, kind: str) -> Measured:
         """A module often returns what its last child did."""
         version = torch_internals.version_of(tensor)
         if self._last_output and self._last_output[0]() is tensor and self._last_output[1] == version:
             return self._last_output[2]
-        measured = self._measure(tensor, 1)
+        measured = self._measure(tensor, 2 if kind == "Sigmoid" else 1)  # its mean shows whether it saturates
         is_passing = version is not None and not isinstance(tensor, torch.nn.Parameter)
         self._last_output = (weakref.ref(tensor), version, measured) if is_passing else None
         return measured

@@ -30,11 +30,13 @@ class _Write(NamedTuple):
 
 
 class _Storage:
-    __slots__ = ("allocation", "known", "writes")
+    __slots__ = ("allocation", "detached", "known", "writes")
 
     def __init__(self, known: dict[_Geometry, Value], writes: list[_Write], allocation: Node | None = None) -> None:
         self.known = known
         """The tensors in it that have been measured since they last changed."""
+        self.detached: dict[_Geometry, Value] = {}
+        """The results of `detach`, which look like their sources."""
         self.writes = writes
         self.allocation = allocation
         """Set while some of it is unwritten."""
@@ -90,11 +92,13 @@ class Memory:
         storage = self._storages.get(tensor.untyped_storage())
         return bool(storage and storage.allocation and not storage.writes)
 
-    def read(self, tensor: Any) -> Value:
+    def read(self, tensor: Any, may_be_detached: bool = False) -> Value:
         key, geometry = tensor.untyped_storage(), _geometry(tensor)
         storage = self._storages.get(key)
         if storage is None:
             storage = self._storages[key] = _Storage({}, [])
+        if may_be_detached and geometry in storage.detached and not tensor.requires_grad and key.resizable():
+            return storage.detached[geometry]
         found = storage.known.get(geometry)
         # Memory that cannot be resized is shared with NumPy or another process, which write to it unseen.
         if found is None or not key.resizable():
@@ -109,7 +113,10 @@ class Memory:
         self._storages[tensor.untyped_storage()] = _Storage({}, [], allocation)
 
     def viewed(self, tensor: Any, value: Value) -> None:
-        self._storages.setdefault(tensor.untyped_storage(), _Storage({}, [])).known.setdefault(_geometry(tensor), value)
+        storage = self._storages.setdefault(tensor.untyped_storage(), _Storage({}, []))
+        if value.node and value.node.type == "detach":
+            storage.detached[_geometry(tensor)] = value
+        storage.known.setdefault(_geometry(tensor), value)
 
     def wrote(self, tensor: Any, value: Value | None, collective: Node | None = None) -> None:
         key, geometry, size = tensor.untyped_storage(), _geometry(tensor), tensor.numel() * tensor.element_size()
@@ -119,6 +126,7 @@ class Memory:
         start, stop = bounds = _bounds(geometry)
         if storage.writes or storage.known:
             storage.known = {each: kept for each, kept in storage.known.items() if not _overlap(_bounds(each), bounds)}
+            storage.detached.clear()
             is_dense = stop - start == size
             storage.writes = [
                 each

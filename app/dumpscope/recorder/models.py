@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import inspect
 import sys
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -77,6 +78,18 @@ class Known(NamedTuple):
     """For a model itself, its class or its variable."""
     is_wrapper: bool
     has_parameters: bool
+    has_dropout: bool = False
+
+
+def _has_dropout(module: Any) -> bool:
+    """Whether its own `forward` drops values in training mode, as far as the names in that code tell."""
+    names = getattr(
+        getattr(inspect.unwrap(inspect.getattr_static(type(module), "forward")), "__code__", None), "co_names", ()
+    )
+    rates = [vars(module).get(name) for name in names if name == "p" or "drop" in name]
+    given = [each for each in rates if isinstance(each, (int, float))]
+    calls_dropout = any("dropout" in name and name not in contents(module)[2] for name in names)
+    return "training" in names and calls_dropout and (any(given) or not given)
 
 
 class Models:
@@ -96,7 +109,7 @@ class Models:
     def add(self, module: Any, caller: str) -> Known:
         """For a module that is not known yet. `caller` is the path of the module that calls it."""
         if not has_parameters(module):  # such as a loss, or one that is made on the spot
-            return Known(_join(caller, type(module).__name__), False, False)
+            return Known(_join(caller, type(module).__name__), False, False, _has_dropout(module))
         for root in list(self._prefixes):
             if any(each is module for each in root.modules()):
                 self._name_modules(root)
@@ -122,7 +135,8 @@ class Models:
                         if id(tensor) in found:
                             found[id(tensor)].other_names.append(_join(path, name))
                         elif tensor is not None and not isinstance(tensor, nn.parameter.UninitializedTensorMixin):
-                            found[id(tensor)] = Stored(_join(path, name), tensor, path, bool(is_buffer), is_replica, [])
+                            own = path or type(module).__name__
+                            found[id(tensor)] = Stored(_join(path, name), tensor, own, bool(is_buffer), is_replica, [])
         return list(found.values())
 
     def _search(self) -> list[Any]:
@@ -138,8 +152,8 @@ class Models:
         for inner in root.modules():
             self._prefixes.pop(inner, None)
         taken = {name for each, prefix in self._prefixes.items() for name in _first_names(each, prefix)}
-        prefix = ""
-        if taken & _first_names(root, ""):
+        prefix = self._place_in_container(root)
+        if not prefix and taken & _first_names(root, ""):
             base = prefix = variable_name(root) or type(_innermost(root)).__name__
             number = 1
             while prefix in taken:
@@ -148,10 +162,21 @@ class Models:
         self._prefixes[root] = prefix
         self._name_modules(root)
 
+    def _place_in_container(self, wanted: Any) -> str:
+        """The path of a layer that a model keeps in a plain list or dict, where torch does not look."""
+        for module, path, _ in (each for root, prefix in list(self._prefixes.items()) for each in _walk(root, prefix)):
+            for name, held in vars(module).items():
+                items = held.items() if type(held) is dict else enumerate(held) if type(held) in (list, tuple) else ()
+                if (key := next((key for key, item in items if item is wanted), None)) is not None:
+                    return _join(path, f"{name}.{key}")
+        return ""
+
     def _name_modules(self, root: Any) -> None:
         for module, path, _ in reversed(_walk(root, self._prefixes[root])):
             name = path or type(_innermost(module)).__name__
-            self._known[module] = Known(name, wrapped_in(module) is not None, has_parameters(module))
+            self._known[module] = Known(
+                name, wrapped_in(module) is not None, has_parameters(module), _has_dropout(module)
+            )
 
 
 def _innermost(module: Any) -> Any:

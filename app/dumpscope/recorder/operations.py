@@ -48,7 +48,12 @@ class Operations:
     """Appends to `nodes` while it is `on`. `scopes` is the session's list."""
 
     def __init__(
-        self, measurements: Measurements, stacks: Stacks, scopes: list[Scope], fail: Callable[[Exception], None]
+        self,
+        measurements: Measurements,
+        stacks: Stacks,
+        scopes: list[Scope],
+        add_note: Callable[..., None],
+        fail: Callable[[Exception], None],
     ) -> None:
         self.nodes: list[Node] = []
         self.memory = Memory(measurements, self._add_implied)
@@ -62,6 +67,7 @@ class Operations:
         self._measurements = measurements
         self._stacks = stacks
         self._scopes = scopes
+        self._add_note = add_note
         self._fail = fail
         self._mode = torch_internals.DispatchMode(self._dispatch)
         self._lock = RLock()  # each device's backward pass has its own thread
@@ -112,6 +118,7 @@ class Operations:
             self._placements = function, (("placements", "; ".join(placements)),) if placements else ()
             return NotImplemented  # the subclass goes first, and what it does with plain tensors comes here
         begun: list[_Begun] = []
+        operator = None
         try:
             if operator := operator_of(function):
                 with self._lock:
@@ -130,6 +137,8 @@ class Operations:
             if begun and operator:
                 with self._lock:
                     self._end(operator, begun, result)
+            if operator and operator.takes_part and len(self._scopes) == 1:
+                self._note_part(args[0], result)
         except Exception as error:
             self._fail(error)
         return result
@@ -154,6 +163,14 @@ class Operations:
             for node, _ in begun:
                 node.facts += self._placements[1]
             self._placements = None, ()
+        if (
+            operator.type == "_softmax"
+            and begun[0][0].inputs
+            and args[0].numel()
+            and args[0].dim()
+            and not args[0].is_nested
+        ):
+            begun[0][0].row_maxima = self._measurements.measure(args[0].detach().amax(args[1]), 0, save=False)
         if operator.kind == COMMUNICATES:
             self._number_collective(begun[0][0], given)
         if begun:
@@ -171,9 +188,17 @@ class Operations:
         tensor = found[0][1]
         if self.memory.known(tensor):
             return True
-        if operator.picks_rows:
+        if operator.picks_rows or operator.type in ("expand", "unsqueeze"):  # which show what a loss broadcasts
             return bool(source.requires_grad or tensor.numel() <= _LARGEST_PICKED or self.memory.was_touched(tensor))
         return bool(source.requires_grad) and not self.memory.was_touched(tensor)
+
+    def _note_part(self, source: Any, part: Any) -> None:
+        """For rows that the loop takes from a tensor which it began with, as a batch from a data set."""
+        if source.is_nested:
+            return
+        is_rows = part.dim() and part.shape[1:] == source.shape[source.dim() - part.dim() + 1 :]
+        if is_rows and 0 < part.numel() < source.numel() and not source.requires_grad:
+            self._add_note("pick", "", self._stack, rows=len(part), of=len(part) * source.numel() // part.numel())
 
     def _begin_one(self, operator: Operator, given: list[tuple[Slot, Any]]) -> _Begun:
         node, written, needs_grad = self._node(operator.type), [], False
@@ -188,7 +213,7 @@ class Operations:
                     if slot.is_written:
                         written.append(tensor)
                     if slot.is_read and not (operator.kind == COMMUNICATES and self.memory.is_unwritten(tensor)):
-                        value = self.memory.read(tensor)
+                        value = self.memory.read(tensor, node.kind == FORWARD)
                         if value.node is None and value.stored is None and node.kind == FORWARD:
                             self._measurements.mark_rows(tensor, value.measured)
                         node.inputs.append((key, value))

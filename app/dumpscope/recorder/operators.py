@@ -40,7 +40,9 @@ class Operator(NamedTuple):
     by_name: dict[str, Slot]
     is_list_wise: bool
     picks_rows: bool
-    """It may take a batch out of a whole data set."""
+    """It may copy a batch out of a whole data set."""
+    takes_part: bool
+    """It may do that, or give a view of one."""
 
 
 @cache
@@ -69,4 +71,5 @@ def operator_of(function: Any) -> Operator | None:
         slots.append(Slot(str(place), argument, is_read, is_written))
     spelt = f"c10d.{name}" if kind == COMMUNICATES else name
     by_name = {slot.name: slot for slot in slots}
-    return Operator(spelt, kind, slots, by_name, name.startswith(LIST_OPERATORS), name in _PICKS_ROWS)
+    takes_part = name in (*_PICKS_ROWS, "slice", "select")
+    return Operator(spelt, kind, slots, by_name, name.startswith(LIST_OPERATORS), name in _PICKS_ROWS, takes_part)

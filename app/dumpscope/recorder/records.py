@@ -43,7 +43,7 @@ class Node:
 
     __slots__ = (
         "among_operations", "arguments", "facts", "forward", "inputs", "kind", "name",
-        "outputs", "scope", "stack", "type"
+        "outputs", "row_maxima", "scope", "stack", "type"
     )  # fmt: skip
 
     def __init__(self, kind: str, name: str, type: str, scope: str | None, stack: int, facts: Facts = ()) -> None:
@@ -61,6 +61,8 @@ class Node:
         self.inputs: list[tuple[str, Value]] = []
         self.outputs: list[tuple[str, Measured]] = []
         self.arguments: list[tuple[str, str]] = []
+        self.row_maxima: Measured | None = None
+        """Of a softmax's input. They show a row that is masked entirely."""
 
 
 class Value(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Collection
 from multiprocessing.util import Finalize
 from threading import get_ident
@@ -30,6 +31,8 @@ _MOST_MARKS = 512
 _MOST_CALLS_BEFORE_BACKWARD = 8
 _MOST_PASSES_PER_STEP = 1024
 _MOST_EVENTS = 10_000
+_MOST_NOTES = 32
+_TURNS = ("call", "backward", "step")
 
 
 class Session:
@@ -45,7 +48,7 @@ class Session:
         self.models = Models()
         self.optimizers = Optimizers()
         self.measurements = Measurements()
-        self.operations = Operations(self.measurements, self.stacks, self.scopes, self.fail)
+        self.operations = Operations(self.measurements, self.stacks, self.scopes, self.add_note, self.fail)
         self.operations.wanted = options.level == "ops"
         self.light = LightRecord(self.measurements, self.operations, self.models, self.optimizers, self._unknown)
         self.events: list[Event] = []
@@ -55,12 +58,14 @@ class Session:
         self.backward_stack = 0
         """Of this iteration's latest backward pass."""
         self.step_stack = 0
+        self.sets_mode = False
         self.stepping: Any = None
         """The outermost optimizer whose step is running."""
         self.stepped_inside: Any = None
         """The optimizer that the running step of a scaler has stepped."""
         self._writer = Writer(options, self.stacks, self.light.initial_flaw)
         self._marks: list[Mark] = []
+        self._notes: Counter[str] = Counter()
         self._ever_called = self._ever_differentiated = self._ever_stepped = False
         self._unused_gradients = False
         self._next_pass: tuple[int, int] | None = None
@@ -89,6 +94,15 @@ class Session:
     def add_event(self, kind: str, subject: str, stack: int, **details: Any) -> None:
         if len(self.events) < _MOST_EVENTS:
             self.events.append(Event(kind, subject, stack, len(self.operations.nodes), self.passes, details))
+
+    def has_room_for(self, kind: str) -> bool:
+        return self._notes[kind] < _MOST_NOTES
+
+    def add_note(self, kind: str, subject: str, stack: int, **details: Any) -> None:
+        """An event that does not shape the loop. An iteration keeps the first few of each kind."""
+        if self.has_room_for(kind):
+            self._notes[kind] += 1
+            self.add_event(kind, subject, stack, **details)
 
     def resume(self, in_call: bool = False) -> None:
         """Turns the recording of operations on or off, as this iteration needs."""
@@ -163,7 +177,7 @@ class Session:
             self._mark(STEP)
 
     def end_iteration(self) -> None:
-        if self.events or self.operations.nodes:
+        if self.operations.nodes or any(each.kind in _TURNS for each in self.events):
             self._mark(STEP)
             self._write([])
 
@@ -211,9 +225,7 @@ class Session:
         rest = self.events[self._marks[-1].events if self._marks else 0 :]
         if self._marks:
             self._write(reasons, is_last=True)
-        if any(each.kind in ("call", "backward", "step") for each in rest) or (
-            after_exception and self.operations.nodes
-        ):
+        if any(each.kind in _TURNS for each in rest) or (after_exception and self.operations.nodes):
             self._mark(STEP)
             self._write([], is_last=True, unfinished=after_exception)
 
@@ -243,6 +255,7 @@ class Session:
         state = self.light.state(with_weights or self._ever_stepped, self.backward_stack, self.step_stack)
         self._marks.append(Mark(reason, *(place or (len(self.operations.nodes), len(self.events))), state))
         self.light.start_counting()
+        self._notes.clear()
         self.resume()
 
     def _write(self, reasons: Collection[str], is_last: bool = False, unfinished: bool = False) -> None:
@@ -253,9 +266,15 @@ class Session:
         self._marks.clear()
         self.operations.forget()
         self.optimizers.start_iteration()
-        self.light.start_iteration()
         self.light.start_counting()
-        self.passes = self.calls_without_grad = self.backward_stack = 0
+        # What came after the last mark begins the next iteration.
+        self.events[:] = [
+            each._replace(micro_batch=each.micro_batch - self.events[0].micro_batch) for each in self.events
+        ]
+        self.passes, self.calls_without_grad = sum(each.kind == "backward" for each in self.events), 0
+        if not self.passes:
+            self.light.start_iteration()
+            self.backward_stack = 0
         self._next_pass = None
         for iteration in iterations:
             self._writer.write(iteration._replace(unfinished=unfinished))

@@ -27,6 +27,18 @@ LIST_OPERATORS = ("_foreach_", "_fused_adam", "_fused_sgd", "_fused_adagrad", "_
 
 #: The number that autograd will give to the next node that this thread makes.
 next_autograd_number: Callable[[], int] = _C._autograd._get_sequence_nr
+#: The class of what iterating over a `DataLoader` gives.
+LoaderIterator = torch.utils.data.dataloader._BaseDataLoaderIter
+
+
+def place_in_loader(iterator: Any) -> tuple[int, int | None]:
+    """How many batches it has given, and how many it has. Asking the program's own sampler could change the run."""
+    sampler, dataset = iterator._index_sampler, iterator._dataset
+    if isinstance(dataset, torch.utils.data.IterableDataset) or not hasattr(dataset, "__len__"):
+        return iterator._num_yielded, None
+    rows = sampler.batch_size if type(sampler) is torch.utils.data.BatchSampler else 1
+    is_known = rows > 1 or type(sampler).__module__.startswith("torch.")
+    return iterator._num_yielded, len(dataset) // rows if is_known else None
 
 
 class Argument(NamedTuple):

@@ -59,6 +59,12 @@ def largest_finite(dtype: str) -> float:
     return float((_ml_dtypes() if dtype in EXTENDED else np).finfo(DTYPES[dtype]).max)
 
 
+def resolution(dtype: str) -> float:
+    """The gap between 1 and the next value of a floating-point type. 0 for any other."""
+    is_known = is_float(dtype) and dtype in DTYPES
+    return float((_ml_dtypes() if dtype in EXTENDED else np).finfo(DTYPES[dtype]).eps) if is_known else 0
+
+
 def as_float64(values: Array) -> Array:
     """The values as every statistic sees them: complex ones by magnitude, bool as 0 and 1."""
     with np.errstate(invalid="ignore", over="ignore"):

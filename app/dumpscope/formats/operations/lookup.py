@@ -61,6 +61,11 @@ def traits_of(framework: Framework, op_type: str, node: str = "") -> Traits:
     return _traits(framework, op_type, is_module, is_distributed, is_parameter_gradient(node))
 
 
+def traits_of_class(name: str) -> Traits:
+    """What a module of this class does."""
+    return traits_of("pytorch", name)
+
+
 @lru_cache(1 << 14)
 def _traits(framework: Framework, op_type: str, is_module: bool, is_distributed: bool, of_parameters: bool) -> Traits:
     name, in_place = plain_name(op_type), bool(_IN_PLACE.fullmatch(op_type))

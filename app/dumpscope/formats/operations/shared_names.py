@@ -53,6 +53,20 @@ TABLE: Table = {
     "exponentiates": ".*(exp(?!and)|softmax|entropy|attention).* (sin|cos).*",
     "magnifies_small_inputs": "log(2|10)? .*(reciprocal|sqrt|pow).*",
     "saturates": ".*(tanh|sigmoid).*",
+    "is_softmax": "(safe)?softmax",
+    "is_log_softmax": "logsoftmax",
+    "is_sigmoid": "sigmoid",
+    "is_tanh": "tanh",
+    "is_relu": "relu6?",
+    "is_attention": ".*attention(?!.*backward).*",
+    "is_batched_product": "bmm baddbmm batchmatmul matmul einsum",
+    "takes_logits": "logsoftmax crossentropy(loss)? .*withlogits(loss)?",
+    "takes_log_probabilities": "nllloss(2d)?(forward)?",
+    "is_arithmetic": "add r?sub mul div truediv realdiv neg abs pow square exp minimum clamp",
+    "expands": "expand expandas broadcastto",
+    "adds_axis": "unsqueeze expanddims",
+    "has_zero_slope": "round sign sgn floor ceil trunc heaviside",
+    "is_random": "rand randn randint randperm normal uniform random multinomial",
 }
 
 #: In-place operations that overwrite every value of their first argument.

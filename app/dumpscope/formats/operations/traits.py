@@ -84,3 +84,20 @@ class Traits:
     """It turns an absolute error into a relative one."""
     magnifies_small_inputs: bool = False
     saturates: bool = False
+
+    is_softmax: bool = False
+    is_log_softmax: bool = False
+    is_sigmoid: bool = False
+    is_tanh: bool = False
+    is_relu: bool = False
+    is_attention: bool = False
+    is_batched_product: bool = False
+    takes_logits: bool = False
+    """It applies a softmax or a sigmoid of its own."""
+    takes_log_probabilities: bool = False
+    is_arithmetic: bool = False
+    """It works on each element by itself, and broadcasts its inputs."""
+    expands: bool = False
+    adds_axis: bool = False
+    has_zero_slope: bool = False
+    is_random: bool = False

@@ -52,7 +52,8 @@ class Recording:
         return False  # a structure is parsed once, for all ranks
 
     def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> FolderContents:
-        file = StepFile(files, folder.path, folder.iteration or 0, None if entries else folder.side_files[0])
+        file = StepFile(files, folder.path, folder.iteration or 0)
+        file.start_at(None if entries else folder.side_files[0])
         try:
             step = read_step(file)
             with as_unreadable():

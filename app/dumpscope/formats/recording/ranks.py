@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from pydantic import BaseModel, ValidationError
@@ -16,6 +17,7 @@ RANK = re.compile(r"rank(0|[1-9][0-9]{0,8})")
 PROCESS = re.compile(r"process-([0-9]{1,9})\.json")
 
 _LEFT = re.compile(r"process-([0-9]{1,9})\.(?:ended-([0-9]{1,15})|([a-z]+))")
+_ITERATION = re.compile(r"[0-9]{1,15}")
 _LIGHT_FILE = re.compile(r"([0-9]{1,15})(?:-([0-9]{1,15}))?\.safetensors")
 _MOST_PER_FILE = 100
 _LARGEST_DESCRIPTION = 1 << 20
@@ -85,7 +87,7 @@ def gaps(files: Files, ranks: list[RankFolder]) -> Iterator[Problem]:
     processes: dict[str, Process] = {}
     for rank in ranks:
         try:
-            processes[rank.path] = _first_process(files, rank)
+            processes[rank.path] = _first_process(files, rank.path)
         except Unreadable as error:
             yield Problem.from_error(join(rank.path, "process-0.json"), error)._replace(step=(None, rank.number))
         yield from _lacking(rank, latest)
@@ -112,6 +114,18 @@ def notes(files: Files) -> list[str]:
     return found
 
 
+def have_process_group(files: Files) -> bool:
+    for path in filter(RANK.fullmatch, _names(files, "", [])[0]):
+        with suppress(Unreadable):
+            return _first_process(files, path).world_size is not None
+    return False
+
+
+def with_operations(files: Files, rank: int) -> list[int]:
+    """The iterations whose operations are kept."""
+    return sorted(int(name) for name in _names(files, f"rank{rank}", [])[0] if _ITERATION.fullmatch(name))
+
+
 def _lacking(rank: RankFolder, latest: int) -> Iterator[Problem]:
     end = latest + 1 if rank.ended_before is None else rank.ended_before
     if sum(number < end for number in rank.light_files) < end:
@@ -121,9 +135,9 @@ def _lacking(rank: RankFolder, latest: int) -> Iterator[Problem]:
         yield Problem(rank.path, reason, incomplete=True, step=(missing[0], rank.number))
 
 
-def _first_process(files: Files, rank: RankFolder) -> Process:
+def _first_process(files: Files, path: str) -> Process:
     try:
-        process = Process.model_validate_json(files.read(join(rank.path, "process-0.json"), _LARGEST_DESCRIPTION))
+        process = Process.model_validate_json(files.read(join(path, "process-0.json"), _LARGEST_DESCRIPTION))
     except ValidationError:
         raise Unreadable("it is damaged; copy it again") from None
     if process.version > VERSION:

@@ -64,20 +64,23 @@ def _content(files: Files, path: str, size: int, stamp: int) -> bytes:
 class StepFile:
     """The file that holds the most of a step: its operations, or else its light record."""
 
-    def __init__(self, files: Files, folder: str, iteration: int, listed: str | None = None) -> None:
-        """A running recorder moves a step along these places, in this order. `listed` is where it was just seen."""
+    def __init__(self, files: Files, folder: str, iteration: int) -> None:
+        """A running recorder moves a step along these places, in this order, so one of them has it."""
         light, first = f"{folder.partition('/')[0]}/{LIGHT}", iteration - iteration % _PER_FILE
         self._places = [
             f"{folder}/{OPERATIONS}",
             f"{light}/{iteration}.safetensors",
             f"{light}/{first}-{first + _PER_FILE - 1}.safetensors",
         ]
-        self._places = self._places[self._places.index(listed) if listed in self._places else 0 :]
         self._files = files
         self._content = b""
         self._iteration = iteration
         self.path = self._places[0]
         self._members: dict[str, Member] = {}
+
+    def start_at(self, *paths: str | None) -> None:
+        """Passes over the places before the first of these that is one."""
+        self._places = self._places[next((self._places.index(each) for each in paths if each in self._places), 0) :]
 
     def attempts(self) -> Iterator[None]:
         """Opens each place in turn. The caller goes on to the next when one is `Gone`."""

@@ -1,6 +1,6 @@
 """Reads one step of a recording: its statistics, structure and arguments."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,8 @@ class Step(NamedTuple):
     stats: Array
     arguments: bytes
     """As the file has them."""
+    events: Any
+    """Not yet validated."""
 
 
 def read_step(file: StepFile) -> Step:
@@ -58,4 +60,4 @@ def _read(file: StepFile) -> Step:
     counted = (zero_share >= 0) & (zero_share <= 1)
     stats["zero_count"][counted] = np.rint(zero_share[counted] * sizes[counted])
     identity = digest(packed_facts + figures.tobytes() + places.tobytes())
-    return Step(identity, structure, objects(encodings), places, stats, file.own("arguments"))
+    return Step(identity, structure, objects(encodings), places, stats, file.own("arguments"), facts["events"])

@@ -10,7 +10,7 @@ from dumpscope.formats.containers.contents import checked_name
 from dumpscope.formats.framework_names import module_node
 from dumpscope.formats.packed_structures import drained, pack, pack_arguments
 from dumpscope.formats.recording.step_files import inflated
-from dumpscope.formats.records import Edge, Frame, NodeRecord, PackedStructure, Structure
+from dumpscope.formats.records import Edge, Frame, NodeRecord, PackedStructure, Stack, Structure
 from dumpscope.formats.shapes import is_count
 from dumpscope.model.digests import digest
 from dumpscope.model.tensors import GRAPH_PARAMETER, Io, Role
@@ -40,6 +40,7 @@ class RecordedStructure(NamedTuple):
     """Of its nodes."""
     columns: dict[str, list[Any]]
     """The fields of a `StatisticsTable` that are the same in each step."""
+    stacks: list[Stack]
 
 
 @cached(
@@ -77,7 +78,7 @@ def parse(data: bytes) -> RecordedStructure:
     marks = ["recorded", *(mark for mark in ("operations", "unfinished") if document[mark])]
     transposed = [list(column) for column in zip(*rows, strict=True)] or [[]] * 5
     columns = dict(zip(("label", "op_type", "role", "io", "slot"), transposed, strict=True))
-    return RecordedStructure(digest(data), pack(Structure(nodes, marks=marks)), names, columns)
+    return RecordedStructure(digest(data), pack(Structure(nodes, marks=marks)), names, columns, stacks)
 
 
 def _frame(file: str, line: int, function: str, code: str) -> Frame:

@@ -146,6 +146,8 @@ declare namespace Api {
     cause: string | null;
     advice?: string | null;
     stack?: Frame[];
+    argument?: string | null;
+    rows?: number[];
     inputs: Operand[];
     positions: Element[];
     run_up: RunUp | null;
@@ -166,7 +168,20 @@ declare namespace Api {
     tensors: number;
     tensor: Tensor;
   }
+  interface Finding {
+    kind: string;
+    subjects: string[];
+    iterations: number[];
+    ranks: number[];
+    source: Source | null;
+    evidence: Record<string, number | string>;
+    explanation: string;
+    advice: string;
+  }
   interface Diagnosis {
+    findings?: Finding[];
+    remarks?: Finding[];
+    not_applied?: { kinds: string[]; advice: string }[];
     origin: Origin | null;
     other_origins?: OtherOrigin[];
     set_aside: SetAside[];

@@ -15,6 +15,7 @@ import {
   sourceCode,
   tensorLink,
 } from "../parts/names.js";
+import { findingOf, inWords } from "./findings.js";
 import { pathGraph } from "./path.js";
 
 /** @typedef {Api.Job<Api.Diagnosis>} DiagnosisJob */
@@ -33,13 +34,19 @@ const REASONS = {
 };
 
 /** The answer of a job that succeeded. @param {DiagnosisJob} job @param {Api.Diagnosis} result */
-export function headline(job, { origin, notes, set_aside }) {
+export function headline(job, { origin, notes, set_aside, findings = [] }) {
   // An incomplete job's reasons say all that its notes do.
   const limits = job.verdict === "incomplete" ? [] : notes.map((note) => notice("warn", note));
   if (origin) {
     // The explanation ends on the notes, which get boxes of their own here.
     const explanation = origin.explanation.replace(notes.join(" "), "");
     return h("div", "padded stack", caveats(job), originOf(job.dump, { ...origin, explanation }), limits);
+  }
+  if (findings.length) {
+    const [{ kind, source }] = findings;
+    const title = h("span", "", inWords(kind), source && [" at ", h("code", "", format.place(source))]);
+    const first = h("div", "listed", findingOf(findings[0], "bad"));
+    return h("div", "padded stack", caveats(job), h("h1", "verdict bad", title), first, limits);
   }
   const tone = isClean(job) && !job.request.select ? "good" : "warn";
   const title = !job.coverage.checked
@@ -125,6 +132,8 @@ export function evidence(dump, origin, notes) {
     ),
   ]);
   const details = facts([
+    ["The model's argument", origin.argument],
+    ["Rows of the batch", !!origin.rows?.length && format.spans(origin.rows)],
     ["Likely cause", origin.cause],
     ["What to change", origin.advice],
     [

@@ -110,6 +110,12 @@ function verdictCell({ dump, judged }) {
   if (dump.health.stale) return h("a", link, badge("unknown", "out of date"));
   const origin = judged.result?.origin;
   if (origin) return [h("a", link, badge("bad", format.placeOf(origin))), h("small", "", format.step(origin))];
+  const [kind, ...more] = dump.health.findings;
+  if (kind)
+    return [
+      h("a", { href: toDump(dump.id) }, badge("bad", kind)),
+      more.length > 0 && h("small", "", `and ${more.length} more`),
+    ];
   const [tone, words] = VERDICTS[judged.verdict ?? "incomplete"];
   return h("a", { ...link, title: judged.reasons.join(" ") }, badge(tone, words));
 }

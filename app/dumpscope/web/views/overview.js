@@ -9,6 +9,7 @@ import { coverage, eventsOf, jobState } from "../parts/jobs.js";
 import { card, empty, muted, notice } from "../parts/layout.js";
 import { breakable } from "../parts/names.js";
 import { evidence, headline, otherOriginsCard, pathCard, setAsideCard } from "./diagnosis.js";
+import { findingsCards } from "./findings.js";
 import { healthMap } from "./health-map.js";
 
 /** @import { Page } from "../core/page.js" */
@@ -88,6 +89,7 @@ export function overviewView(page, id) {
         ofResult(({ origin, notes }) => origin && evidence(id, origin, notes)),
       ),
     ),
+    ofResult(findingsCards),
     ofResult(({ origin, other_origins, set_aside }) => [
       origin && pathCard(id, origin.path),
       otherOriginsCard(id, other_origins ?? []),

@@ -1,0 +1,129 @@
+"""Collects a rank's steps into a `History` of bounded size."""
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import takewhile
+
+import numpy as np
+
+from dumpscope.diagnosis.findings.history import History, Loop, Reading, Series
+from dumpscope.diagnosis.findings.subjects import Kind, Subjects
+from dumpscope.formats.recording.light_steps import Event
+from dumpscope.model.arrays import Array
+from dumpscope.tensors.encoding import Encoding
+
+_SERIES: tuple[Kind, ...] = ("weight", "gradient", "update", "output", "batch")
+_FIRST_SAMPLES, _LAST_SAMPLES = 8, 16
+_MOST_LOOPS = 128
+#: `loss` is the largest magnitude. `batch` and `fetched` are equal for equal batches: the model's, and the loader's.
+_TOTALS = ("loss", "gradient_norm", "gradient_count", "scale", "skipped", "batch", "fetched")
+
+
+def is_nonzero(figures: Sequence[float]) -> bool:
+    return any(figures[:2])
+
+
+def training_call(events: Sequence[Event]) -> Event | None:
+    """The first call of a model with gradients. One in eval mode may be a validation that forgot `no_grad`."""
+    return max((each for each in events if each.kind == "call" and each.grad), key=lambda e: e.training, default=None)
+
+
+def training_fetch(events: Sequence[Event]) -> Event | None:
+    """The batch that a loader gave just before that."""
+    call = training_call(events)
+    before = [
+        each for each in takewhile(lambda each: each is not call, events) if each.kind in ("fetch", "call", "backward")
+    ]
+    return before[-1] if call and before and before[-1].kind == "fetch" else None
+
+
+def _identity(event: Event | None) -> float:
+    if event is None or not event.fingerprints:
+        return math.nan
+    return hash(tuple(each[0] for each in event.fingerprints.values() if each)) % 2**52
+
+
+def _shape(event: Event) -> Hashable:
+    carried = event.carried and frozenset(name for name, each in event.carried.items() if is_nonzero(each))
+    return event.kind, event.subject, event.stack, event.grad, event.training, carried or None, event.rows
+
+
+class SeriesBuilder:
+    """Subjects may come and go."""
+
+    def __init__(self, kind: Kind) -> None:
+        self._kind = kind
+        self._columns: dict[str, int] = {}
+        self._encodings: list[Encoding] = []
+        self._last: tuple[Subjects | None, Array] = None, np.zeros(0, int)
+        self._rows: dict[int, tuple[Array, Array]] = {}
+
+    def add(self, reading: Reading) -> None:
+        subjects = reading.subjects
+        if self._last[0] is not subjects:
+            names = subjects.names(self._kind)
+            for name, row in zip(names, subjects.rows(self._kind), strict=True):
+                if self._columns.setdefault(name, len(self._columns)) == len(self._encodings):
+                    self._encodings.append(reading.encodings[row])
+            self._last = subjects, np.array([self._columns[name] for name in names], int)
+        with np.errstate(over="ignore"):
+            self._rows[reading.iteration] = self._last[1], reading.figures(self._kind).astype(np.float32)
+
+    def series(self) -> Series:
+        values = np.full((len(self._rows), len(self._columns), 5), np.nan, np.float32)
+        present = np.zeros(values.shape[:2], bool)
+        for place, (columns, figures) in enumerate(self._rows.values()):
+            values[place, columns], present[place, columns] = figures, True
+        values[np.isinf(values)] = np.nan
+        return Series(list(self._rows), self._columns, self._encodings, values, present)
+
+
+def build(rank: int, readings: Iterator[Reading], count: int, stride: int) -> History:
+    """Takes about `count` readings. The series keep the first and the last few, and every `stride`th between."""
+    builders = {kind: SeriesBuilder(kind) for kind in _SERIES}
+    iterations, totals = [], []
+    rates: dict[str, Array] = {}
+    loops: dict[Hashable, Loop] = {}
+    initial: dict[str, list[float]] = {}
+    for place, reading in enumerate(readings):
+        iterations.append(reading.iteration)
+        totals.append(_totals(reading))
+        subjects = reading.subjects
+        for name, rate in zip(subjects.names("rate"), reading.stats["max"][subjects.rows("rate")], strict=True):
+            if name not in rates:
+                rates[name] = np.full(count, np.nan)
+            rates[name][place] = rate
+        if place < _FIRST_SAMPLES or place >= count - _LAST_SAMPLES or not reading.iteration % stride:
+            for builder in builders.values():
+                builder.add(reading)
+        key = subjects, *map(_shape, reading.events)
+        if key not in loops:
+            loops[key] = Loop(subjects, reading.events, reading.stacks, [])
+            initial = initial or next((each.weights for each in reading.events if each.weights), {})
+        loops[key].iterations.append(reading.iteration)
+        if len(loops) > _MOST_LOOPS:  # a model whose calls vary with its data
+            del loops[min(list(loops)[_MOST_LOOPS // 2 : -1], key=lambda each: len(loops[each].iterations))]
+    return History(
+        rank,
+        np.array(iterations, int),
+        dict(zip(_TOTALS, np.array(totals, float).reshape(-1, len(_TOTALS)).T, strict=True)),
+        {name: each[: len(iterations)] for name, each in rates.items()},
+        {kind: builder.series() for kind, builder in builders.items()},
+        list(loops.values()),
+        {name: figures for name, figures in initial.items() if len(figures) > 3},
+    )
+
+
+def _totals(reading: Reading) -> tuple[float, ...]:
+    stats, rows, events = reading.stats, reading.subjects.rows, reading.events
+    losses, scales, gradients = stats["max"][rows("loss")], stats["max"][rows("scale")], rows("gradient")
+    norms = np.where(stats["has_nan"][gradients] == 0, stats["l2_norm"][gradients], np.nan)
+    return (
+        np.abs(losses).max() if len(losses) else math.nan,
+        math.hypot(*norms.tolist()) if len(norms) else math.nan,
+        len(norms),
+        scales[0] if len(scales) else math.nan,
+        any(is_nonzero(each) for event in events for each in event.overflows),
+        _identity(training_call(events)),
+        _identity(training_fetch(events)),
+    )
