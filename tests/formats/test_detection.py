@@ -76,10 +76,8 @@ def test_no_format_says_what_was_looked_for(tmp_path):
     assert all(format.looks_for in raised.value.detail for format in FORMATS.values())
 
 
-def test_paths_that_are_no_directory_of_ours(tmp_path):
+def test_paths_that_are_missing_or_outside_the_root(tmp_path):
     touch(tmp_path, "root/x.npy")
-    with pytest.raises(Invalid, match="is a file"):
-        locate(place_of(tmp_path / "root/x.npy", tmp_path))
     with pytest.raises(Invalid, match="does not exist"):
         locate(place_of(tmp_path / "typo", tmp_path))
     with pytest.raises(Forbidden):

@@ -79,7 +79,7 @@ def test_contiguous_views_need_no_axes(read):
 def test_roles_in_a_checkpoint(read):
     roles = {tensor.label: tensor.role for tensor in read("checkpoint.pt").tensors}
     assert roles["model.0.bias"] == "weight"
-    assert roles["optimizer.state.0.exp_avg"] == roles["optimizer.state.0.step"] == "optimizer_state"
+    assert roles["optimizer.state.0.weight.exp_avg"] == roles["optimizer.state.0.weight.step"] == "optimizer_state"
     assert roles["model.1.num_batches_tracked"] != "weight"
 
 
@@ -87,9 +87,7 @@ def test_roles_in_a_checkpoint(read):
     ("name", "cause", "kept"),
     [
         ("legacy.pt", "legacy format", []),
-        ("namespace.pt", "argparse.Namespace", ["weight"]),
-        ("module.pt", "torch.nn.modules.linear.Linear", []),
-        ("sparse.pt", "_rebuild_sparse_tensor", []),
+        ("sparse.pt", "to_dense", []),
         ("conj.pt", "resolve_conj", ["plain"]),
         ("neg.pt", "resolve_neg", []),
         ("expanded.pt", "expands 1 stored values to 1,000,000,000,000", []),
@@ -106,10 +104,17 @@ def test_a_refusal_names_its_cause(read, name, cause, kept):
 @pytest.mark.parametrize("name", ["objects.pt", "objects4.pt"])
 def test_the_tensors_beside_foreign_objects_are_read(read, name):
     found = read(name)
-    assert {t.label: t.values().tolist() for t in found.tensors} == {"before": [1, 2], "model.after": [3]}
+    values = {t.label: t.values().tolist() for t in found.tensors}
+    assert len(values.pop("rng.1")) == 624  # the state of the Mersenne Twister
+    assert values == {"before": [1, 2], "args.hidden": [1], "queue.0": [1], "model.after": [3]}
     [problem] = found.problems
-    assert "argparse.Namespace" in problem.reason
-    assert "_reconstruct" in problem.reason
+    assert "sparse" in problem.reason
+
+
+@pytest.mark.parametrize(("name", "labels"), [("namespace.pt", ["weight"]), ("module.pt", ["weight", "bias"])])
+def test_an_object_is_no_problem(read, name, labels):
+    found = read(name)
+    assert ([tensor.label for tensor in found.tensors], found.problems) == (labels, [])
 
 
 def test_a_model_saved_with_its_optimizer_keeps_its_weights(samples, tmp_path):

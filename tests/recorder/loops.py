@@ -45,7 +45,6 @@ class Net(nn.Module):
 
 def batches(faulty):
     is_last = not distributed.is_initialized() or distributed.get_rank() == distributed.get_world_size() - 1
-    torch.manual_seed(is_last)
     for turn in range(TURNS):
         yield torch.randn(8, 4), torch.tensor(0.0 if faulty and is_last and turn == FAULTY_TURN else 0.5)
 
@@ -270,15 +269,19 @@ def in_a_thread(data, marked):
     thread.join()
 
 
+def of_own_rank(data):
+    return ((x + distributed.get_rank(), eps) for x, eps in data)
+
+
 @loop(ranks=2)
 def ddp(data, marked):
-    train(nn.parallel.DistributedDataParallel(Net()), data, marked)
+    train(nn.parallel.DistributedDataParallel(Net()), of_own_rank(data), marked)
 
 
 @loop(ranks=2)
 def ddp_with_bucket_views(data, marked):
     model = nn.parallel.DistributedDataParallel(Net(), gradient_as_bucket_view=True)
-    train(model, data, marked, ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam))
+    train(model, of_own_rank(data), marked, ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam))
 
 
 @loop(ranks=2)
@@ -286,7 +289,7 @@ def fsdp2(data, marked):
     model, mesh = Net(), distributed.device_mesh.init_device_mesh("cpu", (2,))
     for each in model.features, model:
         fully_shard(each, mesh=mesh)
-    train(model, data, marked)
+    train(model, of_own_rank(data), marked)
 
 
 @loop(ranks=2)

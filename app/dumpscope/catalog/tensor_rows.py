@@ -16,7 +16,7 @@ from dumpscope.catalog.screens import Screen
 from dumpscope.catalog.tensor_filters import EVERYTHING, Span, TensorFilter, hull_of
 from dumpscope.model.tuples import from_values
 from dumpscope.storage.files import join
-from dumpscope.tensors.encoding import Axis, Encoding
+from dumpscope.tensors.encoding import Axis, Encoding, Shard
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 from dumpscope.tensors.stats import COUNTS, FLAGS, FLOATS, TensorStats
 
@@ -86,14 +86,22 @@ def _by_node(connection: Connection, wanted: TensorFilter, span: Span = EVERYTHI
 
 
 def encode(encoding: Encoding) -> str:
-    return json.dumps(encoding, separators=(",", ":"))
+    """Without its last two fields where they are unused, so that it equals what a released catalog holds."""
+    return json.dumps(encoding if encoding.packing or encoding.shards else encoding[:-2], separators=(",", ":"))
 
 
 @lru_cache(4096)
 def decode(spec: str) -> Encoding:
-    dtype, shape, layout, big_endian, axes, inflate_skip = json.loads(spec)
+    return _encoding_of(*json.loads(spec))
+
+
+def _encoding_of(dtype: str, shape: Any, layout: str, big_endian: bool, axes: Any, *rest: Any) -> Encoding:
     axes = None if axes is None else tuple(Axis(*axis) for axis in axes)
-    return Encoding(dtype, tuple(shape), layout, big_endian, axes, inflate_skip)
+    shards = (
+        Shard(*each)._replace(starts=tuple(each[3]), encoding=_encoding_of(*each[4]))
+        for each in (rest[2] if len(rest) > 2 else ())
+    )
+    return Encoding(dtype, tuple(shape), layout, big_endian, axes, *rest[:2])._replace(shards=tuple(shards))
 
 
 _DESCRIPTION = (

@@ -61,7 +61,7 @@ def _prune(catalog: Catalog) -> None:
     """Drops the history, and the dumps that no longer exist. What saves reading is kept."""
     with catalog.writing() as connection:
         for dump in dumps.registered(connection):
-            if not os.path.isdir(dump.path):
+            if not os.path.exists(dump.path):
                 dumps.change(connection, dump.id, deleted=True)
         retention.drop_history(connection)
     catalog.compact()

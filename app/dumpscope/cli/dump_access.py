@@ -92,7 +92,7 @@ def opened(
             from dumpscope.cli.partial_indexing import Reach, part_to_index
             from dumpscope.client.embedded_server import embedded
 
-            paths = [_directory(name) for name in names]
+            paths = [_existing(name) for name in names]
             wanted = [part_to_index(path, select, reach or Reach()) if narrow else None for path in paths]
             parts.enter_context(_without_server_warnings())
             server = embedded(settings) if follow else cached_server(settings, for_parts=any(wanted))
@@ -140,16 +140,14 @@ def _without_server_warnings() -> Iterator[None]:
         log.setLevel(before)
 
 
-def _directory(name: str) -> Path:
+def _existing(name: str) -> Path:
     path = Path(os.path.expanduser(name))
-    if name and os.path.isdir(path):
+    if name and os.path.exists(path):
         return path
-    if os.path.isfile(path):
-        raise Invalid(f"{name} is a file. Give the directory of the dump that it belongs to.")
     siblings = []
     with suppress(OSError):
-        siblings = [str(each) for each in path.parent.iterdir() if each.is_dir()]
-    raise Invalid(f"There is no directory {name!r}.{suggestion(name, siblings) or ' Check the path.'}")
+        siblings = [str(each) for each in path.parent.iterdir() if each.is_dir() or each.suffix == path.suffix]
+    raise Invalid(f"There is no directory or file {name!r}.{suggestion(name, siblings) or ' Check the path.'}")
 
 
 def _known(dumps: Sequence[Dump[Sync]], name: str) -> Dump[Sync] | None:

@@ -12,6 +12,7 @@ from dumpscope.model.tensors import INIT_ITERATION
 from dumpscope.model.wording import numbered
 from dumpscope.storage.confinement import Place
 from dumpscope.storage.files import Files
+from dumpscope.storage.local_roots import local_roots
 
 
 class Reach(NamedTuple):
@@ -35,8 +36,8 @@ def part_to_index(directory: Path, wanted: Select, reach: Reach) -> Select | Non
     ranks = None if reach.other_ranks else wanted.ranks
     if wanted.iterations is None and ranks is None:
         return None
-    roots = (str(directory.resolve()),)
-    path, layout = locate(Place(roots, roots[0]))
+    roots = tuple(map(str, local_roots(directory)))
+    path, layout = locate(Place(roots, str(directory.absolute())))
     with Files(Place(roots, path)) as files:
         folders = layout.layout(files).folders
     # Where only the files' names tell their iterations, a neighbour could be any of them.

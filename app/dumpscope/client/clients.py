@@ -25,6 +25,7 @@ from dumpscope.model.jobs import JobKind, JobState
 from dumpscope.model.select import OnError
 from dumpscope.model.service import Access, Config, Version
 from dumpscope.model.watchpoints import ConditionInfo
+from dumpscope.storage.local_roots import local_roots
 
 if TYPE_CHECKING:
     from dumpscope.server import Server
@@ -87,13 +88,14 @@ class _Client(Generic[Mode]):
         lazy: bool = False,
         **options: Unpack[Registration],
     ) -> Dump[Mode]:
-        """Registers a directory on the server, or indexes a known one again, and waits until it is indexed.
+        """Registers a directory or a file on the server, or indexes a known one again, and waits until it is indexed.
 
         With `lazy`, checks and diagnoses index the iterations as they come to them, and listings show only those.
         """
         if self._local:
             path = Path(os.path.expanduser(path)).absolute()
-            self._local.allow(path)
+            for root in local_roots(path):
+                self._local.allow(root)
         dump = await self._connection.request(
             Dump, "POST", "/dumps", {"path": os.fspath(path), "on_error": on_error, "lazy": lazy, **options}
         )

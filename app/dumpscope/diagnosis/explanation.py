@@ -57,6 +57,9 @@ def inferences(fault: Fault) -> Iterator[str]:
     elif graph.is_recorded:
         if fault.kind == "input":
             yield "No operation of this iteration made this value: it is data, or was made before the iteration began."
+    elif call.is_plain and not call.is_unordered:
+        if call.role not in ("weight", "optimizer_state"):
+            yield "The file records no inputs. The order of its keys is taken for that of the execution."
     elif call.is_plain:
         yield "Plain files record no order or inputs: inputs count as earliest, then activations, gradients, weights."
     elif not call.has_operation:

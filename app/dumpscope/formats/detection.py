@@ -7,8 +7,9 @@ from dumpscope.formats.mindspore import Ascend, MindSpore, MindSporeBin
 from dumpscope.formats.msprobe import Msprobe
 from dumpscope.formats.plain import Plain
 from dumpscope.formats.plain.dump_search import plain_tops
-from dumpscope.formats.plain.file_kinds import marks_dump
+from dumpscope.formats.plain.file_kinds import is_shard_index, marks_dump, may_be_tensor_file
 from dumpscope.formats.plain.folder_walk import WalkedFolder, walk
+from dumpscope.formats.plain.unread_formats import unread_files
 from dumpscope.formats.recording import Recording
 from dumpscope.formats.records import Format, Structured
 from dumpscope.storage.confinement import Place, root_of
@@ -32,15 +33,17 @@ def locate(place: Place) -> tuple[str, Format]:
     """The resolved path of the dump that a user meant by `place.path`, and its format."""
     if "\0" in place.path:
         raise Invalid("The path holds a NUL character; give the dump's directory.")
-    place = place._replace(path=Files(place).real_path(""))
+    given = Files(place)
+    # A file keeps its own name, which a link's target in a model cache lacks.
+    place = place._replace(path=str(PurePath(given.real_path(""), given.only_file or "")))
     shown = printable(place.path)
     if root_of(place.roots, place.path) is None:
         raise Forbidden(f"{shown} is outside the roots; give a path below one, or serve it as a root too.")
     if place.private and root_of((place.private,), place.path):
         raise Forbidden(f"{shown} is in the server's state directory, which is never read as data; give a dump's path.")
     with Files(place) as files:
-        if files.is_file(""):
-            raise Invalid(f"{shown} is a file; give the directory of the dump that it belongs to.")
+        if files.only_file:
+            return _of_file(place, files.only_file)
         if not files.exists(""):
             raise Invalid(f"{shown} does not exist on the server, or cannot be reached; check the path.")
         try:
@@ -67,6 +70,18 @@ def locate(place: Place) -> tuple[str, Format]:
         raise Invalid(message)
     wanted = "; ".join(f"{format.name}: {format.looks_for}" for format in FORMATS.values())
     raise NoFormat(f"{shown} holds no dump of a known format, down to {DISCOVERY_DEPTH} folders. Looked for {wanted}.")
+
+
+def _of_file(place: Place, name: str) -> tuple[str, Format]:
+    """An index or a part of a distributed checkpoint stands for its folder."""
+    if is_shard_index(name) or _PLAIN.is_side_file(name):
+        return locate(place._replace(path=str(PurePath(place.path).parent)))
+    if may_be_tensor_file(name):
+        return place.path, _PLAIN
+    reason = next(
+        (reason for _, reason in unread_files([name])), "it is no tensor file; give the directory of its dump"
+    )
+    raise Invalid(f"{printable(place.path)} cannot be read as a dump: {reason}.")
 
 
 def discover(place: Place) -> list[str]:

@@ -75,7 +75,7 @@ def _decode(header: bytes, end: int, size: int, opaque_dtype: str | None) -> tup
     if len(header) < end or size < end:
         raise Incomplete(_CUT_HEADER)
     descr, fortran_order, shape = _fields(header[10 if header[6] == 1 else 12 :])
-    dtype, big_endian = _element_type(descr, opaque_dtype)
+    dtype, big_endian = element_type(descr, opaque_dtype)
     stored, needed = size - end, math.prod(shape) * DTYPES[dtype].itemsize
     if dtype == "float16" and stored == 2 * needed > 0:
         # Some of MindSpore's CPU kernels compute in float32 and dump that under the graph's type.
@@ -109,7 +109,7 @@ def _fields(text: bytes) -> tuple[object, bool, tuple[int, ...]]:
     return descr, fortran_order, checked_shape(shape)
 
 
-def _element_type(descr: object, opaque_dtype: str | None) -> tuple[str, bool]:
+def element_type(descr: object, opaque_dtype: str | None) -> tuple[str, bool]:
     """The type's name, and whether it is big-endian."""
     match = _DESCR.fullmatch(descr) if isinstance(descr, str) else None
     if not match:

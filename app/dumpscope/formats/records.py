@@ -13,6 +13,8 @@ from dumpscope.tensors.stats import TensorStats
 
 #: Stands for a constant's iteration, which the API gives as null. It sorts before `init`.
 CONSTANT_ITERATION = -2
+#: A tensor whose place in the execution is not recorded has a position from here on.
+UNORDERED = 2**62
 
 
 class Folder(NamedTuple):

@@ -4,7 +4,7 @@ import weakref
 from typing import TYPE_CHECKING, NamedTuple
 
 from dumpscope.formats.operations.traits import Traits
-from dumpscope.formats.records import NodeRecord
+from dumpscope.formats.records import UNORDERED, NodeRecord
 from dumpscope.graph.call_table import Phase
 from dumpscope.graph.flaws import SOUND, Flaws, flaws
 from dumpscope.model.tensors import GRAPH_PARAMETER, NO_OPERATION, is_operation
@@ -59,8 +59,13 @@ class Call:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it is a file from a folder that says nothing of operations or their order."""
+        """Whether it is a file from a folder that says nothing of operations."""
         return self.tensors[0].op_type == NO_OPERATION
+
+    @property
+    def is_unordered(self) -> bool:
+        """Whether it is a plain file's, and not from a dict that keeps its order."""
+        return self.is_plain and self.tensors[0].position >= UNORDERED
 
     @property
     def is_stored(self) -> bool:

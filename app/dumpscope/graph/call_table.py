@@ -12,6 +12,7 @@ from cachetools import LRUCache, cached
 from dumpscope.catalog.name_patterns import natural_order
 from dumpscope.formats.operations.lookup import framework_of, traits_of
 from dumpscope.formats.operations.traits import Traits
+from dumpscope.formats.records import UNORDERED
 from dumpscope.model.arrays import Array
 from dumpscope.model.tensors import GRAPH_PARAMETER, NO_OPERATION
 from dumpscope.tensors.tensor_columns import TensorColumns, codes
@@ -116,11 +117,14 @@ def _execution_order(columns: TensorColumns, call_of_row: Array, first_rows: Arr
     stages = np.full(len(places), _USUAL_ORDER.index("activation"))
     stages[is_plain | is_parameter] = codes(roles[is_plain | is_parameter].tolist(), _USUAL_ORDER)[1]
     stages[is_parameter & (roles == "activation")] = len(_USUAL_ORDER)  # another graph passed it on
-    # Among plain files, a single number such as the loss sums the others up.
-    sums_up = is_plain & (columns.size[places] == 1)
-    names = [natural_order(name) for name in columns.node[first_rows[is_plain]]]
+    # A dict's own order holds for its inputs and activations alike.
+    is_loose = is_plain & (columns.position[first_rows] >= UNORDERED)
+    stages[is_plain & ~is_loose & (roles == "input")] = _USUAL_ORDER.index("activation")
+    # Among other plain files, a single number such as the loss sums the others up.
+    sums_up = is_loose & (columns.size[places] == 1)
+    names = [natural_order(name) for name in columns.node[first_rows[is_loose]]]
     by_name = np.zeros(len(places), np.int64)
-    by_name[is_plain] = codes(names, sorted(names))[1]
+    by_name[is_loose] = 1 + codes(names, sorted(names))[1]
     return np.lexsort((places, by_name, sums_up, stages))
 
 

@@ -13,7 +13,7 @@ from dumpscope.catalog import blocks, name_patterns, nodes, problems, steps, str
 from dumpscope.catalog.block_layouts import BlockLayout, LayoutNodes
 from dumpscope.catalog.dumps import Registration
 from dumpscope.formats import statistics_tables
-from dumpscope.formats.records import Folder, FolderContents, Problem, StatisticsTable, TensorRecord
+from dumpscope.formats.records import UNORDERED, Folder, FolderContents, Problem, StatisticsTable, TensorRecord
 from dumpscope.indexing import block_writer, folder_queries
 from dumpscope.indexing.block_writer import BlockPlace
 from dumpscope.indexing.folder_queries import KnownFolder, KnownTensor, Placed
@@ -223,4 +223,4 @@ class TensorWriter:
 
 def _position(order: int | None, node: int) -> int:
     """Nodes that no recorded order places, such as parameters and plain files, come last, as they were first seen."""
-    return 2**62 + node if order is None else order
+    return UNORDERED + node if order is None else order

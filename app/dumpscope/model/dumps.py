@@ -41,8 +41,8 @@ class DumpHealth(Record):
     job: int | None = None
     stale: bool = False
     """The verdict may no longer hold, because the dump has changed since that job."""
-    findings: list[str] = []
-    """The kinds of the latest diagnosis's findings."""
+    findings: list[str] = Field([], exclude_if=lambda kinds: not kinds)
+    """The kinds of the latest diagnosis's findings. Absent if there are none."""
 
 
 class Dump(Record):

@@ -73,6 +73,11 @@ class Files:
 
     def __init__(self, place: Place) -> None:
         self.place = place
+        self.only_file: str | None = None
+        """Where the place is a file: its name. Paths are then relative to its folder, which seems to hold only it."""
+        if os.path.isfile(place.path):
+            folder, self.only_file = os.path.split(place.path)
+            self.place = place = place._replace(path=folder)
         self.listed: set[str] = set()
         """The folders that `names` has listed. Following polls them for changes."""
         self.expected_files = 0
@@ -245,7 +250,10 @@ class Files:
             descriptor = self._confinement.open(folder, os.O_RDONLY | os.O_DIRECTORY)
             try:
                 with os.scandir(descriptor) as entries:
-                    yield descriptor, entries
+                    yield (
+                        descriptor,
+                        (each for each in entries if each.name == self.only_file) if self.only_file else entries,
+                    )
             finally:
                 os.close(descriptor)
         except OSError as error:

@@ -10,7 +10,7 @@ from pathlib import PurePath
 
 from dumpscope.errors import Unreadable
 
-_SUFFIXES = (".npy", ".npz", ".safetensors", ".pt", ".pth", ".ckpt")
+_SUFFIXES = (".npy", ".npz", ".safetensors", ".pt", ".pth", ".ckpt", ".distcp")
 # MindSpore's raw values have no suffix of their own, and no fixed first bytes.
 _RAW_NAME = re.compile(r".+_(?:in|out)put_\d+_shape_\w+\.bin")
 _HEAD_BYTES = 4096
@@ -18,6 +18,7 @@ _HEADS = re.compile(
     rb"\x93NUMPY"
     rb"|PK\x03\x04.{26}[^\0]{0,2000}?(?:\.npy|data\.pkl)"  # an archive whose first member is NumPy's or PyTorch's
     rb'|.{4}\0{4}\{\s*".*(?:"data_offsets"|__metadata__)'  # safetensors
+    rb"|\x80.{1,16}torch\.distributed\.checkpoint"
     rb'|\s*\{.*"weight_map"',  # the index of a sharded checkpoint
     re.DOTALL,
 )

@@ -11,7 +11,7 @@ from dumpscope.model.arrays import Array
 _NUMPY = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
 _EXTENDED = (
     "bfloat16 float8_e3m4 float8_e4m3 float8_e4m3fn float8_e4m3fnuz float8_e4m3b11fnuz float8_e5m2 "
-    "float8_e5m2fnuz float8_e8m0fnu"
+    "float8_e5m2fnuz float8_e8m0fnu float6_e2m3fn float6_e3m2fn float4_e2m1fn"
 )
 
 #: Types that plain NumPy does not know. Each widens exactly to float32.

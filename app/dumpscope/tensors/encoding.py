@@ -21,6 +21,18 @@ class Axis(NamedTuple):
     block_stride: int = 0
 
 
+class Shard(NamedTuple):
+    """One box of a tensor that is stored in several places."""
+
+    file: str
+    """Relative to the folder of the tensor's own file."""
+    offset: int
+    stamp: int
+    starts: tuple[int, ...]
+    """Where the box begins, along each axis."""
+    encoding: "Encoding"
+
+
 class Encoding(NamedTuple):
     """How a tensor's values are stored: dtype, shape, byte order, strides and compression."""
 
@@ -32,6 +44,15 @@ class Encoding(NamedTuple):
     """None for C order."""
     inflate_skip: int | None = None
     """Set when the bytes are a raw deflate stream: how many inflated bytes come before the values."""
+    packing: str | None = None
+    """Set when the bytes must be converted: see `unpacking`."""
+    shards: tuple[Shard, ...] = ()
+    """They fill the shape exactly. The tensor's own offset then means nothing."""
+
+    @property
+    def is_verbatim(self) -> bool:
+        """Whether the values lie in one file as they are."""
+        return self.inflate_skip is None and self.packing is None and not self.shards
 
     @property
     def size(self) -> int:
@@ -45,7 +66,7 @@ class Encoding(NamedTuple):
     @property
     def dense(self) -> bool:
         """Whether the values fill one run of bytes, in whichever order."""
-        return self.axes is None or self.axes == fortran_axes(self.shape)
+        return not self.shards and (self.axes is None or self.axes == fortran_axes(self.shape))
 
 
 class TensorLocation(NamedTuple):

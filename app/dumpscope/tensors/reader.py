@@ -2,6 +2,7 @@
 
 import math
 import os
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from itertools import product
 from typing import Any, Self, TypeVar
@@ -10,11 +11,12 @@ import numpy as np
 
 from dumpscope.errors import Changed, Incomplete
 from dumpscope.model.arrays import Array
-from dumpscope.storage.files import Files, refusal
+from dumpscope.storage.files import Files, join, refusal
 from dumpscope.storage.stamps import stamp_of
 from dumpscope.tensors.deflate import Inflater
 from dumpscope.tensors.dtypes import DTYPES, aligned_empty
 from dumpscope.tensors.encoding import Axis, TensorLocation, c_axes
+from dumpscope.tensors.unpacking import Unpacker
 
 Result = TypeVar("Result")
 
@@ -77,8 +79,16 @@ class Reader:
         self.dtype = DTYPES[self.encoding.dtype]
         self._location = location
         self._axes = self.encoding.axes or c_axes(self.encoding.shape)
+        self._files = files
+        self._descriptor = -1
+        self._decoder: Inflater | Unpacker | None = None
+        if self.encoding.shards:  # each is opened as it is read
+            return
         self._descriptor, status = files.open(location.file)
-        self._inflater = None if self.encoding.inflate_skip is None else Inflater(self._descriptor, location.offset)
+        if self.encoding.packing:
+            self._decoder = Unpacker(self._descriptor, location.offset, self.encoding)
+        elif self.encoding.inflate_skip is not None:
+            self._decoder = Inflater(self._descriptor, location.offset)
         try:
             ensure_unchanged(status, location)
         except Changed:
@@ -133,7 +143,7 @@ class Reader:
         if values.size:
             flips = tuple(slice(None, None, -1 if indices.step < 0 else 1) for indices in box)
             ascending = tuple(indices[flip] for indices, flip in zip(box, flips, strict=True))
-            self._gather(ascending, values[flips] if flips else values)
+            (self._join_shards if self.encoding.shards else self._gather)(ascending, values[flips] if flips else values)
         return values
 
     def read_run(self, start: int, into: Array) -> Array:
@@ -141,8 +151,8 @@ class Reader:
         raw = into.reshape(-1).view(np.uint8)
         position = start * self.dtype.itemsize
         try:
-            if self._inflater:
-                filled = self._inflater.read_into(raw, (self.encoding.inflate_skip or 0) + position)
+            if self._decoder:
+                filled = self._decoder.read_into(raw, (self.encoding.inflate_skip or 0) + position)
             else:
                 filled = os.preadv(self._descriptor, [raw.data], self._location.offset + position)
             ensure_unchanged(os.fstat(self._descriptor), self._location)
@@ -151,6 +161,23 @@ class Reader:
         ensure_filled(filled, raw.size)
         decode_in_place(raw, self.dtype, self.encoding.big_endian)
         return into
+
+    def _join_shards(self, box: Box, into: Array) -> None:
+        folder = self._location.file.rpartition("/")[0]
+        for shard in self.encoding.shards:
+            bounds = zip(box, shard.starts, shard.encoding.shape, strict=True)
+            inside = tuple(
+                slice(bisect_left(own, start), bisect_left(own, start + size)) for own, start, size in bounds
+            )
+            taken = [indices[part] for indices, part in zip(box, inside, strict=True)]
+            if all(taken):
+                own = tuple(
+                    range(each.start - at, each.stop - at, each.step)
+                    for each, at in zip(taken, shard.starts, strict=True)
+                )
+                location = TensorLocation(join(folder, shard.file), shard.offset, shard.stamp, shard.encoding)
+                with Reader(self._files, location) as reader:
+                    reader._gather(own, into[inside] if inside else into)
 
     def _gather(self, box: Box, into: Array) -> None:
         pairs = list(zip(self._axes, box, strict=True))

@@ -91,7 +91,7 @@ def _read_strategy(encoding: Encoding) -> tuple[str, bool] | bool:
     Tensors of one block are summarised together, so their key is the dtype and byte order that they must share. Any
     other tensor is streamed, and its key says whether its read may overlap with others.
     """
-    if encoding.dense and encoding.size <= BLOCK and encoding.inflate_skip is None:
+    if encoding.dense and encoding.size <= BLOCK and encoding.is_verbatim:
         return encoding.dtype, encoding.big_endian
     return encoding.nbytes <= (_OVERLAPPED_DENSE_BYTES if encoding.dense else _OVERLAPPED_GATHERED_BYTES)
 
@@ -158,7 +158,7 @@ def _accumulate_piece(reader: Reader, index: int) -> Array:
         return accumulate_chunks(reader.chunks(box))
     length = _PIECE_BYTES // reader.dtype.itemsize if divided else encoding.size
     start, stop = index * length, min((index + 1) * length, encoding.size)
-    plain = encoding.dtype in STORED_FLOATS and not encoding.big_endian and encoding.inflate_skip is None
+    plain = encoding.dtype in STORED_FLOATS and not encoding.big_endian and encoding.is_verbatim
     if plain and stop - start > CHUNK and batched_io.supported():
         accumulators = reader.pass_to(partial(accumulate_stored, count=stop - start, dtype=encoding.dtype), start)
         if accumulators is not None:  # otherwise the slower path below finds out what is wrong

@@ -48,8 +48,9 @@ def masked_row_breaks_softmax(graph: StepGraph) -> Iterator[Sighting]:
                 f"This softmax gives values from {low:.3g} to {high:.3g}, which are no probabilities. Some kernels do "
                 "that when a mask swallows a whole row of scores."
             )
+            is_seen = graph.is_recorded or call.outputs[0].has_values  # and not only another tool's figures
             advice = "Leave at least one position of each row open in the mask."
-            yield at_call(graph, call, {"result_min": low, "result_max": high}, explanation, advice)
+            yield at_call(graph, call, {"result_min": low, "result_max": high}, explanation, advice, is_seen)
 
 
 def mask_swallows_scores(graph: StepGraph) -> Iterator[Sighting]:

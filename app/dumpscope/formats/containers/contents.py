@@ -20,6 +20,16 @@ class Member(NamedTuple):
     offset: int
 
 
+class OptimizerState(NamedTuple):
+    """A `state_dict` of a PyTorch optimizer, which numbers its parameters."""
+
+    prefix: str
+    """What the keys of its state begin with, up to the number."""
+    groups: list[list[int]]
+    names: dict[int, str]
+    """Where the optimizer was given them."""
+
+
 @dataclass
 class Contents:
     """The tensors that a container file declares. A repeated key gets a suffix, such as `#2`."""
@@ -27,6 +37,9 @@ class Contents:
     members: list[Member] = field(default_factory=list)
     refused: list[tuple[str, str]] = field(default_factory=list)
     """The key and the reason for each tensor that cannot be used, although the rest of the file can."""
+    is_ordered: bool = False
+    """The members are in the order in which the program added them."""
+    optimizers: list[OptimizerState] = field(default_factory=list)
     _key_counts: dict[str, int] = field(default_factory=dict)
 
     def add(self, key: str, encoding: Encoding, offset: int) -> None:

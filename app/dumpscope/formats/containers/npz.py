@@ -11,7 +11,7 @@ from dumpscope.storage.files import Files
 
 def read_npz(files: Files, path: str, opaque_dtype_of: Callable[[str], str | None]) -> Contents:
     """Lists an archive's tensors. `opaque_dtype_of` gives the dtype for a key whose items are saved untyped."""
-    contents = Contents()
+    contents = Contents(is_ordered=True)
     with Archive(files, path) as archive:
         for name in archive.members:
             key = name.removesuffix(".npy")
@@ -21,7 +21,9 @@ def read_npz(files: Files, path: str, opaque_dtype_of: Callable[[str], str | Non
             except Unreadable as error:
                 contents.refused.append((key, error.detail))
                 continue
-            if span.deflated:
+            if span.deflated and encoding.packing:
+                contents.refused.append((key, "a compressed long double is not read; save it as float64"))
+            elif span.deflated:
                 contents.add(key, encoding._replace(inflate_skip=start), span.offset)
             else:
                 contents.add(key, encoding, span.offset + start)

@@ -3,16 +3,16 @@
 import pickletools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from dumpscope.errors import Unreadable
 from dumpscope.formats.containers.contents import checked_name, quoted
 
 MOST_OPCODES = 4_000_000
-_MOST_NAMED_GLOBALS = 5
-#: Stands for an unknown global, and for whatever is made from one.
-_UNKNOWN = object()
+LARGEST_PICKLE_BYTES = 64 << 20
 
+#: The instructions that hold bytes or text, each with the length of what comes before those.
+_HEAD_BYTES = {"BINUNICODE": 5, "SHORT_BINBYTES": 2, "BINBYTES": 5, "BINBYTES8": 9, "BYTEARRAY8": 9}
 _LITERALS = frozenset(
     {"INT", "LONG", "LONG1", "LONG4", "BININT", "BININT1", "BININT2", "FLOAT", "BINFLOAT", "NONE", "UNICODE"}
     | {"BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8", "BINSTRING", "SHORT_BINSTRING"}
@@ -32,6 +32,9 @@ class PickledDict:
     def items(self) -> list[tuple[Any, Any]]:
         return list(zip(self.flat[::2], self.flat[1::2], strict=False))
 
+    def get(self, name: str) -> Any:
+        return next((value for key, value in self.items() if isinstance(key, str) and key == name), None)
+
 
 @dataclass(frozen=True, slots=True)
 class Global:
@@ -40,34 +43,56 @@ class Global:
     name: str
 
 
-#: For each known global, our own function that stands in for calling it; None if it may only be mentioned.
-Builders = Mapping[str, Callable[..., object] | None]
+@dataclass(slots=True, eq=False)
+class PickledObject:
+    """What a class or function with no builder would have been given."""
+
+    name: str
+    arguments: tuple[Any, ...]
+    state: Any = None
+    items: PickledDict = field(default_factory=PickledDict)
+    """Of a subclass of dict."""
+    elements: list[Any] = field(default_factory=list)
+    """Of a subclass of list."""
+
+    def attribute(self, name: str) -> Any:
+        """None if it has none of that name."""
+        parts = self.state if isinstance(self.state, tuple) else (self.state,)  # a dict, and one for its slots
+        found = (each.get(name) for each in parts if isinstance(each, PickledDict))
+        return next((each for each in found if each is not None), None)
 
 
-def read_pickle(data: bytes, builders: Builders, persistent: Callable[..., object]) -> tuple[object, list[str]]:
-    """Returns the data, and the first few unknown globals.
+#: By a global's name: our own function that stands in for calling it.
+Builders = Mapping[str, Callable[..., object]]
 
-    An object that needs an unknown global is left out, with all that it holds.
-    """
-    interpreter = _Interpreter(builders, persistent)
+
+class Unpickled(NamedTuple):
+    """A pickle's data."""
+
+    value: Any
+    positions: dict[int, int]
+    """In a pickle with NumPy's arrays: by the id of a text or of bytes, where they begin."""
+
+
+def read_pickle(
+    data: bytes, builders: Builders, persistent: Callable[..., object] | None = None, most_opcodes: int = MOST_OPCODES
+) -> Unpickled:
+    interpreter, positions, has_arrays = _Interpreter(builders, persistent), {}, b"numpy" in data
     try:
-        for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
-            if count > MOST_OPCODES:
-                raise Unreadable(f"its pickle has more than {MOST_OPCODES:,} instructions; save only tensors in it")
+        for count, (opcode, argument, position) in enumerate(pickletools.genops(data)):
+            if count > most_opcodes:
+                raise Unreadable(f"its pickle has more than {most_opcodes:,} instructions; save only tensors in it")
+            if has_arrays and opcode.name in _HEAD_BYTES:
+                positions[id(argument)] = (position or 0) + _HEAD_BYTES[opcode.name]
             interpreter.run(opcode.name, argument)
-        return interpreter.stack.pop(), interpreter.unknown_globals
+        return Unpickled(interpreter.stack.pop(), positions)
     except (ValueError, TypeError, LookupError, OverflowError):
-        reason = (
-            unknown_globals_reason(interpreter.unknown_globals)
-            if interpreter.unknown_globals
-            else "its pickle is damaged; save it again"
-        )
-        raise Unreadable(reason) from None
+        raise Unreadable(interpreter.why_refused("its pickle is damaged; save it again")) from None
 
 
-def unknown_globals_reason(names: list[str]) -> str:
+def code_is_not_run(name: str) -> str:
     return (
-        f"its pickle needs {', '.join(map(quoted, names))}, and code that a dump names is never run; "
+        f"its pickle needs {quoted(name)}, and code that a dump names is never run; "
         "save only tensors, numbers and strings in dicts and lists, such as a state_dict()"
     )
 
@@ -75,13 +100,13 @@ def unknown_globals_reason(names: list[str]) -> str:
 class _Interpreter:
     """A stack machine for the pickle opcodes that build data. It calls only the functions that it is given."""
 
-    def __init__(self, builders: Builders, persistent: Callable[..., object]) -> None:
+    def __init__(self, builders: Builders, persistent: Callable[..., object] | None) -> None:
         self.stack: list[Any] = []
-        self.unknown_globals: list[str] = []
         self._marked_stacks: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
         self._builders = builders
         self._persistent = persistent
+        self._last_global: str | None = None
 
     def run(self, opcode: str, argument: Any) -> None:
         stack = self.stack
@@ -116,26 +141,28 @@ class _Interpreter:
             case "APPENDS" | "ADDITEMS" | "SETITEMS":
                 _extend(self._close_mark()[-1], stack, pairs=opcode == "SETITEMS")
             case "GLOBAL":
-                stack.append(self._global(argument.replace(" ", ".")))
+                stack.append(self._global(argument.split(" ")))
             case "STACK_GLOBAL":
-                stack.append(self._global(".".join(map(_name, self._pop(2)))))
-            case "REDUCE":
-                function, arguments = self._pop(2)
-                stack.append(_UNKNOWN if function is _UNKNOWN else _build(self._builder(function), arguments))
-            case "NEWOBJ" | "NEWOBJ_EX":
-                if self._pop(2 if opcode == "NEWOBJ" else 3)[0] is not _UNKNOWN:
-                    raise TypeError
-                stack.append(_UNKNOWN)
-            case "BINPERSID":
+                stack.append(self._global(self._pop(2)))
+            case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
+                stack.append(self._call(*self._pop(3 if opcode == "NEWOBJ_EX" else 2)[:2]))
+            case "BINPERSID" if self._persistent:
                 stack.append(_build(self._persistent, stack.pop()))
-            case "BUILD":  # attributes, such as the `_metadata` of a state dict
+            case "BUILD":  # of a dict, these are only attributes, such as the `_metadata` of a state dict
+                state = stack.pop()
+                if isinstance(stack[-1], PickledObject):
+                    stack[-1].state = state
+            case "POP":
                 stack.pop()
+            case "POP_MARK":
+                self._close_mark()
             case "PROTO" | "FRAME" | "STOP":
                 pass
-            case _ if self.unknown_globals:
-                raise Unreadable(unknown_globals_reason(self.unknown_globals))
             case _:
-                raise Unreadable(f"its pickle uses the instruction {opcode}, which is not read; save only tensors")
+                raise Unreadable(self.why_refused(f"its pickle uses the instruction {opcode}, which is not read"))
+
+    def why_refused(self, reason: str) -> str:
+        return f"{reason}. It had come to {quoted(self._last_global)}" if self._last_global else reason
 
     def _pop(self, count: int) -> list[Any]:
         return [self.stack.pop() for _ in range(count)][::-1]
@@ -144,35 +171,27 @@ class _Interpreter:
         self.stack = self._marked_stacks.pop()
         return self.stack
 
-    def _global(self, name: str) -> object:
-        if name in self._builders:
-            return Global(name)
-        if len(self.unknown_globals) < _MOST_NAMED_GLOBALS and name not in self.unknown_globals:
-            self.unknown_globals.append(name)
-        return _UNKNOWN
+    def _global(self, parts: list[Any]) -> Global:
+        self._last_global = checked_name(".".join(parts))
+        return Global(self._last_global)
 
-    def _builder(self, function: object) -> Callable[..., object]:
-        builder = self._builders[function.name] if isinstance(function, Global) else None
-        if builder is None:
+    def _call(self, function: object, arguments: object) -> object:
+        if not isinstance(function, Global | PickledObject) or not isinstance(arguments, tuple):
             raise TypeError
-        return builder
-
-
-def _name(part: object) -> str:
-    if not isinstance(part, str):
-        raise TypeError
-    return checked_name(part)
+        if isinstance(function, Global) and function.name in self._builders:
+            return _build(self._builders[function.name], arguments)
+        return PickledObject(function.name, arguments)
 
 
 def _build(builder: Callable[..., object], arguments: object) -> object:
-    if not isinstance(arguments, tuple) or len(arguments) > 8:
+    if not isinstance(arguments, tuple) or len(arguments) > 9:
         raise TypeError
-    return _UNKNOWN if any(argument is _UNKNOWN for argument in arguments) else builder(*arguments)
+    return builder(*arguments)
 
 
 def _extend(container: object, added: list[Any], *, pairs: bool) -> None:
-    if container is _UNKNOWN:
-        return
+    if isinstance(container, PickledObject):
+        container = container.items if pairs else container.elements
     if pairs and isinstance(container, PickledDict) and len(added) % 2 == 0:
         container.flat += added
     elif not pairs and isinstance(container, list):

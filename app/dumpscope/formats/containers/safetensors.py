@@ -8,6 +8,7 @@ from dumpscope.formats.containers.contents import Contents, quoted
 from dumpscope.formats.shapes import checked_shape, is_count
 from dumpscope.storage.files import Files
 from dumpscope.tensors.encoding import Encoding
+from dumpscope.tensors.unpacking import BITS, BITS_OF
 
 LARGEST_HEADER_BYTES = 100_000_000
 _PREFIX_BYTES = 8
@@ -24,6 +25,9 @@ _DTYPES = {
     "F8_E5M2": "float8_e5m2",
     "F8_E5M2FNUZ": "float8_e5m2fnuz",
     "F8_E8M0": "float8_e8m0fnu",
+    "F6_E2M3": "float6_e2m3fn",
+    "F6_E3M2": "float6_e3m2fn",
+    "F4": "float4_e2m1fn",
 }
 
 
@@ -73,6 +77,9 @@ def _encoding(item: dict[str, Any], nbytes: int) -> Encoding:
     if dtype not in _DTYPES:
         raise Unreadable(f"its type {quoted(dtype)} is not read; save it as one of {', '.join(_DTYPES)}")
     encoding = Encoding(_DTYPES[dtype], checked_shape(item.get("shape")))
-    if encoding.nbytes != nbytes:
-        raise Unreadable(f"its shape and type need {encoding.nbytes:,} bytes, but it has {nbytes:,}; save it again")
+    needed = encoding.nbytes
+    if encoding.dtype in BITS_OF:
+        encoding, needed = encoding._replace(packing=BITS), -(-encoding.size * BITS_OF[encoding.dtype] // 8)
+    if needed != nbytes:
+        raise Unreadable(f"its shape and type need {needed:,} bytes, but it has {nbytes:,}; save it again")
     return encoding

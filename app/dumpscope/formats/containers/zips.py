@@ -19,7 +19,7 @@ _ENCRYPTED = 1
 
 
 class Span(NamedTuple):
-    """Where a member's bytes lie in the archive, and their size as stored and as inflated."""
+    """Where a member's bytes lie in the file, and their size as stored and as inflated."""
 
     offset: int
     stored_size: int
@@ -27,23 +27,41 @@ class Span(NamedTuple):
     deflated: bool
 
 
-class _BoundedFile(io.FileIO):
-    """A file that refuses huge reads. `zipfile` reads the directory in one call, of any length that the file claims."""
+class _Window(io.FileIO):
+    """A part of a file, seen as a whole one.
+
+    It refuses huge reads, since `zipfile` reads the directory in one call, of any length that the file claims.
+    """
+
+    start = size = 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        position = offset + (0, self.tell(), self.size)[whence]
+        if position < 0:
+            raise OSError
+        return super().seek(self.start + position) - self.start
+
+    def tell(self) -> int:
+        return super().tell() - self.start
 
     def read(self, size: int | None = -1, /) -> bytes:
+        left = max(self.size - self.tell(), 0)
         if size is not None and size > LARGEST_DIRECTORY_BYTES:
             raise Unreadable(f"its list of members claims more than {LARGEST_DIRECTORY_BYTES:,} bytes; split it")
-        return super().read(size)
+        return super().read(left if size is None or size < 0 else min(size, left))
 
 
 class Archive:
-    """An open zip file, with its members by name."""
+    """An open zip file, with its members by name. It may be a part of a larger file."""
 
-    def __init__(self, files: Files, path: str) -> None:
+    def __init__(self, files: Files, path: str, start: int = 0, length: int | None = None) -> None:
         descriptor, status = files.open(path)
-        self._file = _BoundedFile(descriptor)
-        self._size = status.st_size
+        self._file = _Window(descriptor)
+        self._start = self._file.start = start
+        self._size = self._file.size = status.st_size if length is None else length
         try:
+            if start + self._size > status.st_size:
+                raise Incomplete("it ends before its values do; its writer was probably stopped, so save it again")
             self.members = self._directory()
         except Unreadable:
             self._file.close()
@@ -73,14 +91,14 @@ class Archive:
         possible = size <= stored * _BEST_DEFLATE_RATIO if deflated else size == stored
         if signature != SIGNATURE or offset + stored > self._size or not possible:
             raise damaged
-        return Span(offset, stored, size, deflated)
+        return Span(self._start + offset, stored, size, deflated)
 
     def head(self, span: Span, length: int) -> bytes:
         """Up to `length` bytes from the start of a member."""
         length = min(length, span.size)
         if not span.deflated or not length:
-            return self._read(span.offset, length)
-        packed = self._read(span.offset, min(span.stored_size, 2 * length + 1024))
+            return self._read(span.offset - self._start, length)
+        packed = self._read(span.offset - self._start, min(span.stored_size, 2 * length + 1024))
         try:
             return zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, length)
         except zlib.error as error:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from dumpscope.errors import Unreadable
+from dumpscope.formats.containers.distributed_checkpoint import METADATA, SHARDS
 from dumpscope.formats.npy import heads_of
 from dumpscope.formats.plain.epochs import files_with_epochs, repeated_steps, without_repeated_steps
 from dumpscope.formats.plain.file_kinds import (
@@ -16,9 +17,10 @@ from dumpscope.formats.plain.file_kinds import (
 )
 from dumpscope.formats.plain.folder_walk import walk
 from dumpscope.formats.plain.missing_data import MissingData
-from dumpscope.formats.plain.names import ParsedPath, names_companion, names_iteration, parse_folder_path
-from dumpscope.formats.plain.shards import ensure_indexed_shards
-from dumpscope.formats.plain.tensors import FolderReader, parse_file_name, series_of
+from dumpscope.formats.plain.names import ParsedPath, names_companion, names_iteration, parse_folder_path, step_in_epoch
+from dumpscope.formats.plain.naming import Choices, parse_file_name
+from dumpscope.formats.plain.shards import ensure_indexed_shards, wholes_of
+from dumpscope.formats.plain.tensors import FolderReader
 from dumpscope.formats.records import Folder, FolderContents, Layout, Problem, Structure
 from dumpscope.storage.files import Entry, Files, join
 from dumpscope.storage.parallel_io import overlapped
@@ -31,7 +33,8 @@ class Plain:
 
     name = "plain"
     looks_for = (
-        ".npy, .npz, .safetensors, .pt, .pth, .ckpt or model.bin files, directly or in folders such as step_10/rank0"
+        ".npy, .npz, .safetensors, .pt, .pth, .ckpt, .distcp or model.bin files, directly or in folders such as "
+        "step_10/rank0"
     )
     how_to_record_values = "save the tensor itself, as .npy, .npz, .safetensors or .pt"
 
@@ -39,7 +42,7 @@ class Plain:
         layout = Layout()
         parsed_folders: dict[str, ParsedPath] = {}
         epoch_files: dict[str, dict[str, ParsedPath]] = {}
-        starts: dict[str, float] = {}
+        containers: list[tuple[ParsedPath, str, dict[str, str]]] = []
         numbered = False
         missing = MissingData()
         for walked in walk(files, "", layout.problems):
@@ -52,43 +55,48 @@ class Plain:
                 layout.problems.append(Problem.from_error(path, error))
                 subfolders.clear()
                 continue
-            tensor_files = list(filter(may_be_tensor_file, names))
-            missing.add(walked, parsed)
-            if tensor_files or any(map(is_shard_index, names)):
+            tensor_files, wholes = list(filter(may_be_tensor_file, names)), wholes_of(files, path, names)
+            own = [name for name in tensor_files if is_container(name) and wholes.get(name) != ""]
+            own += [METADATA] if METADATA in names and any(name.endswith(SHARDS) for name in names) else []
+            if not files.only_file:
+                missing.add(walked._replace(names=[name for name in names if wholes.get(name) != ""]), parsed)
+            if tensor_files or own or any(map(is_shard_index, names)):
                 parsed_folders[path] = parsed
                 numbered = numbered or parsed.iteration is not None or any(map(names_iteration, tensor_files))
                 epoch_files[path] = dict(files_with_epochs(path, parsed, tensor_files))
-            for name in filter(is_container, tensor_files):
-                with suppress(Unreadable):  # reading the file reports it
-                    of_file = parse_file_name(parsed, name)
-                    numbered = numbered or of_file.iteration is not None
-                    if not names_companion(of_file.name):
-                        series = series_of(of_file, name)
-                        start = math.inf if of_file.iteration is None else of_file.iteration
-                        starts[series] = min(start, starts.get(series, start))
-        # `read` sees one batch and not the whole dump, so `side_files` tells it which series keeps its bare keys.
-        # Passing the name that way also has everything read again when the choice changes.
-        main = _main_series(starts)
+            containers += ((parsed, name, wholes) for name in own)
+        steps_per_epoch = max((step_in_epoch(name) for _, name, _ in containers), default=0)
+        starts: dict[str, float] = {}
+        for parsed, name, wholes in containers:
+            with suppress(Unreadable):  # reading the file reports it
+                of_file, series = parse_file_name(parsed, name, steps_per_epoch, wholes)
+                numbered = numbered or of_file.iteration is not None
+                if not names_companion(of_file.name):
+                    start = math.inf if of_file.iteration is None else of_file.iteration
+                    starts[series] = min(start, starts.get(series, start))
+        side_files = Choices(_main_series(starts), steps_per_epoch).side_files
         layout.problems += missing.problems()
         kept = without_repeated_steps(parsed_folders, layout.problems)
         kept_files = {file: parsed for path in kept for file, parsed in epoch_files[path].items()}
         layout.problems += repeated_steps(kept_files)
         for path, parsed in kept.items():
-            layout.folders.append(Folder(path, parsed.iteration if numbered else 0, parsed.rank, side_files=main))
+            layout.folders.append(Folder(path, parsed.iteration if numbered else 0, parsed.rank, side_files=side_files))
         return layout
 
     def reads(self, name: str) -> bool:
-        return is_tensor_file(name) or is_shard_index(name)
+        return is_tensor_file(name) or is_shard_index(name) or self.is_side_file(name)
 
     def parses_whole(self, name: str) -> bool:
         return False
 
     def is_side_file(self, name: str) -> bool:
-        return False
+        return name == METADATA or name.endswith(SHARDS)
 
     def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> FolderContents:
         found = FolderContents()
         wanted = [entry for entry in entries if may_be_tensor_file(entry.name)]
+        if any(name.endswith(SHARDS) for name in folder.side_names):
+            wanted += (entry for entry in entries if entry.name == METADATA)
         reader = FolderReader(files, folder, opaque_dtype, heads_of(files, folder.path, wanted))
         for tensors, problem in overlapped(reader.read, wanted):
             found.tensors += tensors

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from dumpscope.errors import Unreadable
 from dumpscope.formats.plain.names import ParsedPath, names_iteration
-from dumpscope.formats.plain.tensors import parse_file_name
+from dumpscope.formats.plain.naming import parse_file_name
 from dumpscope.formats.records import Problem
 from dumpscope.storage.files import join, printable
 
@@ -28,7 +28,7 @@ def files_with_epochs(path: str, folder: ParsedPath, names: list[str]) -> Iterat
         return
     for name in filter(names_iteration, names):
         try:
-            parsed = parse_file_name(folder, name)
+            parsed = parse_file_name(folder, name).parsed
         except Unreadable:  # reading the file reports it
             continue
         if parsed.epoch is not None:

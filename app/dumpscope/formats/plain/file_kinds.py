@@ -2,6 +2,7 @@
 
 import re
 
+from dumpscope.formats.containers.distributed_checkpoint import SHARDS
 from dumpscope.formats.plain.names import names_iteration, names_training_state, without_shard
 
 NPY = (".npy", ".NPY")
@@ -12,13 +13,19 @@ _CONTAINER = re.compile(r"(?!\.|rng_state).*\.(?:npz|safetensors|pth?(?:\.tar)?|
 _OTHER_BIN = re.compile(r"training_args|sampler|tokenizer|vocab|_(?:in|out)put_[0-9]+_shape_", re.I)
 _EXTENSION = re.compile(r"\.(pth?\.tar|[^.]*)\Z", re.I)
 #: In order of preference: the stems that say no more than "this is the model".
-MODEL_STEMS = ("model", "pytorch_model", "", "checkpoint", "ckpt", "weights", "state_dict", "adapter_model")
+MODEL_STEMS = (
+    "model",
+    "pytorch_model",
+    "",
+    "checkpoint",
+    "ckpt",
+    "weights",
+    "state_dict",
+    "adapter_model",
+    "pytorch_model_fsdp_0",
+)
 #: Checkpoint formats that are not read, and whose folders may hold nothing else: file pattern to (name, advice).
 SHARDED_FORMATS = {
-    re.compile(r"\.distcp\Z"): (
-        "torch.distributed.checkpoint",
-        "convert its folder with `python -m torch.distributed.checkpoint.format_utils dcp_to_torch`",
-    ),
     re.compile(r"(?:\Amanifest\.ocdbt|\A_CHECKPOINT_METADATA)\Z"): ("Orbax", "restore it, and save the arrays as .npz"),
     re.compile(r"\.data-\d{5}-of-\d{5}\Z"): ("TensorFlow checkpoint", "restore it, and save the arrays as .npz"),
 }
@@ -45,7 +52,7 @@ def is_tensor_file(name: str) -> bool:
 
 def marks_dump(name: str) -> bool:
     """True if this file shows that its folder belongs to a dump, even if the file itself cannot be read."""
-    return is_tensor_file(name) or _SHARDED.search(name) is not None
+    return is_tensor_file(name) or name.endswith(SHARDS) or _SHARDED.search(name) is not None
 
 
 def is_model_file(name: str) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from dumpscope.errors import Unreadable
+from dumpscope.formats.containers.distributed_checkpoint import METADATA, SHARDS
 from dumpscope.formats.plain.file_kinds import is_shard_index, marks_dump
 from dumpscope.formats.plain.folder_walk import WalkedFolder
 from dumpscope.formats.plain.names import ParsedPath, is_checkpoint_folder, names_companion, names_iteration
@@ -13,6 +14,10 @@ from dumpscope.formats.records import Problem
 from dumpscope.storage.files import join
 
 _UNFINISHED = "it was begun, but lacks the tensors that the folders beside it have; save it again, or remove it"
+_NO_METADATA = (
+    "this index of the .distcp files beside it is missing. It is written last, and its name hides it from `cp *`; "
+    "copy it in, or save the checkpoint again"
+)
 
 
 class MissingData:
@@ -33,6 +38,8 @@ class MissingData:
             self._found.append(Problem(join(path, name), reason, step=_step(parsed, name)))
         for name, reason in missing_by_name(names):
             self._found.append(Problem(join(path, name), reason, incomplete=True, step=_step(parsed, name)))
+        if METADATA not in names and any(name.endswith(SHARDS) for name in names):
+            self._found.append(Problem(join(path, METADATA), _NO_METADATA, incomplete=True, step=_step(parsed, "")))
         if names_iteration(path.rpartition("/")[2]):
             self._steps[path] = parsed
         parts = path.split("/")

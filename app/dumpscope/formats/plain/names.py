@@ -4,8 +4,8 @@ import re
 from typing import NamedTuple
 
 from dumpscope.errors import Unreadable
+from dumpscope.formats.plain.roles import role_named
 from dumpscope.formats.shapes import is_count
-from dumpscope.model.tensors import Role
 
 _SEPARATORS = "-_.= "
 _NUMBER = r"[-_.= ]?([0-9]+)(?=$|[^a-z0-9]|rank|step|iter|epoch)"
@@ -24,8 +24,6 @@ _TEMPORARY = re.compile(rf"^[._]*tmp[-_.](?:{_COUNTERS})|[-_.]tmp(?:-[0-9]+)?$",
 _NUMBERED_STEM = re.compile(rf"(|.*[a-z])[-_.= ]?({_WHOLE_NUMBER.pattern})", re.IGNORECASE | re.DOTALL)
 _SHARD = re.compile(r"[-_.]?[0-9]+-of-[0-9]+")
 _WORD = re.compile("[a-z]+")
-# What a trainer saves of its own beside the model. A best score starts at Inf.
-_BOOKKEEPING = re.compile(r"^(callbacks|loops|lr_schedulers?|scheduler|hyper_parameters)\.|(^|\.)(best|kth)(_\w+)?$")
 _DTYPE = re.compile(r"bf16|bfloat16|e4m3b11fnuz|e4m3fnuz|e4m3fn|e5m2fnuz|e5m2|e3m4|e8m0")
 _DTYPE_NAMES = {"bf16": "bfloat16", "bfloat16": "bfloat16", "e8m0": "float8_e8m0fnu"}
 
@@ -33,17 +31,25 @@ _DTYPE_NAMES = {"bf16": "bfloat16", "bfloat16": "bfloat16", "e8m0": "float8_e8m0
 _BARE, _EPOCH, _CHECKPOINT, _STEP = range(1, 5)
 _GRANULARITY = {"e": _EPOCH, "c": _CHECKPOINT}
 
-_OPTIMIZER = {"optimizer", "optimiser", "optim", "adam", "momentum", "moment"}
-_GRADIENT = {"grad", "grads", "gradient", "gradients"}
-_WEIGHT = {"weight", "weights", "bias", "biases", "kernel", "gamma", "beta", "param", "params", "parameters"}
-_INPUT = {"input", "inputs", "batch", "label", "labels", "target", "targets"}
-_ACTIVATION = {"act", "acts", "activation", "activations", "out", "output", "outputs", "logits", "loss", "hidden"}
 _CHECKPOINTS = {"model", "checkpoint", "checkpoints", "ckpt", "weights", "params", "parameters"}
-_COMPANIONS = (
-    _OPTIMIZER | _GRADIENT | {"scheduler", "sched", "scaler", "ema", "rng", "sampler", "dataloader", "trainer"}
-)
+_COMPANIONS = {
+    "optimizer",
+    "optimiser",
+    "optim",
+    "adam",
+    "momentum",
+    "moment",
+    "grad",
+    "grads",
+    "gradient",
+    "gradients",
+}
+_COMPANIONS |= {"scheduler", "sched", "scaler", "ema", "rng", "sampler", "dataloader", "trainer"}
 _TRAINING_STATE = _CHECKPOINTS | _COMPANIONS | {"net", "network", "snapshot", "state", "states", "dict"}
-_ATTENTION = {"attn", "attention"}
+# MindSpore's PREFIX-EPOCH_STEP. In `step-1_000` the digits are one number.
+_EPOCH_AND_STEP = re.compile(
+    r"(.+)(?<!step)(?<!iter)-([1-9][0-9]{0,8})_([1-9][0-9]{0,8})(?:_breakpoint)?(\.(?:ckpt|safetensors))", re.I | re.S
+)
 
 
 class ParsedPath(NamedTuple):
@@ -163,43 +169,14 @@ def dtype_named(name: str) -> str | None:
     return _DTYPE_NAMES.get(found[0], f"float8_{found[0]}") if found else None
 
 
-def role_named(name: str) -> Role | None:
-    """The role that the name of a file, or of a key in one, suggests."""
-    name = name.lower()
-    words = _WORD.findall(name)
-    # "opt" alone is also a family of models.
-    if not _OPTIMIZER.isdisjoint(words) or "exp_avg" in name or "opt_state" in name:
-        return "optimizer_state"
-    if not _GRADIENT.isdisjoint(words):
-        return "gradient"
-    for word in reversed(words):
-        if word in _WEIGHT:
-            return "activation" if word == "weights" and not _ATTENTION.isdisjoint(words) else "weight"
-        if word in _ACTIVATION:
-            return "activation"
-        if word in _INPUT:
-            return "input"
-    return None
+def step_in_epoch(name: str) -> int:
+    """Of a file that MindSpore named for its epoch and step. 0 for any other."""
+    return int(found[3]) if "_" in name and (found := _EPOCH_AND_STEP.fullmatch(name)) else 0
 
 
-def role_of_key(file: str, key: str, *, checkpoint: bool) -> Role:
-    """The role of one tensor in a container file.
-
-    In a checkpoint only the key's last word counts, so `output.scale` and `batch_norm.mean` are still weights.
-    """
-    if checkpoint and _BOOKKEEPING.search(key):
-        return "constant"
-    of_file, of_key = role_named(file), role_named(key)
-    if of_file == "optimizer_state" and key.startswith("model."):  # Megatron's model_optim_rng.pt holds both
-        of_file = None
-    for role in ("optimizer_state", "gradient"):
-        if role in (of_file, of_key):
-            return role
-    if of_file in ("activation", "input"):
-        return "input" if "input" in (of_file, of_key) else "activation"
-    if checkpoint or of_file == "weight":
-        return role_named("".join(_WORD.findall(key.lower())[-1:])) or "weight"
-    return of_key or "activation"
+def with_global_step(name: str, steps_per_epoch: int) -> str:
+    found = _EPOCH_AND_STEP.fullmatch(name) if steps_per_epoch else None
+    return f"{found[1]}_step{(int(found[2]) - 1) * steps_per_epoch + int(found[3])}{found[4]}" if found else name
 
 
 def names_checkpoint(path: str) -> bool:

@@ -3,11 +3,13 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import count
 
 from dumpscope.errors import Incomplete, Unreadable
 from dumpscope.formats.containers.contents import quoted
-from dumpscope.formats.plain.file_kinds import is_model_file, may_be_container
+from dumpscope.formats.plain.file_kinds import is_model_file, is_shard_index, may_be_container
+from dumpscope.formats.plain.names import without_shard
 from dumpscope.storage.files import Files, join
 
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,9})(-of-([0-9]{1,9})\b.*)", re.DOTALL)
@@ -29,14 +31,34 @@ def missing_by_name(names: Sequence[str]) -> Iterator[tuple[str, str]]:
             yield name, f"this shard is missing, and the folder has only {len(present):,} of {total:,}; {_ADVICE}"
 
 
-def ensure_indexed_shards(files: Files, folder: str, index: str) -> None:
-    """Raises unless all the files that an index names are there, or `missing_by_name` reports them."""
+def _indexed(files: Files, folder: str, index: str) -> set[str]:
     try:
         indexed = set(json.loads(files.read(join(folder, index), _LARGEST_INDEX_BYTES))["weight_map"].values())
     except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
         raise Incomplete("it is not a whole index of shards; save the checkpoint again") from None
     if not all(isinstance(name, str) for name in indexed):
         raise Unreadable("its weight_map does not name files; save the checkpoint again")
+    return indexed
+
+
+def wholes_of(files: Files, folder: str, names: Sequence[str]) -> dict[str, str]:
+    """For each shard that an index lists, the whole file's name. It is empty for a shard that an earlier save left."""
+    found: dict[str, str] = {}
+    indexes = list(filter(is_shard_index, names))
+    containers = list(filter(may_be_container, names)) if indexes else []
+    totals = {match and match[4] for match in map(_NUMBERED.fullmatch, containers)}
+    for index in indexes if len(totals) > 1 or None in totals else ():  # otherwise the names say it all
+        with suppress(Unreadable):  # reading the index reports it
+            whole, indexed = index.removesuffix(".index.json"), _indexed(files, folder, index)
+            if not indexed.isdisjoint(containers):
+                found |= {name: "" for name in containers if name != whole and without_shard(name) == whole}
+                found |= dict.fromkeys(indexed, whole)
+    return found
+
+
+def ensure_indexed_shards(files: Files, folder: str, index: str) -> None:
+    """Raises unless all the files that an index names are there, or `missing_by_name` reports them."""
+    indexed = _indexed(files, folder, index)
     names = files.names(folder)[1]
     absent = sorted(name for name in indexed.difference(names) if not _exists(files, join(folder, name)))
     # A download of one format often brings along the other format's index.

@@ -32,7 +32,7 @@ declare namespace Api {
     verdict: Verdict | "unchecked";
     job: number | null;
     stale: boolean;
-    findings: string[];
+    findings?: string[];
   }
   interface Dump {
     id: number;

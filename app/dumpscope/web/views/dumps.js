@@ -110,7 +110,7 @@ function verdictCell({ dump, judged }) {
   if (dump.health.stale) return h("a", link, badge("unknown", "out of date"));
   const origin = judged.result?.origin;
   if (origin) return [h("a", link, badge("bad", format.placeOf(origin))), h("small", "", format.step(origin))];
-  const [kind, ...more] = dump.health.findings;
+  const [kind, ...more] = dump.health.findings ?? [];
   if (kind)
     return [
       h("a", { href: toDump(dump.id) }, badge("bad", kind)),
