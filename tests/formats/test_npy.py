@@ -49,6 +49,7 @@ def test_reads_what_numpy_saved(load, version, dtype):
 
 def test_mindspore_bfloat16(load):
     assert load(written("<E2", (2,), b"\x80\x3f\x20\xc0")).tolist() == [1.0, -2.5]
+    assert load(written("<h2", (2,), b"\x80\x3f\x20\xc0")).tolist() == [1.0, -2.5]
 
 
 def test_float32_values_under_a_float16_header(load):

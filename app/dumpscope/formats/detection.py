@@ -19,7 +19,7 @@ DISCOVERY_DEPTH = 8
 _DEEPEST_LAYOUT = 7
 _MOST_NAMED_DUMPS = 20
 
-_STRUCTURED: tuple[Structured, ...] = (Recording(), MindSpore(), Ascend(), MindSporeBin(), Msprobe())
+_STRUCTURED: tuple[Structured, ...] = (Recording(), MindSpore(), Msprobe(), Ascend(), MindSporeBin())
 _PLAIN: Format = Plain()
 FORMATS: dict[str, Format] = {format.name: format for format in (*_STRUCTURED, _PLAIN)}
 

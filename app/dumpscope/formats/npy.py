@@ -18,9 +18,9 @@ LONGEST_HEADER = 10_000
 _MAGIC = b"\x93NUMPY"
 _FIRST_READ = 256
 _DESCR = re.compile(r"([<>|=]?)([A-Za-z?]\d{0,9})(\[\w+\])?")
-# E2 is MindSpore's spelling of bfloat16, and f1 is how NumPy saves ml_dtypes' float8_e5m2.
+# E2 and h2 are MindSpore's spellings of bfloat16, and f1 is how NumPy saves ml_dtypes' float8_e5m2.
 _TYPES = {DTYPES[name].str[1:]: name for name in DTYPES if name not in EXTENDED}
-_TYPES |= {"E2": "bfloat16", "f1": "float8_e5m2", "?": "bool"}
+_TYPES |= {"E2": "bfloat16", "h2": "bfloat16", "f1": "float8_e5m2", "?": "bool"}
 _NOT_NUMBERS = {"O": "Python objects", "U": "text", "S": "text", "M": "dates", "m": "durations"}
 _CUT_HEADER = "it ends inside its header; its writer was probably stopped"
 _DAMAGED = "its npy header is damaged; save it again"

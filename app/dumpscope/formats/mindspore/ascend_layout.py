@@ -1,28 +1,32 @@
-"""The layouts that Ascend's own runtime writes: ACL, GE, and the async dump of MindSpore 1.2."""
+"""The layouts that Ascend's own runtime writes: ACL, GE, msprobe's kernel dump, and MindSpore 1.2 async."""
 
 import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from dumpscope.formats.mindspore.file_names import is_number
-from dumpscope.formats.mindspore.folder_walk import SAMPLED_FOLDERS, FolderWalker, own_name, visible
+from dumpscope.formats.mindspore.csv_files import MAPPING
+from dumpscope.formats.mindspore.file_names import is_number, is_numbered, names_operator
+from dumpscope.formats.mindspore.folder_walk import SAMPLED_FOLDERS, TIME, FolderWalker, own_name, visible
 from dumpscope.formats.mindspore.graph_files import graph_paths
+from dumpscope.formats.mindspore.overflow_records import is_record
+from dumpscope.formats.mindspore.statistic_csv import STATISTICS
 from dumpscope.formats.mindspore.step_files import StepFiles
 from dumpscope.formats.mindspore.structure import read_structure
-from dumpscope.formats.records import Folder, Layout, Structure
+from dumpscope.formats.records import Folder, Layout, Problem, Structure
 from dumpscope.storage.files import Files, join
 
-_TIME = re.compile(r"(20[0-9]{12})")
 _SMALL_NUMBER = re.compile(r"([0-9]{1,13})")
+_STEP = re.compile(r"(?:step)?([0-9]{1,13})")
 _DEVICE = re.compile(r"(?:device_)?([0-9]{1,13})")
 _NET_GRAPH = re.compile(r"(.+)_graph_[0-9]+")
+_NO_KERNEL = "the step was begun and holds no kernel: the job was killed, or the listed API never ran; record it again"
 
 
 class Ascend(StepFiles):
     """The format of the dumps that Ascend's runtime writes."""
 
     name = "ascend"
-    looks_for = "[STEP/]TIME/DEVICE/ (Ascend ACL and GE) or DEVICE/NET_graph_N/ (MindSpore 1.2 async)"
+    looks_for = "[[step]N/]TIME/DEVICE/ (Ascend ACL and GE) or DEVICE/NET_graph_N/ (MindSpore 1.2 async)"
 
     def recognises(self, files: Files, path: str) -> bool:
         walker = FolderWalker(files)
@@ -32,22 +36,25 @@ class Ascend(StepFiles):
 
         def has_devices(folder: str) -> bool:
             return any(
-                _is_device(walker, device) for time in sample(folder, _TIME) for device in sample(time, _SMALL_NUMBER)
+                _is_device(walker, device) for time in sample(folder, TIME) for device in sample(time, _SMALL_NUMBER)
             )
 
         # One step of an ACL dump looks like a whole GE dump.
-        is_step = is_number(own_name(files, path)) and str(PurePath(files.place.path, path)) not in files.place.roots
+        is_root = str(PurePath(files.place.path, path)) in files.place.roots
+        is_step = not is_root and (is_number(name := own_name(files, path)) or _STEP.fullmatch(name))
         return (
             (not is_step and has_devices(path))
-            or any(has_devices(step) for step in sample(path, _SMALL_NUMBER))
+            or any(has_devices(step) for step in sample(path, _STEP))
             or any(_NET_GRAPH.fullmatch(name) for device in sample(path, _DEVICE) for name in walker.subfolders(device))
         )
 
     def layout(self, files: Files) -> Layout:
         walker = FolderWalker(files)
-        walker.layout.folders += _folders_under_times(walker, "", None)
-        for step, path in walker.numbered("", _SMALL_NUMBER):
-            walker.layout.folders += _folders_under_times(walker, path, step)
+        walker.layout.folders += folders_under_times(walker, "", None)
+        for step, path in walker.numbered("", _STEP):
+            walker.layout.folders += (found := list(folders_under_times(walker, path, step)))
+            if not found and not is_number(path):  # a bare number may be a device
+                walker.layout.problems.append(Problem(path, _NO_KERNEL, incomplete=True, step=(step, None)))
         for device, path in walker.numbered("", _DEVICE):
             structure = graph_paths(walker, path)
             for name in walker.subfolders(path):
@@ -60,10 +67,17 @@ class Ascend(StepFiles):
         return read_structure(files, paths)
 
 
+def holds_operators(walker: FolderWalker, path: str) -> bool:
+    """Whether a folder has a file that is named as Ascend's dumps name theirs."""
+    names = visible(walker.file_names(path))
+    if STATISTICS in names or (MAPPING in names and any(map(is_numbered, names))):
+        return True
+    return any(name.count(".") >= 4 and (is_record(name) or names_operator(name)) for name in names)
+
+
 def _is_device(walker: FolderWalker, path: str) -> bool:
     """Other tools name a run's folder after its time too, so look for what only a device's folder holds."""
-    names = visible(walker.file_names(path))
-    if any(name == "statistic.csv" or (name.count(".") >= 4 and is_number(name.split(".")[3])) for name in names):
+    if holds_operators(walker, path):
         return True
     models = [path, *(join(path, name) for name in walker.subfolders(path)[:SAMPLED_FOLDERS])]
     return any(
@@ -71,8 +85,8 @@ def _is_device(walker: FolderWalker, path: str) -> bool:
     )
 
 
-def _folders_under_times(walker: FolderWalker, path: str, step: int | None) -> Iterator[Folder]:
-    for _, time in walker.numbered(path, _TIME):
+def folders_under_times(walker: FolderWalker, path: str, step: int | None) -> Iterator[Folder]:
+    for _, time in walker.numbered(path, TIME):
         for device, device_path in walker.numbered(time):
             if walker.file_names(device_path) or step is not None:
                 yield Folder(device_path, step or 0, device)

@@ -17,6 +17,7 @@ _FIRST_READ = 4096
 _LONGEST_HEADER = 1 << 20
 _PLAIN_TYPES = "float32 float16 int8 uint8 int16 uint16 int32 int64 uint32 uint64 bool float64"
 _TYPES = dict(enumerate(_PLAIN_TYPES.split(), 1)) | {16: "complex64", 17: "complex128", 27: "bfloat16"}
+_TYPES |= {34: "float8_e5m2", 35: "float8_e4m3fn", 36: "float8_e8m0fnu"}
 _FORMATS = dict(enumerate(["NCHW", "NHWC", "ND", "NC1HWC0", "FRACTAL_Z"]))
 _FORMATS |= {16: "HWCN", 27: "NDHWC", 29: "FRACTAL_NZ", 30: "NCDHW", 32: "NDC1HWC0", 33: "FRACTAL_Z_3D"}
 

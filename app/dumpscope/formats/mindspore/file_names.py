@@ -9,18 +9,28 @@ from dumpscope.model.tensors import HOST_LAYOUT, Io
 from dumpscope.model.tuples import from_values
 
 PARAMETER = "Parameter"
+#: The dtype of an optional input that was not given.
+NO_TYPE = "undefined"
 IO: dict[str, Io] = {"input": "input", "output": "output"}
 
 # A name can hold dots, so it grows by one part at a time until the fixed fields follow.
-_NPY = re.compile(
-    r"([^.]++)\.(.[^.\n]*+(?:\.[^.\n]*+)*?)"
-    r"\.(\d{1,20})\.(\d{1,20})\.(\d{1,20})\.(input|output)\.(\d{1,9})\.([A-Za-z]\w*)(?:\.(\w+))?\.npy",
-    re.ASCII,
+# CANN can add four more numbers. Only a full timestamp tells those from a name like `block.0.1.2.3`.
+_ONE_TENSOR = (
+    r"([^.]++)\.(.[^.\n]*+(?:\.[^.\n]*+)*?)\.(\d{1,20})\.(\d{1,20})\.(\d{1,20})(?:(?<=\d{13})(?:\.\d{1,20}){4})?"
+    r"\.(input|output)\.(\d{1,9})\.([A-Za-z]\w*)"
 )
-# 1.2 has no stream, and CANN can add four more numbers.
-_DEVICE = re.compile(r"([^.]+)\.(.+?)\.(\d{1,20})(?:\.(\d{1,20}))?\.(\d{1,20})(?:(?:\.\d{1,20}){4})?", re.ASCII)
+_NPY = re.compile(rf"{_ONE_TENSOR}(?:\.(\w+))?\.npy", re.ASCII)
+_RAW = re.compile(rf"{_ONE_TENSOR}\.([A-Z][A-Z0-9_]*)", re.ASCII)
+# A device file, or the statistics that CANN writes in its place. 1.2 has no stream.
+_OPERATOR = re.compile(
+    r"([^.]+)\.(.+?)\.(\d{1,20})(?:\.(\d{1,20}))?\.(\d{1,20})(?:(?:\.\d{1,20}){4})?(?:\.csv)?", re.ASCII
+)
+_NUMBERED = re.compile(r"[0-9]+(?:\.(?:npy|csv|[A-Z][A-Z0-9_]*))?")
+#: The graph engine's operation types that MindSpore calls otherwise.
+OP_TYPES = {"RefData": PARAMETER}
 _SEPARATORS = str.maketrans("./\\ ", "____")
 _TYPE_ALIASES = {"float": "float32", "double": "float64", "int": "int32", "uint": "uint32", "bf16": "bfloat16"}
+_TYPE_ALIASES |= {"float8_e8m0": "float8_e8m0fnu", "-": "unknown", "unknow": "unknown"}
 _HOST_FORMATS = re.compile(r"DefaultFormat|ChannelFirst|ChannelLast|[NCDHWKL]{2,5}")
 
 
@@ -33,7 +43,7 @@ class FileName(NamedTuple):
     stream: int
     timestamp: int
     io: Io | None = None
-    """None for a device file, which holds all of its operator's tensors."""
+    """None for a file that holds all of its operator's tensors, or their statistics."""
     slot: str = ""
     memory_format: str = ""
     dtype: str | None = None
@@ -41,8 +51,9 @@ class FileName(NamedTuple):
 
 def parse_file_name(name: str) -> FileName | None:
     """Returns None for a name that is not a dump file's."""
-    if match := _NPY.fullmatch(name):
+    if match := _NPY.fullmatch(name) or _RAW.fullmatch(name):
         op_type, label, task, stream, timestamp, io, slot, memory_format, dtype = match.groups()
+        op_type = OP_TYPES.get(op_type, op_type)
         fields = op_type, label, int(task), int(stream), storable(timestamp), IO[io], slot, memory_format, dtype
         return from_values(FileName, fields)
     if name.endswith(".npy"):
@@ -50,16 +61,25 @@ def parse_file_name(name: str) -> FileName | None:
             "its name is not TYPE.NAME.TASK.STREAM.TIMESTAMP.input|output.SLOT.FORMAT.npy; "
             "restore the name that MindSpore gave it, or move it out of the dump"
         )
-    if match := _DEVICE.fullmatch(name):
+    if match := _OPERATOR.fullmatch(name):
         op_type, label, task, stream, timestamp = match.groups("0")
         if op_type.startswith("aclnn"):
             op_type, label = label, op_type
-        return FileName(op_type, label, int(task), int(stream), storable(timestamp))
+        return FileName(OP_TYPES.get(op_type, op_type), label, int(task), int(stream), storable(timestamp))
     return None
 
 
 def is_tensor_file_name(name: str) -> bool:
-    return name.endswith(".npy") or is_number(name) or _DEVICE.fullmatch(name) is not None
+    return name.endswith(".npy") or is_numbered(name) or names_operator(name)
+
+
+def names_operator(name: str) -> bool:
+    return any(pattern.fullmatch(name) for pattern in (_NPY, _RAW, _OPERATOR))
+
+
+def is_numbered(name: str) -> bool:
+    """Whether a number stands for a name that was too long."""
+    return _NUMBERED.fullmatch(name) is not None
 
 
 def is_number(text: str) -> bool:

@@ -11,6 +11,8 @@ from dumpscope.storage.confinement import root_of
 from dumpscope.storage.files import Files, join, printable
 
 NUMBER = re.compile(r"([0-9]+)")
+#: A folder that Ascend's runtime or msprobe names after the moment when it made it.
+TIME = re.compile(r"(20[0-9]{12})")
 #: How many folders of one level a format looks into, to recognise a dump.
 SAMPLED_FOLDERS = 8
 

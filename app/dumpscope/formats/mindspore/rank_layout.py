@@ -1,11 +1,13 @@
-"""The layout of MindSpore 1.3 and later, sync and async: `rank_{r}/{net}/{graph}/{step}/`."""
+"""The layouts of MindSpore 1.3 and later: `rank_{r}/{net}/{graph}/{step}/`, and `rank_{r}/{time}/step_{n}/` at O2."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 
+from dumpscope.formats.mindspore.ascend_layout import folders_under_times, holds_operators
 from dumpscope.formats.mindspore.file_names import is_number
-from dumpscope.formats.mindspore.folder_walk import SAMPLED_FOLDERS, FolderWalker, visible
+from dumpscope.formats.mindspore.folder_walk import SAMPLED_FOLDERS, TIME, FolderWalker, visible
 from dumpscope.formats.mindspore.graph_files import GRAPH_FOLDERS, graph_paths
 from dumpscope.formats.mindspore.overflow_records import DEBUG_FILES
 from dumpscope.formats.mindspore.step_files import StepFiles
@@ -15,6 +17,7 @@ from dumpscope.model.tensors import INIT_ITERATION
 from dumpscope.storage.files import Files, join
 
 _RANK = re.compile(r"rank_([0-9]+)")
+_STEP = re.compile(r"step_([0-9]+)")
 _SIDE_FOLDERS = {*GRAPH_FOLDERS, DEBUG_FILES, ".dump_metadata"}
 _NAMED_STEPS = {"init": INIT_ITERATION, "constants": CONSTANT_ITERATION}
 _NO_STEP = "it holds no step, though other ranks do, so its process probably died; copy its steps in, or remove it"
@@ -25,7 +28,7 @@ class MindSpore(StepFiles):
     """The format of MindSpore 1.3 and later."""
 
     name = "mindspore"
-    looks_for = "rank_N/NET/GRAPH/STEP/ (MindSpore 1.3 and later)"
+    looks_for = "rank_N/NET/GRAPH/STEP/ or rank_N/TIME/step_N/ (MindSpore 1.3 and later)"
 
     def recognises(self, files: Files, path: str) -> bool:
         walker = FolderWalker(files)
@@ -35,7 +38,8 @@ class MindSpore(StepFiles):
         walker = FolderWalker(files)
         ranks = list(walker.numbered("", _RANK))
         for rank, path in ranks:
-            walker.layout.folders += _with_overflow_records(walker, rank, path, list(_steps(walker, rank, path)))
+            steps = [*_steps(walker, rank, path), *_steps_under_times(walker, rank, path)]
+            walker.layout.folders += _with_overflow_records(walker, rank, path, steps)
         if started := {folder.rank for folder in walker.layout.folders}:
             refused = {problem.file for problem in walker.layout.problems}
             walker.layout.problems += [
@@ -63,6 +67,9 @@ def _is_rank(walker: FolderWalker, path: str) -> bool:
 
     if is_empty(path) or _SIDE_FOLDERS.intersection(walker.subfolders(path)):
         return True
+    for step in islice(_steps_under_times(walker, 0, path), SAMPLED_FOLDERS):
+        if is_empty(step.path) or holds_operators(walker, step.path):
+            return True
     nets = [join(path, name) for name in visible(walker.subfolders(path))[:SAMPLED_FOLDERS]]
     return any(is_net(net) and not is_empty(net) for net in nets) or (len(nets) == 1 and is_empty(nets[0]))
 
@@ -83,6 +90,16 @@ def _steps(walker: FolderWalker, rank: int, rank_path: str) -> Iterator[Folder]:
                         "its name is not a step's number, so it was not read; rename it, or move it out of the dump"
                     )
                     walker.refuse(join(graph_path, name), reason)
+
+
+def _steps_under_times(walker: FolderWalker, rank: int, rank_path: str) -> Iterator[Folder]:
+    """What msprobe writes for a whole graph. It leaves an operator that has no model in the runtime's own folders."""
+    for _, time in walker.numbered(rank_path, TIME):
+        for step, path in walker.numbered(time, _STEP):
+            inner = [folder._replace(rank=rank, net="", graph=0) for folder in folders_under_times(walker, path, step)]
+            if walker.file_names(path) or not inner:
+                yield Folder(path, step, rank)
+            yield from inner
 
 
 def _with_overflow_records(walker: FolderWalker, rank: int, rank_path: str, steps: list[Folder]) -> list[Folder]:

@@ -1,4 +1,4 @@
-"""Reads `statistic.csv`: one row of recorded figures for each tensor."""
+"""Reads `statistic.csv` and CANN's file for each operator: one row of recorded figures for each tensor."""
 
 import math
 import re
@@ -7,7 +7,16 @@ from typing import NamedTuple
 
 from dumpscope.errors import Incomplete, Unreadable
 from dumpscope.formats.mindspore.csv_files import read_text, rows_of
-from dumpscope.formats.mindspore.file_names import IO, FileName, dtype_named, is_number, layout_named, storable
+from dumpscope.formats.mindspore.file_names import (
+    IO,
+    NO_TYPE,
+    OP_TYPES,
+    FileName,
+    dtype_named,
+    is_number,
+    layout_named,
+    storable,
+)
 from dumpscope.formats.shapes import checked_shape
 from dumpscope.formats.signs import proven_signs
 from dumpscope.storage.files import Files
@@ -16,9 +25,13 @@ from dumpscope.tensors.stats import TensorStats
 
 STATISTICS = "statistic.csv"
 
-_REQUIRED = ("op type", "op name", "timestamp", "io", "slot", "data type", "shape")
-_UNKNOWN = ("", "null", "none", "n/a")
-_SHAPE = re.compile(r"[(\[]([0-9, ]*)[)\]]")
+_OF_OPERATOR = ("op type", "op name", "timestamp")
+_OF_TENSOR = ("io", "slot", "data type", "shape")
+_SYNONYMS = {"input/output": "io", "index": "slot", "l2norm": "l2norm value"}
+_UNKNOWN = ("", "null", "none", "n/a", "na")
+# CANN writes `2x3`, and `-` where it has no axes.
+_SHAPE = re.compile(r"[(\[][0-9, ]*[)\]]|[0-9]+(?:x[0-9]+)*|-")
+_LENGTH = re.compile(r"[0-9]+")
 _EXACT_TYPES = ("bool", "int", "uint")
 # A fixed number of decimals prints 1e-9 so too.
 _ROUNDED_ZERO = re.compile(r"[-+]?0\.00+")
@@ -40,8 +53,12 @@ class Row(NamedTuple):
     checksum: int
 
 
-def read_statistics(files: Files, path: str) -> tuple[list[Row], Unreadable | None]:
-    """The rows that can be used, and what is wrong with the others."""
+def read_statistics(files: Files, path: str, operator: FileName | None = None) -> tuple[list[Row], Unreadable | None]:
+    """The rows that can be used, and what is wrong with the others.
+
+    `operator` is the file's name where that gives the operator, in place of each row.
+    """
+    required, marker = (_OF_TENSOR, "Data Type") if operator else (_OF_OPERATOR + _OF_TENSOR, "Op Name")
     rows: list[Row] = []
     faults: list[str] = []
     header: list[str] = []
@@ -50,64 +67,94 @@ def read_statistics(files: Files, path: str) -> tuple[list[Row], Unreadable | No
         finished = text[: max(text.rfind("\n"), text.rfind("\r")) + 1]
         for line, cells in rows_of(finished):
             # A second run into the same folder can repeat the header, with other columns.
-            if "op name" in (lowered := [cell.lower() for cell in cells]):
-                header = _checked_header(lowered)
+            if marker.lower() in (lowered := [cell.lower() for cell in cells]):
+                header = _checked_header(lowered, required)
             elif header:
                 try:
-                    rows.append(_row(header, cells))
+                    rows.append(_row(_by_column(header, cells), operator))
                 except Unreadable as error:
                     faults.append(f"line {line}: {error}")
-            elif len(cells) >= len(_REQUIRED) and all(cells[: len(_REQUIRED)]):
+            elif len(cells) >= len(required) and all(cells[: len(required)]):
                 break
         if not header and finished.strip():
-            raise Unreadable("it does not start with a header that has the column `Op Name`; restore the original")
+            raise Unreadable(f"it does not start with a header that has the column `{marker}`; restore the original")
     except Unreadable as error:
-        return rows, error
+        return _given(rows), error
+    is_empty, rows = not rows, _given(rows)
     if faults:
         return rows, Unreadable(f"{len(faults):,} of its rows cannot be used; the first is {faults[0]}")
     if not header or text[len(finished) :].strip():
         return rows, Incomplete(
             "its last line has no line end, so it may be half written and was left out; if it is whole, add one"
         )
+    if operator and is_empty:
+        return rows, Incomplete("it has a header and no row; its writer was probably stopped")
     return rows, None
 
 
-def _checked_header(cells: list[str]) -> list[str]:
-    header = ["io" if cell == "input/output" else cell for cell in cells]
+def _given(rows: list[Row]) -> list[Row]:
+    """Leaves out the optional inputs that were not given."""
+    return [row for row in rows if row.encoding.dtype != NO_TYPE or row.stats.size]
+
+
+def _checked_header(cells: list[str], required: tuple[str, ...]) -> list[str]:
+    header = [cell if _SYNONYMS.get(cell) in cells else _SYNONYMS.get(cell, cell) for cell in cells]
     while not header[-1]:
         header.pop()
-    if missing := [column for column in _REQUIRED if column not in header]:
+    if missing := [column for column in required if column not in header]:
         raise Unreadable(f"its header lacks the column `{missing[0]}`; restore the original")
     if len(set(header) - {""}) < len(header) - header.count(""):
         raise Unreadable("its header names a column twice; restore the original")
     return header
 
 
-def _row(header: list[str], values: list[str]) -> Row:
+def _by_column(header: list[str], values: list[str]) -> Cells:
+    # With checksums, msprobe writes `(2,3)` and no quotes.
+    start = header.index("shape")
+    if len(values) > len(header) and values[start].startswith("(") and not values[start].endswith(")"):
+        end = next((at for at in range(start, len(values)) if values[at].endswith(")")), start) + 1
+        values[start:end] = [",".join(values[start:end])]
     if len(values) < len(header) or any(values[len(header) :]):
         raise Unreadable(f"it has {len(values)} cells for {len(header)} columns; restore the original")
-    cells = dict(zip(header, values, strict=False))
-    io, shape = IO.get(cells["io"].lower()), _SHAPE.fullmatch(cells["shape"])
-    timestamp, slot = _count(cells, "timestamp"), _count(cells, "slot")
+    return dict(zip(header, values, strict=False))
+
+
+def _row(cells: Cells, operator: FileName | None) -> Row:
+    io, slot = IO.get(cells["io"].lower()), _count(cells, "slot")
     if io is None:
         raise _unexpected(cells, "io", "input or output")
-    if shape is None:
-        raise _unexpected(cells, "shape", "a shape like (2,3)")
-    if timestamp is None or slot is None or not cells["op name"]:
-        raise Unreadable("its name, timestamp or slot is empty; restore the original")
-    lengths = checked_shape(tuple(storable(length) for length in shape[1].replace(",", " ").split()))
-    encoding = Encoding(dtype_named(cells["data type"]), lengths, layout_named(cells.get("format") or "ND"))
-    task, stream = _count(cells, "task id") or 0, _count(cells, "stream id") or 0
-    name = FileName(cells["op type"], cells["op name"], task, stream, timestamp, io, str(slot))
+    if slot is None:
+        raise Unreadable("its slot is empty; restore the original")
+    name = FileName(*(operator[:5] if operator else _operator(cells)), io, str(slot))
+    encoding = Encoding(dtype_named(cells["data type"]), _shape(cells), layout_named(cells.get("format") or "ND"))
     stats = _with_proven_signs(_figures(cells, encoding), cells, encoding.dtype)
     return Row(name, encoding, stats, zlib.crc32(_SPELLING.format(*encoding, *stats).encode()))
 
 
+def _operator(cells: Cells) -> tuple[str, str, int, int, int]:
+    """The first fields of a `FileName`."""
+    op_type, timestamp = cells["op type"], _count(cells, "timestamp")
+    if timestamp is None or not cells["op name"]:
+        raise Unreadable("its name or timestamp is empty; restore the original")
+    task, stream = _count(cells, "task id") or 0, _count(cells, "stream id") or 0
+    return OP_TYPES.get(op_type, op_type), cells["op name"], task, stream, timestamp
+
+
+def _shape(cells: Cells) -> tuple[int, ...]:
+    if not _SHAPE.fullmatch(cells["shape"]):
+        raise _unexpected(cells, "shape", "a shape like (2,3) or 2x3")
+    lengths = tuple(map(storable, _LENGTH.findall(cells["shape"])))
+    if not lengths and cells.get("data size") == "0":  # not a scalar, which has one value
+        return (0,)
+    return checked_shape(lengths)
+
+
 def _figures(cells: Cells, encoding: Encoding) -> TensorStats:
-    size = _count(cells, "count") or encoding.size
+    size = encoding.size and (_count(cells, "count") or encoding.size)
     counts = [_count(cells, f"{kind} count") for kind in ("nan", "positive inf", "negative inf")]
     signs = [_count(cells, f"{kind} count") for kind in ("zero", "negative zero", "positive zero")]
-    recorded = [_number(cells, f"{kind} value") for kind in ("min", "max", "avg", "l2norm")]
+    # For an empty tensor, CANN prints whatever lies at its address.
+    recorded = [_number(cells, f"{kind} value") if size else None for kind in ("min", "max", "avg", "l2norm")]
     if size == 0 or encoding.dtype.startswith(_EXACT_TYPES):
         counts = [count or 0 for count in counts]
     has_nan, has_pos_inf, has_neg_inf = (

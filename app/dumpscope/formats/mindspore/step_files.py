@@ -1,7 +1,7 @@
-"""Turns the files of one step's folder into tensor records: npy files, device files and rows of statistics."""
+"""Turns the files of one step's folder into tensor records: npy, raw and device files, and rows of statistics."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 
@@ -12,12 +12,13 @@ from dumpscope.formats.mindspore.file_names import (
     PARAMETER,
     FileName,
     flattened,
-    is_number,
+    is_numbered,
     is_tensor_file_name,
     layout_named,
     parse_file_name,
 )
 from dumpscope.formats.mindspore.overflow_records import DEBUG_FILES, RECORD_PREFIX, Operators, Task, is_record
+from dumpscope.formats.mindspore.raw_files import raw_encoding
 from dumpscope.formats.mindspore.roles import role_by_name
 from dumpscope.formats.mindspore.statistic_csv import STATISTICS, Row, read_statistics
 from dumpscope.formats.npy import heads_of, read_header
@@ -129,7 +130,7 @@ class _Step:
     def read(self, entry: Entry) -> Sequence[TensorRecord | Problem]:
         name = entry.name
         try:
-            if (first := name[0]).isdigit() and is_number(name.removesuffix(".npy")):
+            if (first := name[0]).isdigit() and is_numbered(name):
                 return self._read_numbered(entry)
             if first == ".":  # such as the `._` twin that macOS gives each file in an archive
                 return ()
@@ -137,17 +138,24 @@ class _Step:
                 error = self._unmatched.get(self._prefix + name)
                 return [self._problem(name, error)] if error else ()
             if parsed := parse_file_name(name):
-                return self._read_tensors(entry, parsed)
+                return self._read_tensors(entry, parsed, name)
             if name == STATISTICS:
-                return self._read_statistics()
+                return self._of_rows(name, self._contents.rows_without_file(), self._contents.statistics[1])
             return self._check_mapping() if name == MAPPING else ()
         except Unreadable as error:
             return [self._problem(name, error)]
 
-    def _read_tensors(self, entry: Entry, name: FileName) -> Sequence[TensorRecord | Problem]:
+    def _read_tensors(self, entry: Entry, name: FileName, real_name: str) -> Sequence[TensorRecord | Problem]:
+        source, size, stamp = entry
+        if real_name.endswith(".csv"):
+            rows, fault = read_statistics(self._files, self._prefix + source, name)
+            # With their file's stamp, the rows are not read again whenever the folder gains a file.
+            return self._of_rows(source, (row._replace(checksum=stamp) for row in rows), fault)
         if name.io is None:
             return self._read_device_file(entry, name)
-        source, size, stamp = entry
+        if not real_name.endswith(".npy"):
+            raw = raw_encoding(name, size)
+            return (self._record(source, "", name, raw, 0, stamp),) if raw else ()
         opaque_dtype = "bfloat16" if name.dtype == "BFloat16" else self._opaque_dtype
         encoding, offset = read_header(self._files, self._prefix + source, size, opaque_dtype, self._heads.get(source))
         if (layout := _layout_named(name.memory_format)) != HOST_LAYOUT:
@@ -155,8 +163,8 @@ class _Step:
         return (self._record(source, "", name, encoding, offset, stamp),)
 
     def _read_numbered(self, entry: Entry) -> Sequence[TensorRecord | Problem]:
-        if parsed := parse_file_name(self._contents.mapping.get(entry.name, "")):
-            return self._read_tensors(entry, parsed)
+        if parsed := parse_file_name(real_name := self._contents.mapping.get(entry.name, "")):
+            return self._read_tensors(entry, parsed, real_name)
         raise Unreadable(f"its name is a number, and no usable row of {MAPPING} gives its real one; restore that file")
 
     def _read_device_file(self, entry: Entry, name: FileName) -> Sequence[TensorRecord | Problem]:
@@ -170,16 +178,16 @@ class _Step:
         ]
         return [*records, self._problem(entry.name, content.fault)] if content.fault else records
 
-    def _read_statistics(self) -> Sequence[TensorRecord | Problem]:
+    def _of_rows(self, source: str, rows: Iterable[Row], fault: Unreadable | None) -> Sequence[TensorRecord | Problem]:
         found: list[TensorRecord | Problem] = []
         seen: Counter[str] = Counter()
-        for name, encoding, stats, checksum in self._contents.rows_without_file():
+        for name, encoding, stats, checksum in rows:
             part = f"{name.label}.{name.timestamp}.{name.io}.{name.slot}"
             seen[part] += 1
-            record = self._record(STATISTICS, f"{part}.{seen[part]}", name, encoding, None, checksum)
+            record = self._record(source, f"{part}.{seen[part]}", name, encoding, None, checksum)
             found.append(record._replace(stats=stats))
-        if fault := self._contents.statistics[1]:
-            found.append(self._problem(STATISTICS, fault))
+        if fault:
+            found.append(self._problem(source, fault))
         return found
 
     def _check_mapping(self) -> list[Problem]:

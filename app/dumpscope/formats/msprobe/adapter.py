@@ -13,8 +13,10 @@ from dumpscope.formats.shapes import is_count
 from dumpscope.storage.files import Entry, Files, join
 
 _RANK = re.compile(r"rank([0-9]+)|rank|proc([0-9]+)")
+_TIME = re.compile(r"20[0-9]{12}")
 _SAMPLED_FOLDERS = 4
 _BEGUN = "the step was begun and holds nothing, so the job was probably killed in it; record the step again"
+_KERNELS = "it is a kernel dump (level L2) inside a dump of another level; give each a dump_path of its own"
 _TOO_LARGE = "the number in its name does not fit 63 bits; rename it"
 
 
@@ -41,7 +43,9 @@ class Msprobe:
         }
         ranks = _ranks(steps)
         for step, names in steps.items():
-            if not names:
+            if kernels := _kernel_dumps(files, step):
+                layout.problems += [Problem(path, _KERNELS, step=(_number(step), None)) for path in kernels]
+            elif not names:
                 layout.problems.append(Problem(step, _BEGUN, incomplete=True, step=(_number(step), None)))
             for name in sorted(names, key=ranks.__getitem__):
                 path, place = f"{step}/{name}", (_number(step), ranks[name])
@@ -71,6 +75,13 @@ class Msprobe:
 
     def structure(self, files: Files, paths: tuple[str, ...]) -> Structure:
         return Structure()  # each folder has its own
+
+
+def _kernel_dumps(files: Files, step: str) -> list[str]:
+    try:
+        return [f"{step}/{name}" for name in files.names(step)[0] if _TIME.fullmatch(name)]
+    except Unreadable:  # the search for ranks reports it
+        return []
 
 
 def _both_ends(names: list[str]) -> list[str]:
