@@ -13,8 +13,8 @@ from pathlib import Path
 import torch
 
 
-def record(dump, run, task="statistics", level="mix", risk_level="ALL", ranks=1):
-    config = {"task": task, "level": level, "risk_level": risk_level, "dump_path": str(dump), task: {}}
+def record(dump, run, task="statistics", level="mix", risk_level="ALL", ranks=1, exit_code=0, **of_task):
+    config = {"task": task, "level": level, "risk_level": risk_level, "dump_path": str(dump), task: of_task}
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "config.json").write_text(json.dumps(config))
         # msprobe patches torch once per process.
@@ -24,7 +24,7 @@ def record(dump, run, task="statistics", level="mix", risk_level="ALL", ranks=1)
             process.start()
         for process in processes:
             process.join()
-            assert process.exitcode == 0, dump.name
+            assert process.exitcode == exit_code, dump.name
     neutral = {
         dump.parent: "/srv/demo/dumps",
         Path(__file__).resolve().parent: "/srv/demo/planted",

@@ -28,6 +28,7 @@ def test_each_sample_is_one_dump_of_its_format(samples):
         for name in json.loads((folder / "truth.json").read_text()):
             expected[folder / name] = "msprobe" if name.startswith("probe") else MindSpore.name
     folders = dict.fromkeys(("planted", "idioms", "models", "scripts"), "msprobe") | {"graph-runs": MindSpore.name}
+    folders["msprobe-cases"] = "msprobe"
     for folder, name in folders.items():
         expected |= {run: name for run in (samples / folder).iterdir() if run.is_dir()}
     assert discover(place_of(samples)) == sorted(map(str, expected))

@@ -90,8 +90,8 @@ def _of_operation(fault: Fault) -> Cause | None:
         return _ALL_IGNORED
     if expected & {"mask", "bound"}:
         return _of_mask(call)
-    if flaws(fault.tensor) == {OVERFLOW}:
-        return _beyond(fault.tensor.encoding.dtype)
+    if flaws(fault.tensor) == {OVERFLOW}:  # a device raises the same flag outside an operation's domain
+        return None if call.traits.singular else _beyond(fault.tensor.encoding.dtype)
     if expected:
         return Cause("an operation on values that were set aside", "Replace them before this line.")
     if call.traits.updates_weight and fault.tensor.encoding.dtype == "float16":

@@ -73,12 +73,19 @@ def inferences(fault: Fault) -> Iterator[str]:
         yield "The dump lacks some of this operation's inputs; that they were sound is inferred from earlier results."
     elif fault.kind == "operation" and not graph.has_inputs:
         yield "The dump holds outputs only, so the inputs shown are their producers' outputs."
+    if fault.kind == "operation" and _lacks_forward_call(fault):
+        yield "The dump lacks the forward call whose values this derivative uses, so the fault may have begun earlier."
     if fault.kind == "operation" and call.traits.is_module:
         yield "The dump does not show the operation inside this module. Dump at level L1 or mix to see it."
     if fault.influence in (Influence.UNREAD, Influence.UNSETTLED):
         yield "The dump does not show what became of this value, so it may be harmless."
     if _may_be_scaled_gradient(fault):
         yield "A loss scaler may have skipped this step: without graph files, gradients look like activations."
+
+
+def _lacks_forward_call(fault: Fault) -> bool:
+    call, graph = fault.call, fault.step.graph
+    return bool(call.record and call.record.forward) and not graph.is_recorded and not graph.forward_calls(call)
 
 
 def _may_read_bad_weight(fault: Fault) -> bool:

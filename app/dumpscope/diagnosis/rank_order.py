@@ -1,5 +1,7 @@
 """Chooses the rank on which a fault began, among those that hold NaN or Inf in one iteration."""
 
+import math
+
 from dumpscope.diagnosis.faults import Fault
 from dumpscope.graph.call_table import Phase
 from dumpscope.model.diagnosis import RankReached
@@ -11,7 +13,8 @@ class RankFaults:
     def __init__(self) -> None:
         self.earliest: Fault | None = None
         self._progress: tuple[int, ...] = ()
-        self._reached: list[tuple[RankReached, Phase | None]] = []
+        self._reached: list[tuple[RankReached, tuple[Phase, int] | None]] = []
+        """Each with the phase and the call at which the value arrived, if no recorded operation made it."""
 
     @property
     def did_harm(self) -> bool:
@@ -20,15 +23,17 @@ class RankFaults:
     def add(self, fault: Fault) -> None:
         tensor, call = fault.tensor, fault.call
         reached = RankReached(rank=tensor.rank, node=call.node, tensor=tensor.id, received=fault.received)
-        self._reached.append((reached, call.phase if fault.trace.arrived else None))
+        self._reached.append((reached, (call.phase, call.index) if fault.trace.arrived else None))
         progress = _progress(fault)
         if self.earliest is None or progress < self._progress:
             self.earliest, self._progress = fault, progress
 
     def others(self, origin: Fault) -> list[RankReached]:
-        """A value that arrives in a later phase was received too: data parallelism reduces out of the dump's sight."""
+        """A value that arrives after the origin was received too: DDP and DTensor send out of the dump's sight."""
+        # Bad data can reach each rank at a call of its own, so after that only a later phase counts.
+        began = origin.call.phase, origin.call.index if origin.kind == "operation" else math.inf
         return [
-            each.model_copy(update={"received": True}) if arrival is not None and arrival > origin.call.phase else each
+            each.model_copy(update={"received": True}) if arrival is not None and arrival > began else each
             for each, arrival in self._reached
             if each.rank != origin.tensor.rank
         ]

@@ -37,11 +37,12 @@ def to_records(table: StatisticsTable, folder: Folder) -> list[TensorRecord]:
     for position, (row, stats) in enumerate(zip(described, stats_columns.to_tuples(table.stats), strict=True)):
         label, op_type, role, io, slot, encoding = row
         # The stamp is the version of the tensor's hits, so this text must stay as it is.
-        spelling = repr((encoding[:2], tuple(stats or ())))
+        overflowed = bool(table.overflowed[position])
+        spelling = repr((encoding[:2], tuple(stats or ()))) + " overflowed" * overflowed
         stamp = int.from_bytes(hashlib.blake2b(spelling.encode(), digest_size=8).digest()) >> 1
         step = folder.iteration or 0, folder.rank or 0
         what = table.source, f"{label}.{io}.{slot}", label, op_type, role, io, slot
-        records.append(TensorRecord(*what, *step, position, None, encoding, None, stamp, stats=stats))
+        records.append(TensorRecord(*what, *step, position, None, encoding, None, stamp, None, stats, overflowed))
     return records
 
 

@@ -12,6 +12,8 @@ from dumpscope.storage.files import Files
 
 DUMP, STACK, CONSTRUCT, VALUES = "dump.json", "stack.json", "construct.json", "dump_tensor_data"
 STEP = re.compile(r"step([0-9]+)")
+#: What the task `nan_check` records: of a tensor, that it holds NaN; of an entry, the device's overflow flag.
+IS_NAN = "is_nan"
 LARGEST_JSON_BYTES = 512 << 20
 DEEPEST_NESTING = 64
 

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dumpscope.formats.msprobe.documents import IS_NAN
 from dumpscope.formats.recorded_figures import Figures, finite, stats_from
 from dumpscope.model.arrays import Array
 from dumpscope.tensors.dtypes import DTYPES
 from dumpscope.tensors.encoding import Encoding
+from dumpscope.tensors.stats_columns import UNKNOWN
 
 
 class _Recorded(NamedTuple):
@@ -50,7 +52,16 @@ def recorded_stats(items: Sequence[dict[str, Any]], encodings: Sequence[Encoding
         of_finite = finite(_Recorded.of(list(compress(items, unbounded)), f"{name}_except_inf_nan").value)
         own = stats[name.lower()][unbounded]
         stats[name.lower()][unbounded] = np.where(np.isnan(own), of_finite, own)
+    if len(undecided := np.flatnonzero(stats["has_nan"] == UNKNOWN)):
+        _add_nan_flags(stats, {row: items[row].get(IS_NAN) for row in undecided.tolist()})
     return stats
+
+
+def _add_nan_flags(stats: Array, flags: dict[int, object]) -> None:
+    """`nan_check` tests each tensor for NaN, and not for Inf."""
+    stats["has_nan"][[row for row, flag in flags.items() if flag == 1]] = 1
+    without = [row for row, flag in flags.items() if flag == 0]
+    stats["has_nan"][without] = stats["nan_count"][without] = 0
 
 
 def _holds_whole_numbers(dtype: str) -> bool:

@@ -1,5 +1,7 @@
 """Reads one rank folder: the tensors and scalar arguments that `dump.json` declares."""
 
+import re
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -9,7 +11,7 @@ from dumpscope.errors import Unreadable
 from dumpscope.formats import statistics_tables
 from dumpscope.formats.containers.contents import checked_name, refusals_in_brief
 from dumpscope.formats.msprobe import value_files
-from dumpscope.formats.msprobe.documents import DUMP, STEP, items_of, load_entries
+from dumpscope.formats.msprobe.documents import DUMP, IS_NAN, STEP, Item, items_of, load_entries
 from dumpscope.formats.msprobe.keys import PARAMETERS_GRAD, Key
 from dumpscope.formats.msprobe.statistics import recorded_stats
 from dumpscope.formats.msprobe.structure import read_structure
@@ -23,7 +25,8 @@ from dumpscope.tensors.encoding import Encoding
 
 _ENTRIES_PER_FLUSH = 1000
 _LONGEST_ARGUMENT = 4_000
-_NOT_SAVED = ("", "-1")
+_TEXT_TYPE = re.compile(r"[<>|=]?[US][0-9]+")
+_NO_FLAG = "msprobe could not read the device's overflow flag for it; see its log, and record the step again"
 
 
 def read_folder(files: Files, folder: Folder) -> FolderContents:
@@ -36,7 +39,8 @@ def read_folder(files: Files, folder: Folder) -> FolderContents:
     declared = _Declared()
     for key, role in zip(structure.keys, structure.roles, strict=True):
         declared.add(key, role, entries.pop(key.name))
-    table, data_names = declared.table()
+    table, items = declared.table()
+    data_names = value_files.data_names(files, folder.path, table, items)
     found = FolderContents(structure=structure.packed, arguments=pack_arguments(declared.arguments))
     if any(data_names):
         records = statistics_tables.to_records(table, folder)
@@ -46,8 +50,8 @@ def read_folder(files: Files, folder: Folder) -> FolderContents:
     if declared.refused:
         found.problems.append(Problem(path, refusals_in_brief(declared.refused), DUMP))
     else:
-        found.problems += value_files.undeclared_values(files, folder.path, set(data_names))
-    del declared  # before another step's file is loaded
+        found.problems += value_files.undeclared_values(files, folder.path, {*data_names, *declared.other_files})
+    del declared, items  # before another step's file is loaded
     if not found.problems and _ends_at_flush(files, folder, len(structure.keys)):
         reason = (
             f"it ends after {len(structure.keys):,} entries, where the step before goes on, so the job was probably "
@@ -76,6 +80,9 @@ class _Declared:
         self.arguments: dict[str, list[tuple[str, str]]] = {}
         self.refused: list[tuple[str, str]] = []
         """The entries and tensors that cannot be used, each with the reason."""
+        self.other_files: set[str] = set()
+        """Those that msprobe saved for arrays of text."""
+        self._overflowed: set[str] = set()
         self._rows: list[tuple[Any, ...]] = []
         self._encodings: dict[tuple[Any, ...], Encoding] = {}
         self._op_types: dict[str, str] = {}
@@ -88,13 +95,16 @@ class _Declared:
             self.refused.append((name, error.detail))
             return
         op_type = self._op_types.get(key.subject) or self._op_types.setdefault(key.subject, key.op_type)
-        taken = set()
-        for io, slot, fields in items:
-            if "shape" in fields or "data_name" in fields or "Max" in fields:
+        if isinstance(entry, dict) and IS_NAN in entry and key.phase != PARAMETERS_GRAD:
+            if not isinstance(entry[IS_NAN], int):
+                self.refused.append((name, _NO_FLAG))
+            elif entry[IS_NAN]:
+                self._overflowed.add(name)
+        for io, slot, fields in _with_distinct_slots(items):
+            if fields.get("type") == "numpy.ndarray" and _TEXT_TYPE.fullmatch(str(fields.get("dtype"))):
+                self.other_files.add(str(fields.get("data_name")))
+            elif "shape" in fields or "data_name" in fields or "Max" in fields:
                 try:
-                    if (io, slot) in taken:
-                        raise Unreadable("it is listed twice; record the step again")
-                    taken.add((io, slot))
                     own_role = "weight" if io == "parameter" else role
                     self._rows.append((name, op_type, own_role, io, slot, self._encoding(fields), fields))
                 except Unreadable as error:
@@ -103,13 +113,14 @@ class _Declared:
                 with suppress(RecursionError):
                     self.arguments.setdefault(name, []).append((slot, _printed(fields)))
 
-    def table(self) -> tuple[StatisticsTable, list[str | None]]:
-        """Also gives the name of each tensor's file of values, if it has one."""
+    def table(self) -> tuple[StatisticsTable, list[dict[str, Any]]]:
+        """Also gives each tensor's item of `dump.json`."""
         columns: list[list[Any]] = [list(column) for column in zip(*self._rows, strict=True)] or [[]] * 7
         label, op_type, role, io, slot, encoding, items = columns
         stats, overflowed = recorded_stats(items, encoding), np.zeros(len(items), bool)
-        data_names = [None if (name := item.get("data_name")) in _NOT_SAVED else name for item in items]
-        return StatisticsTable(DUMP, label, op_type, role, io, slot, encoding, None, overflowed, stats), data_names
+        if self._overflowed:
+            overflowed[:] = [name in self._overflowed for name in label]
+        return StatisticsTable(DUMP, label, op_type, role, io, slot, encoding, None, overflowed, stats), items
 
     def _encoding(self, fields: dict[str, Any]) -> Encoding:
         dtype, shape = fields.get("dtype"), fields.get("shape")
@@ -121,6 +132,25 @@ class _Declared:
             encoding = Encoding(_dtype(dtype), checked_shape(shape))
             self._encodings[dtype, list, *encoding.shape] = encoding
             return encoding
+
+
+def _with_distinct_slots(items: list[Item]) -> list[Item]:
+    """`{"a.b": x}` and `{"a": {"b": y}}` give one slot, and one file, which holds the later tensor."""
+    if len({item[:2] for item in items}) == len(items):
+        return items
+    taken: set[tuple[str, str]] = set()
+    repeats: Counter[tuple[str, str]] = Counter()
+    last_by_file = {str(fields.get("data_name")): fields for _, _, fields in items}
+    found: list[Item] = []
+    for io, slot, fields in items:
+        distinct = slot
+        while (io, distinct) in taken:
+            repeats[io, slot] += 1
+            distinct = f"{slot}#{repeats[io, slot] + 1}"
+        taken.add((io, distinct))
+        is_overwritten = "data_name" in fields and last_by_file[str(fields["data_name"])] is not fields
+        found.append((io, distinct, fields | {"data_name": None} if is_overwritten else fields))
+    return found
 
 
 def _printed(scalar: dict[str, Any]) -> str:
