@@ -235,6 +235,7 @@ def test_a_kernel_dump_is_one_dump(kernels, diagnose):
     assert (origin["op_type"], origin["iteration"], origin["rank"]) == ("Sub", 1, 3)
     with pytest.raises(Invalid, match="only a part of the ascend dump"):
         locate(place_of(kernels / "step1", kernels))
+    assert [each.iteration for each in index(kernels / "step1", "ascend").tensors] == [1]
 
 
 def test_a_step_without_a_kernel_is_a_problem(kernels):

@@ -50,7 +50,12 @@ class Ascend(StepFiles):
 
     def layout(self, files: Files) -> Layout:
         walker = FolderWalker(files)
-        walker.layout.folders += folders_under_times(walker, "", None)
+        own_step = _STEP.fullmatch(name) if (name := own_name(files, "")).startswith("step") else None
+        for folder in folders_under_times(walker, "", None):
+            # One step of a kernel dump, given by itself, keeps its number.
+            if own_step and folder.path.count("/") == 1:
+                folder = folder._replace(iteration=int(own_step[1]))
+            walker.layout.folders.append(folder)
         for step, path in walker.numbered("", _STEP):
             walker.layout.folders += (found := list(folders_under_times(walker, path, step)))
             if not found and not is_number(path):  # a bare number may be a device
