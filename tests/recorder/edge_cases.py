@@ -76,7 +76,7 @@ def transfers():
     for _ in range(5):
         training.step()
     mock.patch.stopall()
-    assert reads == ["tolist"] * 5, reads
+    print(",".join(reads))
 
 
 @run()

@@ -1,5 +1,6 @@
 """What the recorder keeps, and that it never gets in the program's way."""
 
+import json
 import subprocess
 import sys
 
@@ -22,7 +23,7 @@ def opened(out, own_api):
 
 
 def test_statistics_cross_from_the_device_once_in_each_iteration(out):
-    assert (out / "transfers.recorded.0").exists(), (out / "stderr").read_text()
+    assert json.loads((out / "transfers.recorded.0").read_text())[0] == [",".join(["tolist"] * 5)]
 
 
 @pytest.mark.parametrize(

@@ -136,6 +136,13 @@ def compare(
     atol: Annotated[float | None, Option(metavar="X", help="The absolute part of that tolerance.")] = None,
     roles: Roles = None,
     mapping: Annotated[Path | None, Option(metavar="FILE", help="Left names, each with its name on the right.")] = None,
+    ignore: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A node, scope or pattern to leave out. Repeatable.")
+    ] = None,
+    left_slice: Annotated[
+        str | None, Option(metavar="SLICE", help="Where shapes differ, this part of LEFT's tensors, such as ':, :11'.")
+    ] = None,
+    right_slice: Annotated[str | None, Option(metavar="SLICE", help="The same for RIGHT.")] = None,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Also save every pair there.")] = None,
 ) -> Status:
     """Find where a run parts from another run, rank or iteration."""
@@ -143,7 +150,15 @@ def compare(
 
     sides = {"left_rank": left_rank, "right_rank": right_rank}
     sides |= {"left_iteration": left_iteration, "right_iteration": right_iteration}
-    criteria = {"tolerance": tolerance, "jump": jump, "rtol": rtol, "atol": atol, "roles": roles}
+    criteria: dict[str, object] = {
+        "tolerance": tolerance,
+        "jump": jump,
+        "rtol": rtol,
+        "atol": atol,
+        "roles": roles,
+        "ignore": ignore,
+    }
+    criteria |= {"left_slice": left_slice, "right_slice": right_slice}
     return compare.compare(common, [left] if right is None else [left, right], sides, criteria, mapping, csv)
 
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rich.console import Group
+
 from dumpscope.cli import comparison_report
 from dumpscope.cli.conclusion import conclude
 from dumpscope.cli.dump_access import finished, opened
@@ -12,7 +14,9 @@ from dumpscope.cli.options import Common
 from dumpscope.cli.output_file import STANDARD_OUTPUT, writing
 from dumpscope.cli.status import Status
 from dumpscope.cli.terminal import as_json, draw, say
+from dumpscope.client.jobs import JobFailed
 from dumpscope.errors import Invalid
+from dumpscope.model.comparison import Comparison
 
 
 def compare(
@@ -31,7 +35,12 @@ def compare(
     mapping = read_mapping(mapping_file) if mapping_file else None
     with opened(common, *dumps, narrow=not fixed) as access:
         job = access.dump.compare(access.dumps[-1], mapping=mapping, **sides, **criteria, **access.job_options)
-        finished(job)
+        try:
+            finished(job)
+        except JobFailed as failure:
+            if failure.job.result and not common.as_json and csv != STANDARD_OUTPUT:  # nothing found a partner
+                draw(Group(*comparison_report.unpaired(Comparison.model_validate(failure.job.result))))
+            raise
         if common.as_json:
             say(as_json(job.result))
         elif csv != STANDARD_OUTPUT:

@@ -10,6 +10,8 @@ from dumpscope.model.documents import read_document
 
 _LEFT_TITLES = ("left", "left node", "left name", "source", "npu name")
 _RIGHT_TITLES = ("right", "right node", "right name", "reference", "target", "bench name")
+# As the tables of msprobe have it.
+_NO_PARTNER = "N/A"
 _LAYOUT = "Write two columns, headed left and right."
 
 
@@ -57,7 +59,8 @@ def _names(path: Path, rows: list[tuple[int, list[str]]]) -> Iterable[tuple[str,
                 raise Invalid(f"Line {line} of {path} has {len(names)} name(s), where two belong. {_LAYOUT}")
             # The apostrophe is how a spreadsheet, and the export of pairs, keep a name from being a formula.
             left, right = (name[1:] if name.startswith(("'=", "'+", "'-", "'@")) else name for name in names)
-            yield f"line {line}", left, right
+            if _NO_PARTNER not in (left, right):
+                yield f"line {line}", left, right
 
 
 def _checked(path: Path, rows: Iterable[tuple[str, str, str]]) -> dict[str, str]:

@@ -56,6 +56,7 @@ class CompareOptions(JobOptions, total=False):
     rtol: float | None
     atol: float | None
     mapping: Mapping[str, str] | None
+    ignore: Sequence[str] | None
     roles: Sequence[Role] | None
 
 
@@ -223,13 +224,15 @@ class Dump(Resource[Mode], dumps.Dump):
         right_rank: int | None = None,
         left_iteration: int | None = None,
         right_iteration: int | None = None,
+        left_slice: str | None = None,
+        right_slice: str | None = None,
         **options: Unpack[CompareOptions],
     ) -> Job[Mode]:
         """Starts comparing this dump, the left one, with a reference or itself. The finished job has a `comparison`."""
         if isinstance(reference, Dump) and reference.connection.url != self.connection.url:
             raise Invalid("The two dumps are on different servers. Open both through one client.")
-        left = {"dump": self.id, "rank": left_rank, "iteration": left_iteration}
-        right = {"dump": (reference or self).id, "rank": right_rank, "iteration": right_iteration}
+        left = {"dump": self.id, "rank": left_rank, "iteration": left_iteration, "slice": left_slice}
+        right = {"dump": (reference or self).id, "rank": right_rank, "iteration": right_iteration, "slice": right_slice}
         return await self.connection.request(
             Job, "POST", "/comparisons", as_request({"left": left, "right": right, **options})
         )

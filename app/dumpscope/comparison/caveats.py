@@ -5,32 +5,44 @@ from collections.abc import Collection, Iterator, Sequence
 from dumpscope.comparison.step_pairs import StepKey, in_words
 from dumpscope.model.comparison import Comparison
 from dumpscope.model.jobs import Coverage
-from dumpscope.model.wording import counted
+from dumpscope.model.wording import counted, named
 
 _MOST_NAMED = 3
 
 
-def faults(result: Comparison) -> Iterator[str]:
+def faults(result: Comparison, misshaped: int) -> Iterator[str]:
     if found := result.first_divergence:
         yield f"The runs part at {found.node}. {found.explanation}"
-    if mismatched := result.statuses.get("shape_mismatch"):
-        yield f"The shapes differ in {counted(mismatched, 'pair')}."
+    if misshaped:
+        names = ", ".join(dict.fromkeys(each.node for each in result.misshaped[:_MOST_NAMED]))
+        yield f"The shapes differ in {counted(misshaped, 'pair')}: {names}{', and more' * (misshaped > _MOST_NAMED)}."
+
+
+def nothing_paired(result: Comparison) -> str:
+    sides = ("left", result.left_only), ("right", result.right_only)
+    samples = "".join(f" The {side} has {', '.join(names[:_MOST_NAMED])}." for side, names in sides if names)
+    return (
+        f"No tensor found a partner, so nothing was compared ({result.unmatched:,} selected).{samples} Check the "
+        "selection, or give a mapping from left names to right ones."
+    )
 
 
 def caveats(
-    result: Comparison,
     coverage: Coverage,
     left_alone: Collection[StepKey],
     right_alone: Collection[StepKey],
     idle_names: Sequence[str],
+    idle_ignores: Sequence[str],
 ) -> list[str]:
     sides = ("left", left_alone), ("right", right_alone)
     notes = [f"Only the {side} side has {in_words(steps)}." for side, steps in sides if steps]
-    if mismatched := result.statuses.get("shape_mismatch"):
-        notes.append(f"{mismatched:,} pair(s) differ in shape, so their values were not compared.")
     if coverage.statistics_only:
-        notes.append(f"{coverage.statistics_only:,} pair(s) rest on statistics, which can agree where values do not.")
+        notes.append(
+            f"For {counted(coverage.statistics_only, 'pair')} only statistics were compared, which can agree where "
+            "values do not."
+        )
+    if idle_ignores:
+        notes.append(f"Nothing was found to ignore for {named(map(repr, idle_ignores))}.")
     if idle_names:
-        named = ", ".join(map(repr, idle_names[:_MOST_NAMED]))
-        notes.append(f"{len(idle_names):,} name(s) in the mapping are no node or scope of their side, such as {named}.")
+        notes.append(f"The mapping has names that their side lacks: {named(map(repr, idle_names))}.")
     return notes

@@ -1,15 +1,16 @@
 """A left and a right step, with their matched tensors and measured errors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from dumpscope.comparison import differences
+from dumpscope.comparison.alignment import AS_THEY_ARE, Alignment, is_reshape
 from dumpscope.comparison.differences import DIFFERENCE, Difference
 from dumpscope.comparison.error_growth import MeasuredPair
 from dumpscope.comparison.pair_measurement import Outcome, PairMeasurer
 from dumpscope.comparison.pair_table import BASES, PAIRED_BY, STATUSES, PairTable
-from dumpscope.comparison.pairing import Matches, shapes_agree
+from dumpscope.comparison.pairing import Matches
 from dumpscope.comparison.step_judgement import MeasuredStep, StepJudgement
 from dumpscope.errors import Unreadable
 from dumpscope.formats.framework_names import is_compiled
@@ -28,14 +29,16 @@ _UNDECIDED = "The recorded statistics have no finite figure in common. Dump valu
 class ComparedStep:
     """Two steps with their matches. A place is a position among the matches, and a row of the table."""
 
-    def __init__(self, left: StepGraph, right: StepGraph, matches: Matches) -> None:
+    def __init__(self, left: StepGraph, right: StepGraph, matches: Matches, aligned: Mapping[int, Alignment]) -> None:
+        """`aligned` is by left row. It has the pairs that are not compared as they are."""
+        self.aligned = aligned
         self.left = left
         self.right = right
         self.matches = matches
         self.table = PairTable.blank(len(matches.left))
         self._describe()
 
-    def measure(self, measurer: PairMeasurer, on_progress: Callable[[int], None]) -> MeasuredStep:
+    def measure(self, measurer: PairMeasurer, on_progress: Callable[[int], None] = lambda _: None) -> MeasuredStep:
         places = self._of_equal_shape()
         ours, theirs = self.left.columns, self.right.columns
         left_rows, right_rows = self.matches.left[places], self.matches.right[places]
@@ -58,6 +61,8 @@ class ComparedStep:
             right_encodings=theirs.encoding[right_rows],
             differences=found[places],
             of_values=of_values,
+            scaled={row for row, alignment in self.aligned.items() if alignment.is_scaled},
+            excused=set(),
         )
 
     @property
@@ -95,6 +100,9 @@ class ComparedStep:
         self.table.rows["status"][places] = STATUSES.index(status)
         self.table.objects["note"][places] = note
 
+    def alignment(self, place: int) -> Alignment:
+        return self.aligned.get(self.matches.left[place], AS_THEY_ARE)
+
     def right_tensor(self, pair: MeasuredPair) -> IndexedTensor:
         return self.right.columns.tensors(self.matches.right[[pair.place]])[0]
 
@@ -108,7 +116,9 @@ class ComparedStep:
         alike = self.left.columns.encoding[matches.left[places]] == self.right.columns.encoding[matches.right[places]]
         for place in places[~alike].tolist():
             left, right = self._tensors(place)
-            if not shapes_agree(left, right):
+            one, other = left.encoding, right.encoding
+            fits = one.layout == other.layout and is_reshape(one.shape, other.shape)
+            if not fits and self.matches.left[place] not in self.aligned:
                 comparable[place] = False
                 self._leave_unjudged(place, "shape_mismatch", f"{_shape(left)} against {_shape(right)}.")
         return np.flatnonzero(comparable)
@@ -116,19 +126,22 @@ class ComparedStep:
     def _from_values(
         self, places: Array, measurer: PairMeasurer, on_progress: Callable[[int], None]
     ) -> dict[int, Difference]:
-        pairs = list(map(self._tensors, places))
+        pairs = [(*self._tensors(place), self.alignment(place)) for place in places]
         outcomes: dict[int, Outcome] = {}
         for batch in measurer.outcomes(pairs, self.left.columns):
             outcomes |= batch
             on_progress(len(batch))
         found, metrics = {}, []
-        for place, (left, _) in zip(places.tolist(), pairs, strict=True):
+        for place, (left, _, alignment) in zip(places.tolist(), pairs, strict=True):
             outcome = outcomes[left.id]
             if isinstance(outcome, Unreadable):
                 self._leave_unjudged(place, "unreadable", outcome.detail)
             else:
                 found[place] = differences.from_values(outcome)
-                metrics.append(differences.metrics_of(outcome, left.encoding.shape))
+                box = alignment.left.box
+                metrics.append(differences.metrics_of(outcome, tuple(map(len, box)) if box else left.encoding.shape))
+                if alignment != AS_THEY_ARE:
+                    self.table.objects["note"][place] = f"Compared {alignment.in_words}."
         self.table.set_values(np.array(list(found), np.int64), metrics)
         return found
 

@@ -46,6 +46,15 @@ class PairJudgement(NamedTuple):
     note: str | None = None
 
 
+def status_of(pair: MeasuredPair, excess: float, tolerance: float) -> PairStatus:
+    errors = pair.difference.errors
+    if errors and not errors.max_abs and not errors.mismatches:
+        return "identical"
+    if excess > tolerance:
+        return "diverged"
+    return "inherited" if pair.error > tolerance else "close"
+
+
 def judge(
     ordered: Sequence[Operation], left: StepStructure, right: StepStructure, history: History, limits: Limits
 ) -> list[PairJudgement]:
@@ -232,13 +241,7 @@ class _Walk:
             excess = 0.0
         else:
             excess = pair.error - jump * carried
-        if errors and not errors.max_abs and not errors.mismatches:
-            status: PairStatus = "identical"
-        elif excess > tolerance:
-            status = "diverged"
-        else:
-            status = "inherited" if pair.error > tolerance else "close"
-        return PairJudgement(pair, status, carried, tolerance, excess, kind, reader)
+        return PairJudgement(pair, status_of(pair, excess, tolerance), carried, tolerance, excess, kind, reader)
 
     def _keep(self, judgement: PairJudgement) -> None:
         pair = judgement.pair

@@ -20,6 +20,7 @@ class Measurement(NamedTuple):
     left_stamp: int
     right: int
     right_stamp: int
+    """With a checksum of the alignment mixed in, if there is one."""
     rtol: float
     atol: float
 

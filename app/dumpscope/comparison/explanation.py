@@ -4,12 +4,17 @@ import math
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, Context
 
+import numpy as np
+
 from dumpscope.comparison.compared_step import ComparedStep
 from dumpscope.comparison.divergence import PairJudgement
+from dumpscope.comparison.error_growth import MeasuredPair
 from dumpscope.comparison.operations import differing_arguments
-from dumpscope.formats.records import NodeRecord
-from dumpscope.model.comparison import Divergence, Metrics
+from dumpscope.comparison.step_judgement import is_ranked
+from dumpscope.formats.records import Arguments, NodeRecord
+from dumpscope.model.comparison import Divergence
 from dumpscope.model.tensors import GRAPH_PARAMETER, NO_OPERATION
+from dumpscope.model.wording import counted, percent
 from dumpscope.nodes.locations import library_source, module_of
 from dumpscope.nodes.parameter_names import parameter_name
 from dumpscope.nodes.stacks import frames, stack_of
@@ -23,63 +28,76 @@ def passing(excess: float) -> float | None:
     return float(Context(3, ROUND_CEILING).create_decimal(excess)) if excess < math.inf else None
 
 
-def divergence(
-    judgement: PairJudgement,
-    left: NodeRecord | None,
-    right: NodeRecord | None,
-    earlier: Sequence[NodeRecord],
-    step: ComparedStep,
-) -> Divergence:
-    """Takes the named node as each side ran it, and as they ran it in the iteration before. Leaves out the source."""
-    pair, kind = judgement.pair, judgement.kind
-    metrics = step.metrics(pair)
-    sentences = [_what_differs(judgement, metrics)]
-    arguments = differing_arguments(left.arguments, right.arguments) if left and right and kind == "operation" else []
-    sentences += [
-        f"Its argument {slot} is {ours} on the left and {theirs} on the right."
-        for slot, ours, theirs in arguments[:_MOST_NAMED]
-    ]
+def divergence(judgement: PairJudgement, earlier: Sequence[NodeRecord], step: ComparedStep) -> Divergence:
+    """Takes the named node as each side ran it in the iteration before."""
+    pair = judgement.pair
+    left, right = step.left.structure.get(judgement.reader.node), step.right.structure.get(pair.right_node)
+    unseen = _unseen_inputs(judgement, left, step) if judgement.kind == "operation" else []
+    is_operation = left and right and judgement.kind == "operation"
+    arguments = argument_sentences(left.arguments, right.arguments) if left and right and is_operation else []
+    sentences = [_what_differs(judgement, bool(unseen)), *arguments]
     if len(earlier) == 2 and arguments and not differing_arguments(earlier[0].arguments, earlier[1].arguments):
-        kind = "input"
+        judgement = judgement._replace(kind="input")
         sentences.append("The arguments agreed in the iteration before, so a different value was fed in.")
-    sentences += _blind_spots(judgement, left, step)
+    sentences += [
+        f"It also reads {name}, which was not compared and may be the cause." for name in unseen[:_MOST_NAMED]
+    ]
+    sentences += _unpaired_before(judgement, step)
+    if note := step.table.objects["note"][pair.place]:
+        sentences.append(note)
+    if is_ranked(pair.left):
+        sentences += _rank(pair, step)
+    return record(judgement, step, " ".join(sentences), parameter_name(step.left, pair.left))
+
+
+def record(judgement: PairJudgement, step: ComparedStep, explanation: str, parameter: str | None) -> Divergence:
+    """Leaves out the source."""
+    pair, left = judgement.pair, step.left.structure.get(judgement.reader.node)
     if pair.difference.errors is None:
-        sentences.append("This rests on statistics, which can miss a difference that came earlier.")
-    if pair.left.op_type == NO_OPERATION:
-        sentences.append("The dump records no execution order, so this is the first by role and name.")
+        explanation += " This rests on statistics, which can miss a difference that came earlier."
     return Divergence(
-        kind=kind,
+        kind=judgement.kind,
         node=judgement.reader.node,
         iteration=public_iteration(pair.left.iteration),
         rank=pair.left.rank,
         left=pair.left.record(),
         right=step.right_tensor(pair).record(),
-        metrics=metrics,
+        metrics=step.metrics(pair),
         source=None,
         stack=frames(stack_of(left)),
         library_source=library_source(left),
         module=module_of(step.left.structure.nodes, judgement.reader.node),
-        parameter=parameter_name(step.left, pair.left),
+        parameter=parameter,
         carried_error=judgement.carried,
         tolerance=judgement.tolerance,
         passing_tolerance=passing(judgement.excess),
-        explanation=" ".join(sentences),
+        explanation=explanation,
     )
 
 
-def _what_differs(judgement: PairJudgement, metrics: Metrics) -> str:
-    tensor = judgement.pair.left
-    least = "at least " if metrics.basis == "statistics" else ""
-    if metrics.non_finite_mismatches:
-        extent = f"differs in {least}{metrics.non_finite_mismatches:,} NaN or infinite value(s)"
-    elif judgement.pair.error == math.inf:
-        extent = "is all zero on the right, and not on the left"
-    else:
-        extent = f"is off by {least}{_share(judgement.pair.error)} (relative L2)"
+def argument_sentences(left: Arguments, right: Arguments) -> list[str]:
+    differing = differing_arguments(left, right)[:_MOST_NAMED]
+    return [f"Its argument {slot} is {ours} on the left and {theirs} on the right." for slot, ours, theirs in differing]
+
+
+def off_by(pair: MeasuredPair) -> str:
+    """Such as "is off by 3%"."""
+    least = "" if pair.difference.errors else "at least "
+    if count := pair.difference.mismatches:
+        return f"differs in {least}{counted(count, 'NaN or infinite value')}"
+    if pair.error == math.inf:
+        return "is all zero on the right, and not on the left"
+    return f"is off by {least}{percent(pair.error)}"
+
+
+def _what_differs(judgement: PairJudgement, has_unseen_inputs: bool) -> str:
+    tensor, extent = judgement.pair.left, off_by(judgement.pair)
     if tensor.op_type == NO_OPERATION or (tensor.op_type == GRAPH_PARAMETER and judgement.reader is tensor):
         return f"{tensor.node} {extent}."
     if judgement.kind == "operation":
-        given = f"explains {_share(judgement.carried)}" if judgement.carried else "agrees, as far as it was dumped"
+        if has_unseen_inputs:
+            return f"Output {tensor.slot} {extent}."
+        given = f"explains {percent(judgement.carried)}" if judgement.carried else "agrees, as far as it was dumped"
         return f"Output {tensor.slot} {extent}, while what the operation read {given}."
     subject = tensor.node if tensor.op_type == GRAPH_PARAMETER else f"{tensor.io.capitalize()} {tensor.slot}"
     if judgement.kind == "parameter":
@@ -91,16 +109,19 @@ def _what_differs(judgement: PairJudgement, metrics: Metrics) -> str:
     return f"{subject} {extent} before the operation runs. {cause}; this is only its first reader."
 
 
-def _blind_spots(judgement: PairJudgement, record: NodeRecord | None, step: ComparedStep) -> list[str]:
-    """What was not compared, and may be the true cause."""
-    tensor, columns, matches = judgement.pair.left, step.left.columns, step.matches.take(step.matches.left >= 0)
-    if judgement.kind == "operation" and record:
-        paired = matches.left[matches.right >= 0]
-        own_inputs = paired[(columns.node[paired] == judgement.reader.node) & (columns.io[paired] == "input")]
-        nodes, slots = set(columns.node[paired]), set(columns.slot[own_inputs])
-        unseen = [edge.producer for edge in record.inputs if edge.producer not in nodes and edge.slot not in slots]
-        return [f"It also reads {name}, which was not compared and may be the cause." for name in unseen[:_MOST_NAMED]]
-    if tensor.io == "input" and judgement.kind == "input":
+def _unseen_inputs(judgement: PairJudgement, record: NodeRecord | None, step: ComparedStep) -> list[str]:
+    """What the operation read that was not compared."""
+    columns, rows = step.left.columns, step.matches.left[step.is_measured]
+    own = (columns.node == judgement.reader.node) & (columns.io == "input")
+    nodes, slots = set(columns.node[rows]), set(columns.slot[rows[own[rows]]])
+    edges = {edge.slot: edge.producer for edge in (record.inputs if record else ())}
+    sources = {slot: f"input {slot}" for slot in columns.slot[own]} | edges
+    return [name for slot, name in sources.items() if slot not in slots and name not in nodes]
+
+
+def _unpaired_before(judgement: PairJudgement, step: ComparedStep) -> list[str]:
+    columns, matches = step.left.columns, step.matches.take(step.matches.left >= 0)
+    if judgement.pair.left.io == "input" and judgement.kind == "input":
         earlier = matches.take(
             (matches.left < step.matches.left[judgement.pair.place]) & (columns.io[matches.left] == "output")
         )
@@ -109,5 +130,11 @@ def _blind_spots(judgement: PairJudgement, record: NodeRecord | None, step: Comp
     return []
 
 
-def _share(error: float) -> str:
-    return f"{100 * error:.3g}%" if 1e-4 <= error < 10 else f"{error:.2g}"
+def _rank(pair: MeasuredPair, step: ComparedStep) -> list[str]:
+    rivals = step.is_measured & (step.left.columns.role[step.matches.left] == pair.left.role)
+    rivals[pair.place] = False
+    if not rivals.any():
+        return []
+    median = np.sort(step.table.errors()[rivals])[(rivals.sum() - 1) // 2]
+    others = f"the median of the other {rivals.sum():,} is {percent(median)}"
+    return [f"The dump records no order of execution, so its tensors are ranked by error; {others}."]

@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dumpscope.catalog.tensor_filters import TensorFilter
-from dumpscope.comparison import explanation, pair_queries
-from dumpscope.comparison.caveats import caveats, faults
+from dumpscope.comparison import explanation, pair_queries, summary
+from dumpscope.comparison.caveats import caveats, faults, nothing_paired
 from dumpscope.comparison.compared_step import ComparedStep
 from dumpscope.comparison.divergence import Limits
 from dumpscope.comparison.drift import History, history_of
-from dumpscope.comparison.name_mapping import NameMapping
+from dumpscope.comparison.judged_step import JudgedStep
 from dumpscope.comparison.omissions import omissions
-from dumpscope.comparison.pair_measurement import PairMeasurer
 from dumpscope.comparison.pair_table import BASES, PAIRED_BY, STATUSES
-from dumpscope.comparison.pairing import Pairing
 from dumpscope.comparison.sides import ComparedSide
+from dumpscope.comparison.step_comparer import StepComparer
 from dumpscope.comparison.step_judgement import MeasuredStep, StepJudgement, judge_step, on_worker
 from dumpscope.comparison.step_pairs import StepKey, StepPair, in_words, step_pairs
+from dumpscope.comparison.suggestions import suggested_mapping
 from dumpscope.comparison.tolerances import DEFAULT_JUMP
 from dumpscope.errors import Invalid
 from dumpscope.indexing import coverage_gaps
@@ -31,14 +31,17 @@ from dumpscope.model.arrays import Array
 from dumpscope.model.base import Number, Record
 from dumpscope.model.comparison import Comparison, ComparisonRequest
 from dumpscope.model.select import Select, Spans, as_spans
+from dumpscope.model.tensors import NO_OPERATION
 from dumpscope.model.wording import counted
 from dumpscope.nodes.source_lines import Sources
 from dumpscope.nodes.stacks import source_frame
+from dumpscope.tensors.indexed_tensor import IndexedTensor
 
 # Judging a pair takes about as long as parsing this much JSON.
 _BYTES_PER_PAIR = 800
 # Each holds its columns in this process, which in any case prepares steps no faster than so many judge them.
 _MOST_JUDGING = 4
+_MOST_SENTENCES = 10
 
 
 class _Checkpoint(Record):
@@ -53,13 +56,16 @@ class _Checkpoint(Record):
     omitted: int = 0
     """Weights and outputs that were not compared, in the steps that both sides have."""
     omitted_names: list[str] = []
+    misshaped: int = 0
+    """Pairs whose shapes differ though those of the runs' inputs do not."""
+    gaps: list[str] = []
 
 
 class _Judging(NamedTuple):
     """A step that a worker is judging."""
 
     step_pair: StepPair
-    step: ComparedStep
+    step: JudgedStep
     task: ExitStack
     result: Callable[[], StepJudgement]
 
@@ -86,12 +92,10 @@ class _Comparing:
         same = request.right.dump == request.left.dump
         self._right = self._left if same else ComparedSide(context, request.right.dump, request)
         self._step_pairs = step_pairs(request, self._left.steps, self._right.steps)
-        self._mapping = NameMapping(request.mapping)
-        self._pairing = Pairing(self._mapping)
         self._judging: deque[_Judging] = deque()
         self._finished_tensors = 0
         self._limits = Limits(request.tolerance, request.jump or DEFAULT_JUMP)
-        self._measurer = PairMeasurer(context, self._left.dump, self._right.dump, request.rtol, request.atol)
+        self._comparer = StepComparer(context, request, self._left, self._right, self._limits)
 
     def walk(self) -> Comparison:
         context, place = self._context, self._checkpoint
@@ -116,7 +120,7 @@ class _Comparing:
             for step_pair in self._step_pairs[len(done) :]:
                 rank = step_pair.key[1]
                 if rank in latest:  # after a restart; its errors were kept, so this reads nothing
-                    histories[rank] = _history(self._measure(latest.pop(rank))[1])
+                    histories[rank] = _history(self._measure(latest.pop(rank), History()).measured)
                 history = self._start(step_pair, histories.get(rank, History()))
                 if step_pair.left and step_pair.right:
                     histories[rank] = history
@@ -128,11 +132,12 @@ class _Comparing:
 
     def _start(self, step_pair: StepPair, history: History) -> History:
         """Returns what the step leaves behind for the next one of its rank. A worker judges a large step meanwhile."""
-        step, measured = self._measure(step_pair)
+        step = self._measure(step_pair, history)
+        measured = step.measured
         size = _BYTES_PER_PAIR * len(measured.places)
-        if size < LARGE_PARSE_BYTES:
+        if step.judgement or size < LARGE_PARSE_BYTES:
             self._finish_all_but(0)
-            self._finish(step_pair, step, judge_step(measured, history, self._limits))
+            self._finish(step_pair, step, step.judgement or judge_step(measured, history, self._limits))
         else:
             task = ExitStack()
             started = self._context.started(self._left.dump, CpuBound(on_worker, size), measured, history, self._limits)
@@ -146,11 +151,13 @@ class _Comparing:
             with task:
                 self._finish(step_pair, step, result())
 
-    def _finish(self, step_pair: StepPair, step: ComparedStep, judged: StepJudgement) -> None:
-        step.record(judged)
-        self._note_divergence(step_pair, step, judged)
+    def _finish(self, step_pair: StepPair, judged: JudgedStep, judgement: StepJudgement) -> None:
+        place, step = self._checkpoint, judged.step
+        judged.judgement = judgement
+        step.record(judgement)
+        is_first = self._note_divergence(step_pair, judged, judgement)
         if step_pair.left and step_pair.right:
-            self._note_omissions(step)
+            summary.add_step(place.result, judged, self._note_gaps(judged), is_first or not place.divergence_at)
         self._finished_tensors += self._size(step_pair)
         self._context.progress.done = max(self._context.progress.done, self._finished_tensors)
         self._context.steps.done += 1
@@ -178,43 +185,44 @@ class _Comparing:
             for side, other in sides
         }
 
-    def _measure(self, step_pair: StepPair) -> tuple[ComparedStep, MeasuredStep]:
-        left, right = self._left.graph(step_pair.left), self._right.graph(step_pair.right)
-        matches = self._pairing.matches(left, right)
-        # The added item answers for the row -1 of a side that has no tensor.
-        ours = np.append(self._left.selects(left.columns), False)[matches.left]
-        theirs = np.append(self._right.selects(right.columns), False)[matches.right]
-        step = ComparedStep(left, right, matches.take(np.where(matches.left >= 0, ours, theirs)))
-
+    def _measure(self, step_pair: StepPair, history: History) -> JudgedStep:
         def on_progress(count: int) -> None:
             progress = self._context.progress
             progress.done = min(progress.done + count, self._finished_tensors + self._size(step_pair))
             self._context.report_progress()
 
-        return step, step.measure(self._measurer, on_progress)
+        return self._comparer.measured(step_pair, history, on_progress)
 
-    def _note_divergence(self, step_pair: StepPair, step: ComparedStep, judged: StepJudgement) -> None:
-        place = self._checkpoint
-        place.excess = max(place.excess, judged.excess)
-        index, judgement = judged.first_divergence or (0, None)
+    def _note_divergence(self, step_pair: StepPair, judged: JudgedStep, of_step: StepJudgement) -> bool:
+        """Says whether the step has the first so far."""
+        place, step = self._checkpoint, judged.step
+        place.excess = max(place.excess, of_step.excess)
+        index, judgement = of_step.first_divergence or (0, None)
         if judgement is None or (place.divergence_at and place.divergence_at <= (step_pair.key[0], index)):
-            return
-        ours, theirs = (
-            step.left.structure.get(judgement.reader.node),
-            step.right.structure.get(judgement.pair.right_node),
-        )
+            return False
         before = self._left.node_before(judgement.reader), self._right.node_before(step.right_tensor(judgement.pair))
-        found = explanation.divergence(judgement, ours, theirs, [record for record in before if record], step)
-        settings = self._context.settings
-        found.source = Sources(place_of(settings, self._left.dump), settings.source_map).of(source_frame(ours))
+        found = judged.divergence or explanation.divergence(judgement, [record for record in before if record], step)
+        settings, frame = self._context.settings, source_frame(step.left.structure.get(found.node))
+        found.source = Sources(place_of(settings, self._left.dump), settings.source_map).of(frame)
         place.result.first_divergence, place.divergence_at = found, (step_pair.key[0], index)
+        return True
 
-    def _note_omissions(self, step: ComparedStep) -> None:
-        found = omissions(step)
-        place = self._checkpoint
-        place.omitted += len(found)
-        # The left side's come first, so the two ends show how each side spells its names.
-        place.omitted_names = place.omitted_names or [*dict.fromkeys(t.node for t in found[:1] + found[-1:])]
+    def _note_gaps(self, judged: JudgedStep) -> list[list[IndexedTensor]]:
+        """Gives each side's omissions."""
+        place, result, step = self._checkpoint, self._checkpoint.result, judged.step
+        place.gaps = list(dict.fromkeys(place.gaps + judged.gaps))[:_MOST_SENTENCES]
+        result.notes = list(dict.fromkeys(result.notes + judged.notes))[:_MOST_SENTENCES]
+        sides: list[list[IndexedTensor]] = [[], []] if judged.is_port or judged.gaps else omissions(step)
+        if judged.inputs_differ:
+            sides = [
+                [each for each in side if each.io == "parameter" or each.op_type == NO_OPERATION] for side in sides
+            ]
+        else:
+            place.misshaped += int((step.table.rows["status"] == STATUSES.index("shape_mismatch")).sum())
+        place.omitted += sum(map(len, sides))
+        place.omitted_names = place.omitted_names or [*dict.fromkeys(side[0].node for side in sides if side)]
+        result.suggested_mapping = result.suggested_mapping or suggested_mapping(step, self._comparer.measurer)
+        return sides
 
     def _commit(self, step_pair: StepPair, step: ComparedStep) -> None:
         place, rows = self._checkpoint, step.table.rows
@@ -244,25 +252,26 @@ class _Comparing:
             [step for step_pair in self._step_pairs if None in step_pair and (step := step_pair[side])]
             for side in (0, 1)
         ]
-        idle = self._mapping.idle(self._left.node_names(), self._right.node_names()) if self._mapping.rows else []
-        result.notes = caveats(result, self._context.coverage, lone[0], lone[1], idle)
+        mapping, used = self._comparer.mapping, self._left.used_ignores | self._right.used_ignores
+        idle = mapping.idle(self._left.node_names(), self._right.node_names()) if mapping.rows else []
+        unused = [each for each in self._request.ignore if each not in used]
+        result.notes += caveats(self._context.coverage, lone[0], lone[1], idle, unused)
         if self._left.omits_constants or self._right.omits_constants:
             result.notes.append("Graph constants have no lasting names, so they are compared only as dumped inputs.")
         if self._left.dump.id == self._right.dump.id and all(each.left == each.right for each in self._step_pairs):
             result.notes.append("Each tensor was compared with itself. Give the sides different ranks or iterations.")
         result.passing_tolerance = explanation.passing(self._checkpoint.excess if result.first_divergence else math.inf)
         result.conclude(
-            list(faults(result)), [*coverage_gaps.of_job(self._context, self._filters()), *self._gaps(*lone)]
+            list(faults(result, self._checkpoint.misshaped)),
+            [*coverage_gaps.of_job(self._context, self._filters()), *self._gaps(*lone)],
         )
-        if not result.matched:
+        if not result.matched and not self._checkpoint.gaps:
             self._context.partial_result = result
-            raise Invalid(
-                f"No tensor found a partner, so nothing was compared ({result.unmatched:,} selected, and listed as the "
-                "job's pairs). Check the selection, or give a mapping from left names to right ones."
-            )
+            raise Invalid(nothing_paired(result))
         return result
 
     def _gaps(self, left_alone: list[StepKey], right_alone: list[StepKey]) -> Iterator[str]:
+        yield from self._checkpoint.gaps
         for side, steps in ("left", left_alone), ("right", right_alone):
             if steps:
                 yield f"Only the {side} side has {in_words(steps)}. Select the steps that both have."
@@ -273,5 +282,5 @@ class _Comparing:
                 f"{' and '.join(place.omitted_names)}. If the sides name them differently, give a mapping; "
                 "otherwise select the nodes or roles that both have."
             )
-        elif coverage.checked == coverage.undecided:
+        elif not place.gaps and coverage.checked == coverage.undecided:
             yield "No pair could be compared. Record values, or widen the selection."

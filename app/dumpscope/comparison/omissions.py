@@ -4,6 +4,7 @@ import numpy as np
 
 from dumpscope.comparison.compared_step import ComparedStep
 from dumpscope.formats.operations.traits import Traits
+from dumpscope.formats.records import UNORDERED
 from dumpscope.graph.step_graph import StepGraph
 from dumpscope.model.arrays import Array
 from dumpscope.model.tensors import GRAPH_PARAMETER, NO_OPERATION, is_operation
@@ -11,18 +12,17 @@ from dumpscope.tensors.dtypes import is_float
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 
 
-def omissions(step: ComparedStep) -> list[IndexedTensor]:
-    """The weights and outputs that were not compared.
+def omissions(step: ComparedStep) -> list[list[IndexedTensor]]:
+    """The weights and outputs of each side that were not compared.
 
     A helper operation that one side runs needs no partner, since a later result that is compared shows its effect.
     """
     done = step.is_measured
     if done.all():
-        return []
+        return [[], []]
     sides = [_Side(step.left, step.matches.left, done), _Side(step.right, step.matches.right, done)]
-    if all(side.is_mostly_uncompared for side in sides):
-        return [tensor for side in sides for tensor, _ in side.uncompared]
-    return [tensor for side in sides for tensor, traits in side.uncompared if side.matters(tensor, traits)]
+    is_lost = all(side.is_mostly_uncompared for side in sides)
+    return [[each for each, traits in side.uncompared if is_lost or side.matters(each, traits)] for side in sides]
 
 
 class _Side:
@@ -44,11 +44,13 @@ class _Side:
         )
         of_operations = [row for row in compared_rows.tolist() if is_operation(columns.op_type[row])]
         self._last = columns.tensors(np.array([max(of_operations)]))[0].key if of_operations else None
+        positions = columns.position[compared_rows[columns.role[compared_rows] == "activation"]]
+        self._last_in_order = positions[positions < UNORDERED].max(initial=-1)
         self._gradient_sizes = set(columns.size[compared_rows[columns.role[compared_rows] == "gradient"]].tolist())
 
     def matters(self, tensor: IndexedTensor, traits: Traits) -> bool:
         if tensor.op_type == NO_OPERATION:  # somebody chose to save it
-            return True
+            return tensor.role != "activation" or tensor.position > self._last_in_order
         if tensor.role == "weight":
             return not self._seen_inside(tensor)
         if tensor.io != "output" or tensor.op_type == GRAPH_PARAMETER:

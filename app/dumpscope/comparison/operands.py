@@ -23,6 +23,8 @@ def why_irrelevant(pair: MeasuredPair, operation: Operation, diverged: bool) -> 
     is_ignored = operation.call.traits.ignores_first and tensor.slot.partition(".")[0] == "0"
     if tensor.slot == OUT_SLOT or (is_ignored and tensor.role != "gradient"):
         return "The operation does not read these values."
+    if pair.precision.one_is_bool:
+        return "One side gives this mask as true and false, and the other as numbers."
     updates = tensor.role == "optimizer_state" and is_compiled(tensor.node) and tensor.slot == "0"
     if updates and any(result.difference.value == pair.difference.value for result in operation.outputs):
         return "It was saved after the operation changed it in place."

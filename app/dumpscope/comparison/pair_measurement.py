@@ -1,11 +1,13 @@
 """Measures the errors of pairs that have values: from the catalog, or else on the workers, and then keeps them."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from dumpscope.catalog.dumps import Registration
 from dumpscope.comparison import error_cache
+from dumpscope.comparison.alignment import AS_THEY_ARE, Alignment
 from dumpscope.comparison.error_cache import LeftStep, Measurement
 from dumpscope.comparison.tolerances import of_coarser
 from dumpscope.errors import Unreadable
@@ -16,14 +18,15 @@ from dumpscope.model.arrays import Array
 from dumpscope.storage.confinement import Place
 from dumpscope.storage.files import Files
 from dumpscope.storage.parallel_io import overlapped
-from dumpscope.tensors import pair_errors, stats_columns
+from dumpscope.tensors import aligned_views, pair_errors, stats_columns
 from dumpscope.tensors.encoding import TensorLocation
 from dumpscope.tensors.indexed_tensor import IndexedTensor
+from dumpscope.tensors.measurements import in_step
 from dumpscope.tensors.pair_errors import PairErrors
 from dumpscope.tensors.reader import Reader
 from dumpscope.tensors.tensor_columns import TensorColumns
 
-TensorPair = tuple[IndexedTensor, IndexedTensor]
+TensorPair = tuple[IndexedTensor, IndexedTensor, Alignment]
 Outcome = PairErrors | Unreadable
 
 _OVERLAPPED_BYTES = 1 << 20
@@ -34,12 +37,19 @@ class _Question(NamedTuple):
     right: TensorLocation
     rtol: float
     atol: float
+    alignment: Alignment
 
 
 def _measure_one(left: Files, right: Files, piece: int, question: _Question) -> PairErrors | Unreadable:
     try:
         with Reader(left, question.left) as ours, Reader(right, question.right) as theirs:
-            return pair_errors.measure_piece(ours, theirs, piece, question.rtol, question.atol)
+            if (aligned := question.alignment) == AS_THEY_ARE:
+                return pair_errors.measure_piece(ours, theirs, piece, question.rtol, question.atol)
+            chunks = in_step(
+                aligned_views.chunks(left, ours, aligned.left), aligned_views.chunks(right, theirs, aligned.right)
+            )
+            same_dtype = ours.dtype == theirs.dtype and not aligned.is_scaled
+            return pair_errors.measure(chunks, same_dtype, question.rtol, question.atol)
     except Unreadable as error:
         return error.with_traceback(None)
 
@@ -67,7 +77,7 @@ class PairMeasurer:
         failed = []
         for batch in self._read(pairs, left_step) if pairs else ():
             failed += [(pair, found) for pair, found in batch if isinstance(found, Unreadable)]
-            yield {left.id: errors for (left, _), errors in batch if isinstance(errors, PairErrors)}
+            yield {left.id: errors for (left, *_), errors in batch if isinstance(errors, PairErrors)}
         if failed:
             yield self._after_failure(failed)
 
@@ -80,15 +90,16 @@ class PairMeasurer:
         return stats
 
     def _question(self, pair: TensorPair) -> _Question:
-        left, right = pair
+        left, right, alignment = pair
         usual = of_coarser(left.encoding.dtype, right.encoding.dtype)
         rtol = usual.rtol if self._rtol is None else self._rtol
         atol = usual.atol if self._atol is None else self._atol
-        return _Question(left.location, right.location, rtol, atol)
+        return _Question(left.location, right.location, rtol, atol, alignment)
 
     def _key(self, pair: TensorPair) -> Measurement:
-        left, right, rtol, atol = self._question(pair)
-        return Measurement(pair[0].id, left.stamp, pair[1].id, right.stamp, rtol, atol)
+        left, right, rtol, atol, alignment = self._question(pair)
+        stamp = right.stamp if alignment == AS_THEY_ARE else zlib.crc32(repr(alignment).encode()) ^ right.stamp
+        return Measurement(pair[0].id, left.stamp, pair[1].id, stamp, rtol, atol)
 
     def _read(
         self, pairs: Sequence[TensorPair], left_step: TensorColumns
@@ -109,7 +120,7 @@ class PairMeasurer:
                 continue
             answered = list(zip(batch, found, strict=True))
             with self._context.catalog.writing() as connection:
-                measured = {keys[left.id]: errors for (left, _), errors in answered if isinstance(errors, PairErrors)}
+                measured = {keys[left.id]: errors for (left, *_), errors in answered if isinstance(errors, PairErrors)}
                 error_cache.add(connection, step, measured)
             yield answered
 
@@ -117,23 +128,20 @@ class PairMeasurer:
         self, pairs: Sequence[TensorPair]
     ) -> Iterator[tuple[tuple[list[TensorPair], int], Any, tuple[Any, ...]]]:
         for batch in by_size(pairs, lambda pair: pair[0].encoding.nbytes + pair[1].encoding.nbytes):
-            counts = [pair_errors.pieces(left.encoding, right.encoding) for left, right in batch]
+            counts = [pair_errors.pieces(a.encoding, b.encoding) if how == AS_THEY_ARE else 1 for a, b, how in batch]
             if whole := [pair for pair, count in zip(batch, counts, strict=True) if count == 1]:
                 yield (whole, 1), _measure, (self._other, list(map(self._question, whole)), 0)
             for pair, count in zip(batch, counts, strict=True):
                 for piece in range(count if count > 1 else 0):
                     yield ([pair], count), _measure, (self._other, [self._question(pair)], piece)
 
-    def _summarised(self, pairs: Sequence[TensorPair]) -> list[TensorPair]:
-        left, right = (each.summarised([pair[side] for pair in pairs]) for side, each in enumerate(self._summarisers))
-        return list(zip(left, right, strict=True))
-
     def _after_failure(self, failed: Sequence[tuple[TensorPair, Unreadable]]) -> dict[int, Outcome]:
         """Reading each side alone lists the file at fault, and obeys `on_error`."""
-        fresh = self._summarised([(a._replace(stats=None), b._replace(stats=None)) for (a, b), _ in failed])
+        ours = self._summarisers[0].summarised([pair[0]._replace(stats=None) for pair, _ in failed])
+        theirs = self._summarisers[1].summarised([pair[1]._replace(stats=None) for pair, _ in failed])
         return {
             left.id: Unreadable(f"{_culprit(left, right)} cannot be read: {error.detail}.")
-            for (left, right), (_, error) in zip(fresh, failed, strict=True)
+            for left, right, (_, error) in zip(ours, theirs, failed, strict=True)
         }
 
 

@@ -20,7 +20,7 @@ STATUSES: tuple[PairStatus, ...] = (
     *("identical", "close", "inherited", "diverged"),
     *("shape_mismatch", "undecided", "unreadable", "left_only", "right_only"),
 )
-PAIRED_BY: tuple[PairedBy | None, ...] = (None, "mapping", "name", "order")
+PAIRED_BY: tuple[PairedBy | None, ...] = (None, "mapping", "name", "order", "value")
 BASES = (None, "values", "statistics")
 
 _ERRORS = ("max_abs_error", "max_rel_error", "l2_error", "rel_l2_error", "cosine", "within_tolerance")
@@ -87,6 +87,10 @@ class PairTable(NamedTuple):
         for name, column in least_errors(rows[proven])._asdict().items():
             rows[name][proven] = column
         return rows
+
+    def errors(self) -> Array:
+        """Relative L2, infinite where NaN or Inf disagree, and NaN for what was not compared."""
+        return np.where(self.rows["non_finite_mismatches"] > 0, np.inf, self.with_errors()["rel_l2_error"])
 
     def records(self, tensors: Mapping[int, Tensor]) -> list[Pair]:
         rows = self.with_errors()

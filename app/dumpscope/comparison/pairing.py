@@ -1,13 +1,10 @@
 """Finds, within one step of each side, the tensors that belong together."""
 
-import math
 import pickle
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate
-from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +12,7 @@ from cachetools import LRUCache
 
 from dumpscope.catalog.name_patterns import last_part
 from dumpscope.comparison.name_mapping import NameMapping
+from dumpscope.comparison.wrappers import unwrapped
 from dumpscope.formats import framework_names
 from dumpscope.formats.framework_names import forward_call, is_backward_call, is_compiled
 from dumpscope.graph.step_graph import StepGraph
@@ -45,19 +43,6 @@ class _Node:
         return frozenset(tensor.encoding.size for tensor in self.tensors if tensor.io == "output")
 
 
-def shapes_agree(left: IndexedTensor, right: IndexedTensor) -> bool:
-    """A graph compiler may drop a reshape, or record it with its input's shape, so there axes may be merged."""
-    one, other = left.encoding, right.encoding
-    if one.layout != other.layout:
-        return False
-    if one.shape == other.shape:
-        return True
-    if not is_compiled(left.node) or math.prod(one.shape) != math.prod(other.shape):
-        return False
-    cuts, other_cuts = ({*accumulate(shape, mul, initial=1)} for shape in (one.shape, other.shape))
-    return cuts <= other_cuts or other_cuts <= cuts
-
-
 class Matches(NamedTuple):
     """Every tensor of both sides once, as columns: the left in execution order, then what is left of the right."""
 
@@ -65,6 +50,28 @@ class Matches(NamedTuple):
     """Rows of the side's columns; -1 where it has no tensor."""
     right: Array
     by: Array
+
+    @classmethod
+    def of(cls, pairs: Mapping[int, tuple[int, PairedBy | None]], left_count: int, right_count: int) -> "Matches":
+        """Takes for left rows their right ones."""
+        found = [pairs.get(row, (-1, None)) for row in range(left_count)]
+        free = sorted(set(range(right_count)) - {row for row, _ in found})
+        return cls(
+            np.array([*range(left_count), *[-1] * len(free)], np.int64),
+            np.array([*(row for row, _ in found), *free], np.int64),
+            objects([*(by for _, by in found), *[None] * len(free)]),
+        )
+
+    @property
+    def is_in_step(self) -> bool:
+        """Whether each tensor is paired with the one at its own place."""
+        return np.array_equal(self.left, self.right)
+
+    def among(self, left: Array, right: Array) -> Array:
+        """Takes a truth value for each row of each side. For each match, whether all its tensors have it."""
+        # The added item answers for the row -1 of a side that has no tensor.
+        found: Array = np.append(left, True)[self.left] & np.append(right, True)[self.right]
+        return found
 
     def take(self, places: Array) -> "Matches":
         return Matches(*(column[places] for column in self))
@@ -75,6 +82,8 @@ class Pairing:
 
     def __init__(self, mapping: NameMapping) -> None:
         self._mapping = mapping
+        self.wrappers: dict[tuple[str, str], None] = {}
+        """The parts of names that were left out to pair them, each after its side."""
         self._known: LRUCache[object, Matches] = LRUCache(_KEPT_MATCHES)
 
     def matches(self, left: StepGraph, right: StepGraph) -> Matches:
@@ -85,8 +94,26 @@ class Pairing:
             return Matches(rows, rows, np.full(len(rows), "name", object))
         key = digest(pickle.dumps((ours, theirs))), left.structure.nodes, right.structure.nodes
         if key not in self._known:
-            self._known[key] = _pair_up(left, right, self._mapping)
+            self._known[key] = self._pair_up(left, right)
         return self._known[key]
+
+    def _pair_up(self, left: StepGraph, right: StepGraph) -> Matches:
+        by_net = {tensor.net for tensor in left.tensors} == {tensor.net for tensor in right.tensors}
+        ours, theirs = _nodes(left.tensors, by_net), _nodes(right.tensors, by_net)
+        _pair_mapped(ours, theirs, self._mapping)
+        self._unwrap({"left": ours, "right": theirs})
+        if _same_numbering(left, right):
+            _zip_groups(ours, theirs, lambda node: (node.net, node.name))
+        else:
+            _pair_renumbered(ours, theirs)
+        return _pair_tensors(left.tensors, right.tensors, ours)
+
+    def _unwrap(self, sides: dict[str, list[_Node]]) -> None:
+        found = unwrapped(*({node.name: None for node in nodes if not node.partner} for nodes in sides.values()))
+        for (side, nodes), (names, removed) in zip(sides.items(), found, strict=True):
+            self.wrappers |= dict.fromkeys((side, part) for part in removed)
+            for node in nodes:
+                node.name = names.get(node.name, node.name)
 
 
 def _described(graph: StepGraph) -> list[list[Any]]:
@@ -94,17 +121,6 @@ def _described(graph: StepGraph) -> list[list[Any]]:
     columns = graph.columns
     shapes = [encoding.shape for encoding in columns.encoding]
     return [*(each.tolist() for each in (columns.net, columns.node, columns.op_type, columns.io, columns.slot)), shapes]
-
-
-def _pair_up(left: StepGraph, right: StepGraph, mapping: NameMapping) -> Matches:
-    by_net = {tensor.net for tensor in left.tensors} == {tensor.net for tensor in right.tensors}
-    ours, theirs = _nodes(left.tensors, by_net), _nodes(right.tensors, by_net)
-    _pair_mapped(ours, theirs, mapping)
-    if _same_numbering(left, right):
-        _zip_groups(ours, theirs, lambda node: (node.net, node.name))
-    else:
-        _pair_renumbered(ours, theirs)
-    return _pair_tensors(left.tensors, right.tensors, ours)
 
 
 def _nodes(tensors: Iterable[IndexedTensor], by_net: bool) -> list[_Node]:
@@ -247,11 +263,6 @@ def _pair_tensors(left: Sequence[IndexedTensor], right: Sequence[IndexedTensor],
         for ours, theirs, by in series
         for one, other in zip(*((ours[::-1], theirs[::-1]) if rerun else (ours, theirs)), strict=False)
     }
-    free = {tensor.id: row for row, tensor in enumerate(right)}
-    found = [partners.get(tensor.id) for tensor in left]
-    rows = [free.pop(each[0].id) if each else -1 for each in found]
-    return Matches(
-        np.array([*range(len(left)), *[-1] * len(free)], np.int64),
-        np.array([*rows, *free.values()], np.int64),
-        objects([*(each and each[1] for each in found), *[None] * len(free)]),
-    )
+    row_of = {tensor.id: row for row, tensor in enumerate(right)}
+    found = {row: (row_of[met[0].id], met[1]) for row, one in enumerate(left) if (met := partners.get(one.id))}
+    return Matches.of(found, len(left), len(right))

@@ -3,8 +3,10 @@
 import numpy as np
 
 from dumpscope.catalog import nodes, selection, steps, tensors
+from dumpscope.catalog.name_patterns import NameIndex
 from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.comparison.step_pairs import StepKey
+from dumpscope.formats.framework_names import module_path
 from dumpscope.formats.records import CONSTANT_ITERATION, NodeRecord
 from dumpscope.graph.step_graph import StepGraph
 from dumpscope.graph.step_loader import empty_step, load_step
@@ -15,7 +17,7 @@ from dumpscope.model.comparison import ComparisonRequest
 from dumpscope.model.select import listed
 from dumpscope.model.tensors import GRAPH_PARAMETER, INIT_ITERATION
 from dumpscope.tensors.indexed_tensor import IndexedTensor
-from dumpscope.tensors.tensor_columns import TensorColumns, among
+from dumpscope.tensors.tensor_columns import TensorColumns, among, objects
 
 
 class ComparedSide:
@@ -26,7 +28,8 @@ class ComparedSide:
             fresh.index_before()
         self.dump = fresh.dump
         self._catalog = context.catalog
-        self._roles = request.roles
+        self._roles, self._ignore = request.roles, request.ignore
+        self.used_ignores: set[str] = set()
         with self._catalog.reading() as connection:
             self.steps = {(step.iteration, step.rank): step.tensors for step in steps.of_dump(connection, dump)}
             """With how many tensors each has."""
@@ -45,6 +48,19 @@ class ComparedSide:
             if allowed is not None:
                 found &= among(column, allowed)
         return found
+
+    def keeps(self, columns: TensorColumns) -> Array:
+        """Which tensors the request does not ignore."""
+        if not self._ignore:
+            return np.ones(len(columns), bool)
+        tensors = objects(map(".".join, zip(columns.node, columns.io, columns.slot, strict=True)))
+        modules = objects(module_path(node) or node for node in columns.node)
+        index = NameIndex([*columns.node, *tensors, *modules], self._ignore)
+        found = {selector: index.find(selector) for selector in self._ignore}
+        self.used_ignores.update(filter(found.get, found))
+        names = set().union(*found.values())
+        kept: Array = ~(among(columns.node, names) | among(tensors, names) | among(modules, names))
+        return kept
 
     def node_names(self) -> list[str]:
         with self._catalog.reading() as connection:

@@ -1,5 +1,7 @@
 """Gives each pair of one step its status. It takes and gives NumPy columns, so a worker process can run it."""
 
+import re
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +14,17 @@ from dumpscope.comparison.error_growth import MeasuredPair
 from dumpscope.comparison.operations import operations
 from dumpscope.comparison.pair_table import STATUSES
 from dumpscope.comparison.tolerances import precision_of
+from dumpscope.formats.records import UNORDERED
 from dumpscope.graph.step_graph import StepGraph
 from dumpscope.graph.step_structure import StepStructure
 from dumpscope.model.arrays import Array
+from dumpscope.model.tensors import NO_OPERATION
 from dumpscope.model.tuples import from_columns
 from dumpscope.storage.files import Files
+from dumpscope.tensors.indexed_tensor import IndexedTensor
 from dumpscope.tensors.tensor_columns import TensorColumns, codes
+
+_NUMBERS = re.compile(r"\d+")
 
 
 class MeasuredStep(NamedTuple):
@@ -36,6 +43,22 @@ class MeasuredStep(NamedTuple):
     """See `DIFFERENCE`."""
     of_values: dict[int, Difference]
     """By place: all that is known of the pairs with values."""
+    scaled: set[int]
+    """The left rows of the pairs that were dequantised."""
+    excused: set[int]
+    """The places of the pairs that may differ by any amount, since the runs' inputs differ in shape."""
+
+    def pairs(self, graph: StepGraph) -> list[MeasuredPair]:
+        """Takes the left step."""
+        rows, places = self.left_rows.tolist(), self.places.tolist()
+        ours = list(map(graph.tensors.__getitem__, rows))
+        found = list(map(self.of_values.get, places, differences.as_tuples(self.differences)))
+        precisions = [
+            precision_of(a.encoding.dtype, b.dtype, row in self.scaled)
+            for a, b, row in zip(ours, self.right_encodings, rows, strict=True)
+        ]
+        errors = self.differences["error"].tolist()
+        return from_columns(MeasuredPair, places, ours, self.right_nodes, found, self.roles, errors, precisions)
 
 
 class StepJudgement(NamedTuple):
@@ -52,29 +75,62 @@ class StepJudgement(NamedTuple):
     first_divergence: tuple[int, PairJudgement] | None
     """With the number of pairs that were judged before it."""
 
+    @classmethod
+    def of(cls, judged: list[PairJudgement], first: tuple[int, PairJudgement] | None) -> "StepJudgement":
+        return cls(
+            places=np.array([each.pair.place for each in judged], np.int64),
+            statuses=codes([each.status for each in judged], STATUSES)[1],
+            carried_errors=np.array([each.carried for each in judged]),
+            tolerances=np.array([each.tolerance for each in judged]),
+            notes={each.pair.place: each.note for each in judged if each.note},
+            excess=max((each.excess for each in judged), default=0.0),
+            first_divergence=first,
+        )
+
 
 def judge_step(step: MeasuredStep, history: History, limits: Limits) -> StepJudgement:
     graph = StepGraph(step.left, step.left_structure)
     graph.calls()
-    ours = list(map(graph.tensors.__getitem__, step.left_rows.tolist()))
-    places = step.places.tolist()
-    found = list(map(step.of_values.get, places, differences.as_tuples(step.differences)))
-    precisions = [precision_of(a.encoding.dtype, b.dtype) for a, b in zip(ours, step.right_encodings, strict=True)]
-    errors = step.differences["error"].tolist()
-    pairs = from_columns(MeasuredPair, places, ours, step.right_nodes, found, step.roles, errors, precisions)
-    ordered = operations(graph, pairs, step.left_rows)
-    judged = divergence.judge(ordered, step.left_structure, step.right_structure, history, limits)
-    return StepJudgement(
-        places=np.array([each.pair.place for each in judged], np.int64),
-        statuses=codes([each.status for each in judged], STATUSES)[1],
-        carried_errors=np.array([each.carried for each in judged]),
-        tolerances=np.array([each.tolerance for each in judged]),
-        notes={each.pair.place: each.note for each in judged if each.note},
-        excess=max((each.excess for each in judged), default=0.0),
-        first_divergence=next(
-            ((number, each) for number, each in enumerate(judged) if each.status == "diverged"), None
-        ),
+    pairs, rows, aside = step.pairs(graph), step.left_rows, []
+    if step.excused:  # a weight's error still explains that of the results
+        walked = [pair.place not in step.excused or pair.role == "weight" for pair in pairs]
+        aside = [pair for pair, is_walked in zip(pairs, walked, strict=True) if not is_walked]
+        pairs, rows = list(compress(pairs, walked)), rows[np.array(walked, bool)]
+    judged = divergence.judge(
+        operations(graph, pairs, rows), step.left_structure, step.right_structure, history, limits
     )
+    if step.excused:
+        judged = [_excused(each.pair) if each.pair.place in step.excused else each for each in judged]
+        judged += map(_excused, aside)
+    diverged = [(number, each) for number, each in enumerate(judged) if each.status == "diverged"]
+    return StepJudgement.of(judged, (diverged[0][0], _cause([each for _, each in diverged])) if diverged else None)
+
+
+def _excused(pair: MeasuredPair) -> PairJudgement:
+    tolerance = pair.precision.tolerances.error
+    status = divergence.status_of(pair, 0.0, tolerance)
+    note = "The runs' inputs differ in shape, so this may differ too." if status == "inherited" else None
+    return PairJudgement(pair, status, pair.error, tolerance, 0.0, "operation", pair.left, note)
+
+
+def _cause(diverged: list[PairJudgement]) -> PairJudgement:
+    """The first, if the dump has an order. Otherwise the largest, or the first that differs from it only in numbers."""
+    first = diverged[0].pair.left
+    if not is_ranked(first):
+        return diverged[0]
+    roles = ("weight",) if first.role == "optimizer_state" else ()
+    ranked = [each for each in diverged if is_ranked(each.pair.left)]
+    rivals = next(filter(None, ([e for e in ranked if e.pair.left.role == role] for role in (*roles, first.role))))
+    worst = max(rivals, key=lambda each: each.pair.error)
+    if first.role != "activation":
+        return worst
+    return next(e for e in rivals if _NUMBERS.sub("", e.pair.left.node) == _NUMBERS.sub("", worst.pair.left.node))
+
+
+def is_ranked(tensor: IndexedTensor) -> bool:
+    """Whether nothing says when it was computed."""
+    is_saved = tensor.role in ("weight", "optimizer_state")
+    return tensor.op_type == NO_OPERATION and (is_saved or tensor.position >= UNORDERED)
 
 
 def on_worker(_: Files, step: MeasuredStep, history: History, limits: Limits) -> StepJudgement:

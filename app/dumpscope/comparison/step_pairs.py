@@ -31,6 +31,8 @@ def step_pairs(request: ComparisonRequest, left: Collection[StepKey], right: Col
     ours, theirs, select = request.left, request.right, request.select or Select()
     iterations, ranks = as_spans(select.iterations), as_spans(select.ranks)
     against_one = ours.dump == theirs.dump and ours.rank is None and theirs.rank is not None
+    replicas = request.roles == ["weight"] and ours.rank is None and {step[1] for step in right} == {0}
+    right_rank = 0 if replicas and theirs.rank is None else theirs.rank
     iteration = theirs.iteration if ours.iteration is None else ours.iteration
     rank = theirs.rank if ours.rank is None and not against_one else ours.rank
 
@@ -39,7 +41,7 @@ def step_pairs(request: ComparisonRequest, left: Collection[StepKey], right: Col
         return wanted and within(step[0], iterations) and within(step[1], ranks)
 
     def opposite(step: StepKey) -> StepKey:
-        return _pinned(step, theirs.iteration, theirs.rank)
+        return _pinned(step, theirs.iteration, right_rank)
 
     steps = [step for step in left if chosen(step) and not (against_one and step == opposite(step))]
     found = [StepPair(step, opposite(step) if opposite(step) in right else None) for step in steps]

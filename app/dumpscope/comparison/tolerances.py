@@ -23,6 +23,7 @@ _EXACT = Tolerances(0.0, 0.0, 0.0)
 _SINGLE = Tolerances(1e-4, 1.3e-6, 1e-5)
 _DOUBLE = Tolerances(1e-9, 1e-7, 1e-7)
 _FLOAT8 = Tolerances(0.125, 0.125, 2e-3)
+_QUANTISED = Tolerances(0.04, 0.125, 2e-3)
 _BY_DTYPE = {
     "float64": _DOUBLE,
     "complex128": _DOUBLE,
@@ -54,9 +55,13 @@ class Precision(NamedTuple):
     tolerances: Tolerances
     discrete: bool
     quantum: float
+    one_is_bool: bool
+    """And the other is not, as when a mask is spelt in two ways."""
 
 
 @lru_cache
-def precision_of(left: str, right: str) -> Precision:
+def precision_of(left: str, right: str, is_scaled: bool = False) -> Precision:
     quantum = max(of_dtype(left).quantum, of_dtype(right).quantum)
-    return Precision(of_coarser(left, right), is_discrete(left) and is_discrete(right), quantum)
+    tolerances = max(of_coarser(left, right), _QUANTISED if is_scaled else _EXACT)
+    discrete = is_discrete(left) and is_discrete(right) and not is_scaled
+    return Precision(tolerances, discrete, quantum, (left == "bool") != (right == "bool"))

@@ -7,7 +7,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from dumpscope.model.base import Id, Number, Record, Request, Text
 from dumpscope.model.jobs import JobRequest
@@ -16,9 +16,10 @@ from dumpscope.model.tensors import INIT_ITERATION, Io, Role, Tensor
 from dumpscope.model.verdicts import Judged
 
 MAX_MAPPING = 20_000
+MAX_PATTERNS = 200
 
 Bound = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-PairedBy = Literal["mapping", "name", "order"]
+PairedBy = Literal["mapping", "name", "order", "value"]
 #: `identical`: equal values. `close`: within the tolerance. `inherited`: beyond it, but no more than the inputs
 #: explain. `diverged`: beyond both. `undecided`: the recorded statistics have no figure in common.
 PairStatus = Literal[
@@ -48,6 +49,8 @@ class Side(Request):
     dump: Id
     rank: Id | None = None
     iteration: Annotated[int, Field(ge=INIT_ITERATION, lt=2**53)] | None = None
+    slice: Text | None = None
+    """In NumPy's syntax, such as `:, :11`. It is taken of each tensor whose partner has another shape."""
 
 
 class ComparisonRequest(JobRequest):
@@ -66,7 +69,19 @@ class ComparisonRequest(JobRequest):
     """With `atol`, decides `within_tolerance`: |left - right| <= atol + rtol * |right|."""
     atol: Bound | None = None
     mapping: Annotated[dict[Text, Text], Field(max_length=MAX_MAPPING)] = {}
-    """Left nodes or scopes, each with its name on the right."""
+    """Left nodes or scopes, each with its name on the right. What a `*` matches on the left replaces the next `*`."""
+    ignore: Annotated[list[Text], Field(max_length=MAX_PATTERNS)] = []
+    """Nodes, scopes or patterns of either side to leave out. `NODE.input.SLOT` is one tensor of a node."""
+
+    @field_validator("mapping")
+    @classmethod
+    def _wildcards_fit(cls, mapping: dict[str, str]) -> dict[str, str]:
+        if sum("*" in left for left in mapping) > MAX_PATTERNS:
+            raise ValueError(f"more than {MAX_PATTERNS} rows have a *; join some, or name scopes")
+        for left, right in mapping.items():
+            if right.count("*") > left.count("*"):
+                raise ValueError(f"{right!r} has more * than {left!r}; write one on the left for each on the right")
+        return mapping
 
 
 class Metrics(Record):
@@ -150,6 +165,34 @@ class Divergence(Record):
     explanation: str
 
 
+class PairSummary(Record):
+    """A pair in one line."""
+
+    node: str
+    io: Io
+    slot: str
+    right_node: str
+    iteration: int | None
+    rank: int
+    status: PairStatus
+    basis: Literal["values", "statistics"] | None
+    error: Number | None
+    """Relative L2; infinite where NaN or Inf disagree. With `statistics`, at least this much."""
+    note: str | None = None
+
+
+class Layer(Record):
+    """How the tensors of one layer differ between two checkpoints."""
+
+    name: str
+    identical: int = 0
+    changed: int = 0
+    """With those that have another shape."""
+    left_only: int = 0
+    right_only: int = 0
+    worst: PairSummary | None = None
+
+
 class Comparison(Judged):
     """The result of a compare job."""
 
@@ -163,5 +206,18 @@ class Comparison(Judged):
     paired_by: dict[PairedBy, int] = {}
     passing_tolerance: Number | None = None
     """The `tolerance` at which no pair diverges. Null if none does now, or if no tolerance would do."""
+    final: PairSummary | None = None
+    """The last result of a forward pass, in the step that diverged, or else in the last one."""
+    worst: list[PairSummary] = []
+    """The ten pairs with the largest errors."""
+    misshaped: list[PairSummary] = []
+    """The first ten pairs whose shapes differ."""
+    left_only: list[str] = []
+    """The first ten nodes without a partner, those that the verdict needs first."""
+    right_only: list[str] = []
+    layers: list[Layer] = []
+    """Between checkpoints, for the same step as `final`. At most 1,000."""
+    suggested_mapping: dict[str, str] = {}
+    """Would probably pair what is unmatched."""
     notes: list[str] = []
     """What limits the verdict: steps that one side lacks, mapping rows that named nothing, and the like."""

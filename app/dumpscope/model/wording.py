@@ -1,6 +1,7 @@
 """Formats counts and sets of numbers for messages, such as "3 tensors" and "ranks 0-3, 7"."""
 
 from collections.abc import Iterable
+from decimal import Decimal
 
 _MOST_SPANS = 6
 
@@ -31,6 +32,13 @@ def named(names: Iterable[str], most: int = 2) -> str:
     given = list(names)
     shown = given if len(given) <= most + 1 else [*given[:most], f"{len(given) - most:,} more"]
     return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
+
+
+def percent(share: float) -> str:
+    """To three digits, such as "0.00012%" or "4,900%"."""
+    if not 1e-12 <= share < 1e6:
+        return "infinite" if share == float("inf") else f"{100 * share:.2g}%"
+    return f"{Decimal(f'{100 * share:.3g}'):,f}%"
 
 
 def _plural(noun: str, number: int) -> str:

@@ -87,12 +87,16 @@ def paired_chunks(left: Reader, right: Reader) -> Iterator[tuple[Array, Array]]:
     if left.encoding.size != right.encoding.size:
         shapes = f"{list(left.encoding.shape)} and {list(right.encoding.shape)}"
         raise Invalid(f"shapes {shapes} differ in their number of elements; compare tensors of one size")
-    others = right.chunks()
-    other = np.empty(0, right.dtype)
-    for chunk in left.chunks():
+    return in_step(left.chunks(), right.chunks())
+
+
+def in_step(left: Iterator[Array], right: Iterator[Array]) -> Iterator[tuple[Array, Array]]:
+    """Cuts two streams of as many values into chunks of equal length."""
+    other = np.empty(0)
+    for chunk in left:
         while len(chunk):
             if not len(other):
-                other = next(others)
+                other = next(right)
             length = min(len(chunk), len(other), _CHUNK)
             yield chunk[:length], other[:length]
             chunk, other = chunk[length:], other[length:]

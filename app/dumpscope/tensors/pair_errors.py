@@ -61,8 +61,12 @@ def pieces(left: Encoding, right: Encoding) -> int:
 
 
 def measure_piece(left: Reader, right: Reader, index: int, rtol: float, atol: float) -> PairErrors:
-    errors = PairErrors(same_bits=left.dtype == right.dtype)
-    for pair in _chunks_of_piece(left, right, index):
+    return measure(_chunks_of_piece(left, right, index), left.dtype == right.dtype, rtol, atol)
+
+
+def measure(chunks: Iterable[tuple[Array, Array]], same_dtype: bool, rtol: float, atol: float) -> PairErrors:
+    errors = PairErrors(same_bits=same_dtype)
+    for pair in chunks:
         errors = _merge(errors, _measure(*pair, rtol, atol, errors))
     return errors
 

@@ -55,6 +55,13 @@ def select(text: str | None, shape: tuple[int, ...]) -> Selection:
     return Selection(tuple(box), tuple(result))
 
 
+def check_syntax(text: str) -> None:
+    """Raises what `select` would for any shape."""
+    for term in _terms(text):
+        if term != "..." and term not in _NEW_AXIS:
+            (_slice if ":" in term else _integer)(term)
+
+
 def _terms(text: str) -> list[str]:
     if len(text) > _LONGEST_TEXT:
         raise Invalid(f"the slice has {len(text):,} characters, and the limit is {_LONGEST_TEXT:,}; shorten it")
