@@ -53,12 +53,12 @@ class Meetings:
 
     def _products(self) -> Iterator[Meeting]:
         agreement, theirs = self._agreement, self._right.products()
-        pairs = {}
+        pairs: dict[Value, tuple[list[Candidate], Value, Value]] = {}
         for weight, uses in self._left.products().items():
             partner = agreement.equal[weight].right if weight in agreement.equal else agreement.rearranged.get(weight)
             others = theirs.get(partner, []) if partner else []
             for (operand, result), (other, _) in zip(uses, others, strict=True) if len(uses) == len(others) else ():
-                pairs[operand] = candidates(operand, other), result, weight
+                pairs.setdefault(operand, (candidates(operand, other), result, weight))
         for value, match in self._search.best([each[0] for each in pairs.values()], agreement.rounding).items():
             _, result, weight = pairs[value]
             carried = agreement.carried[value]
