@@ -128,7 +128,7 @@ def _row(cells: Cells, operator: FileName | None) -> Row:
     name = FileName(*(operator[:5] if operator else _operator(cells)), io, str(slot))
     encoding = Encoding(dtype_named(cells["data type"]), _shape(cells), layout_named(cells.get("format") or "ND"))
     stats = _with_proven_signs(_figures(cells, encoding), cells, encoding.dtype)
-    return Row(name, encoding, stats, zlib.crc32(_SPELLING.format(*encoding, *stats).encode()))
+    return Row(name, encoding, stats, zlib.crc32(_SPELLING.format(*encoding[:6], *stats).encode()))
 
 
 def _operator(cells: Cells) -> tuple[str, str, int, int, int]:
