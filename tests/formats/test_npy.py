@@ -47,6 +47,12 @@ def test_reads_what_numpy_saved(load, version, dtype):
         np.testing.assert_array_equal(values, array.astype(dtype))
 
 
+def test_long_double_is_read_as_float64(load):
+    for array in VALUES, np.asfortranarray(VALUES), VALUES[:0], np.array(np.nan):
+        thirds = np.asarray(array.astype(np.longdouble) / 3)
+        np.testing.assert_array_equal(load(saved(thirds)), thirds.astype("f8"), strict=True)
+
+
 def test_mindspore_bfloat16(load):
     assert load(written("<E2", (2,), b"\x80\x3f\x20\xc0")).tolist() == [1.0, -2.5]
     assert load(written("<h2", (2,), b"\x80\x3f\x20\xc0")).tolist() == [1.0, -2.5]

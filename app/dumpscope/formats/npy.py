@@ -6,11 +6,14 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
+import numpy as np
+
 from dumpscope.errors import Incomplete, Unreadable
 from dumpscope.formats.shapes import checked_shape
 from dumpscope.storage.files import Entry, Files
 from dumpscope.tensors.dtypes import DTYPES, EXTENDED
 from dumpscope.tensors.encoding import Encoding, fortran_axes
+from dumpscope.tensors.unpacking import LONG_DOUBLE
 
 #: The longest header that is read, as in NumPy. This many bytes of a file are always enough for `parse_header`.
 LONGEST_HEADER = 10_000
@@ -21,6 +24,7 @@ _DESCR = re.compile(r"([<>|=]?)([A-Za-z?]\d{0,9})(\[\w+\])?")
 # E2 and h2 are MindSpore's spellings of bfloat16, and f1 is how NumPy saves ml_dtypes' float8_e5m2.
 _TYPES = {DTYPES[name].str[1:]: name for name in DTYPES if name not in EXTENDED}
 _TYPES |= {"E2": "bfloat16", "h2": "bfloat16", "f1": "float8_e5m2", "?": "bool"}
+_LONG_DOUBLE = np.dtype(np.longdouble)
 _NOT_NUMBERS = {"O": "Python objects", "U": "text", "S": "text", "M": "dates", "m": "durations"}
 _CUT_HEADER = "it ends inside its header; its writer was probably stopped"
 _DAMAGED = "its npy header is damaged; save it again"
@@ -75,8 +79,9 @@ def _decode(header: bytes, end: int, size: int, opaque_dtype: str | None) -> tup
     if len(header) < end or size < end:
         raise Incomplete(_CUT_HEADER)
     descr, fortran_order, shape = _fields(header[10 if header[6] == 1 else 12 :])
-    dtype, big_endian = element_type(descr, opaque_dtype)
-    stored, needed = size - end, math.prod(shape) * DTYPES[dtype].itemsize
+    is_long = descr == _LONG_DOUBLE.str != "<f8"
+    dtype, big_endian = ("float64", False) if is_long else element_type(descr, opaque_dtype)
+    stored, needed = size - end, math.prod(shape) * (_LONG_DOUBLE if is_long else DTYPES[dtype]).itemsize
     if dtype == "float16" and stored == 2 * needed > 0:
         # Some of MindSpore's CPU kernels compute in float32 and dump that under the graph's type.
         dtype = "float32"
@@ -90,7 +95,8 @@ def _decode(header: bytes, end: int, size: int, opaque_dtype: str | None) -> tup
             "save it again, one array to a file"
         )
     axes = fortran_axes(shape) if fortran_order and len(shape) > 1 else None
-    return Encoding(dtype, shape, big_endian=big_endian and DTYPES[dtype].itemsize > 1, axes=axes), end
+    big_endian = big_endian and DTYPES[dtype].itemsize > 1
+    return Encoding(dtype, shape, big_endian=big_endian, axes=axes, packing=LONG_DOUBLE if is_long else None), end
 
 
 def _fields(text: bytes) -> tuple[object, bool, tuple[int, ...]]:
