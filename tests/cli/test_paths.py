@@ -32,6 +32,14 @@ def test_a_single_file_is_a_dump_whatever_lies_beside_it(dumpscope):
     assert dumpscope("diagnose", "a.safetensors", "--json").json["origin"]["parameter"] == "fc.weight"
 
 
+@pytest.mark.parametrize("names", [("a.npy", "b_rank1.npy"), ("grads_step10.npz", "grads_step20.npz")])
+def test_two_files_are_compared_whatever_their_names(dumpscope, names):
+    for name, last in zip(names, (1, 2), strict=True):
+        (np.save if name.endswith(".npy") else np.savez)(name, np.array([1.0, last]))
+    ran = dumpscope("compare", *names, "--json")
+    assert (ran.status, ran.json["matched"]) == (1, 1)
+
+
 @pytest.mark.parametrize(("name", "told"), [("notes.txt", "no tensor file"), ("model.gguf", "GGUF")])
 def test_another_file_is_refused_with_its_kind(dumpscope, name, told):
     Path(name).touch()
@@ -43,6 +51,12 @@ def test_another_file_is_refused_with_its_kind(dumpscope, name, told):
 def test_a_snapshot_is_read_through_its_links(dumpscope, snapshot, name):
     found = dumpscope("diagnose", snapshot / name, "--json").json
     assert (found["origin"]["parameter"], found["notes"]) == ("fc.weight", [])
+
+
+def test_a_link_is_followed_out_of_its_folder_only_if_it_is_named(dumpscope, snapshot):
+    Path("links").mkdir()
+    Path("links/best.safetensors").symlink_to(snapshot / "model.safetensors")
+    assert [dumpscope("diagnose", path).status for path in ("links", "links/best.safetensors")] == [2, 1]
 
 
 def test_a_servers_roots_stay_strict(snapshot, tmp_path):

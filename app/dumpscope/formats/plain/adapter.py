@@ -40,6 +40,9 @@ class Plain:
 
     def layout(self, files: Files) -> Layout:
         layout = Layout()
+        if files.only_file:
+            layout.folders.append(Folder("", 0, None))
+            return layout
         parsed_folders: dict[str, ParsedPath] = {}
         epoch_files: dict[str, dict[str, ParsedPath]] = {}
         containers: list[tuple[ParsedPath, str, dict[str, str]]] = []
@@ -58,8 +61,7 @@ class Plain:
             tensor_files, wholes = list(filter(may_be_tensor_file, names)), wholes_of(files, path, names)
             own = [name for name in tensor_files if is_container(name) and wholes.get(name) != ""]
             own += [METADATA] if METADATA in names and any(name.endswith(SHARDS) for name in names) else []
-            if not files.only_file:
-                missing.add(walked._replace(names=[name for name in names if wholes.get(name) != ""]), parsed)
+            missing.add(walked._replace(names=[name for name in names if wholes.get(name) != ""]), parsed)
             if tensor_files or own or any(map(is_shard_index, names)):
                 parsed_folders[path] = parsed
                 numbered = numbered or parsed.iteration is not None or any(map(names_iteration, tensor_files))

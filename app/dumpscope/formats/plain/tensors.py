@@ -40,19 +40,22 @@ class FolderReader:
         self._parsed_folder = names.parse_folder_path(folder.path)
         self._opaque_dtype = names.dtype_named(folder.path) or opaque_dtype
         self._unnumbered = CONSTANT_ITERATION if folder.iteration is None else folder.iteration
+        self._is_alone = files.only_file is not None
+        """A single file's name gives no node, iteration or rank, so that any two files can be compared."""
 
     def read(self, entry: Entry) -> tuple[list[TensorRecord], Problem | None]:
         path = join(self._folder.path, entry.name)
         parsed = None
         try:
             if entry.name.endswith(NPY):
-                parsed = self._parsed_folder.with_part(entry.name[:-4])
+                stem = entry.name[:-4]
+                parsed = ParsedPath(stem) if self._is_alone else self._parsed_folder.with_part(stem)
                 return [self._array(entry, path, parsed)], None
             if self._wholes.get(entry.name) == "":
                 return [], None
             name = self._name_of(entry.name)
             parsed = name.parsed
-            is_known = is_container(entry.name) or entry.name == METADATA or self._files.only_file
+            is_known = is_container(entry.name) or entry.name == METADATA or self._is_alone
             if not (is_known or starts_as_zip(self._files, path)):
                 return [], None
             return self._container(entry, path, name)
@@ -73,6 +76,8 @@ class FolderReader:
         return {name: place for place, name in enumerate(self._names)}
 
     def _name_of(self, file: str) -> FileName:
+        if self._is_alone:
+            return FileName(ParsedPath(stem_and_extension(file)[0]), file.lower())
         return parse_file_name(self._parsed_folder, file, self._choices.steps_per_epoch, self._wholes)
 
     def _step(self, parsed: ParsedPath) -> tuple[int, int] | None:
@@ -83,11 +88,14 @@ class FolderReader:
         opaque_dtype = names.dtype_named(entry.name[:-4]) or self._opaque_dtype
         encoding, offset = read_header(self._files, path, entry.size, opaque_dtype, self._heads.get(entry.name))
         role = roles.role_named(parsed.name) or "activation"
-        return self._record(entry, "", parsed.name or _UNNAMED, role, parsed, encoding, offset)
+        return self._record(entry, "", self._label_of_file(parsed), role, parsed, encoding, offset)
+
+    def _label_of_file(self, parsed: ParsedPath) -> str:
+        return _UNNAMED if self._is_alone else parsed.name or _UNNAMED
 
     def _container(self, entry: Entry, path: str, name: FileName) -> tuple[list[TensorRecord], Problem | None]:
         parsed, extension, contents = name.parsed, name.series.rpartition(".")[2], self._contents(entry)
-        scope = "" if name.series in self._choices.main_series else parsed.name or extension
+        scope = "" if self._is_alone or name.series in self._choices.main_series else parsed.name or extension
         is_guessed = extension == "npz" or roles.are_results([each.key for each in contents.members])
         checkpoint = not is_guessed or names.names_checkpoint(path)
         renamed = renamed_keys(contents, partial(self._model, contents, name))
@@ -102,7 +110,7 @@ class FolderReader:
                 if role == "weight" and not is_float(encoding.dtype) and roles.role_named(key) != "weight":
                     role = "activation"  # counters and indices are saved with a model, but not trained
             else:
-                label = parsed.name or _UNNAMED
+                label = self._label_of_file(parsed)
                 role = roles.role_named(parsed.name) or "activation"
             record = self._record(entry, key, label, role, parsed, encoding, offset)
             if encoding.shards:
