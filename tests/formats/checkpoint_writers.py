@@ -107,6 +107,16 @@ def objects():
     torch.save({"mask": torch.zeros(1).expand(8, 32, 512, 512)}, folder("broadcast") / "model.pt")
 
 
+def objects_in_a_distributed_checkpoint():
+    held = {"pair": (W, W.T + 1), "result": Result(W + 2), "array": np.linspace(-1, 1, 5), "rate": np.float64(0.1)}
+    writer = checkpoint.FileSystemWriter(OUT / "distributed_objects", single_file_per_rank=False)
+    checkpoint.save(held | {"args": argparse.Namespace(lr=1)}, storage_writer=writer, no_dist=True)
+    loaded = dict.fromkeys(held)
+    checkpoint.load(loaded, checkpoint_id=writer.path, no_dist=True)
+    pair = {f"pair.{place}": each for place, each in enumerate(loaded["pair"])}
+    expect("distributed_objects", pair | {"result.scores": loaded["result"].scores, "array": loaded["array"]})
+
+
 def devices():
     """No NPU or TPU is here, so the one thing that each changes in a file is imitated."""
 
@@ -133,6 +143,9 @@ def optimizers():
     weights = {f"model.{key}": value for key, value in model.state_dict().items()}
     both = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
     saved("optimizer_beside_model", both, lambda _: weights | moments(model, optimizer, "optimizer."))
+    optimizer = stepped(model, list(model.parameters())[::-1])
+    both = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+    saved("optimizer_in_another_order", both, lambda _: moments(model, optimizer, "optimizer."))
     optimizer = stepped(model, list(model.named_parameters())[::-1])
     saved("optimizer_with_names", optimizer.state_dict(), lambda _: moments(model, optimizer, ""))
 
@@ -212,5 +225,5 @@ def two_ranks():
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    for write in two_ranks, objects, devices, optimizers, libraries:
+    for write in two_ranks, objects, objects_in_a_distributed_checkpoint, devices, optimizers, libraries:
         write()

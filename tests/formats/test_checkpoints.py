@@ -23,7 +23,7 @@ from tests.formats.test_damaged_containers import mutated
 
 EXACT = """named_tuple named_result model_output batch_encoding dict_subclass default_dict deque dataclass subclass
 whole_module cyclic odd_keys arrays_2 arrays_4 arrays_5 without_tensors xla npu float4 float4_pt optimizer_beside_model
-optimizer_with_names sharded accelerate fsdp"""
+optimizer_with_names sharded accelerate fsdp distributed_objects"""
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +66,19 @@ def test_a_trainers_optimizer_state_is_named_only_where_that_is_certain(written)
     assert_equal(tensors, expected, tensors.keys() & set(expected))
     assert "optimizer/state.model.layers.1.mlp.down_proj.weight.exp_avg" in tensors
     assert all(name.split(".")[1].isdecimal() for name in tensors.keys() - set(expected))
+
+
+def test_an_optimizer_with_an_order_of_its_own_is_named_only_by_unique_shapes(written):
+    tensors = read(written / "optimizer_in_another_order", role="optimizer_state")
+    expected = np.load(written / "optimizer_in_another_order.npz")
+    named = tensors.keys() & set(expected)
+    assert {name.split(".", 2)[2].rpartition(".")[0] for name in named} == {
+        "0.weight",
+        "2.weight",
+        "3.weight",
+        "3.bias",
+    }
+    assert_equal(tensors, expected, named)
 
 
 def test_a_lightning_checkpoint(written, diagnose):

@@ -5,6 +5,7 @@ Each shard is a whole `torch.save` archive, somewhere in one of those files.
 
 import pickle
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from dumpscope.errors import Gone, Incomplete, Unreadable
@@ -30,7 +31,7 @@ _Stored = dict[tuple[int, ...], Any]
 
 
 def read_distributed_checkpoint(files: Files, folder: str) -> Contents:
-    """Its other entries, such as a step's number, are pickles with no tensor in them."""
+    """An entry that is no tensor is one archive, which may hold tensors in turn, as a tuple does."""
     data = files.read(join(folder, METADATA), _LARGEST_METADATA_BYTES)
     if not data.endswith(pickle.STOP):
         raise Incomplete(_DAMAGED)
@@ -40,17 +41,20 @@ def read_distributed_checkpoint(files: Files, folder: str) -> Contents:
     for index, record in stored.items():
         name = _attribute(index, "fqn", str)
         places[name][checked_shape(index.attribute("offset") or ())] = record
-    contents, stamps = Contents(is_ordered=True), dict[str, int]()
+    contents, reader = Contents(is_ordered=True), _EntryReader(files, folder)
     for key, described in tensors.items():
         if not isinstance(key, str) or not isinstance(described, PickledObject):
             raise Unreadable(_DAMAGED)
-        if not described.name.endswith(".BytesStorageMetadata"):
-            try:
-                encoding = _tensor(files, folder, described, places.pop(key, {}), stamps)
-            except Unreadable as error:
-                contents.refused.append((checked_name(key), error.detail))
+        try:
+            if described.name.endswith(".BytesStorageMetadata"):
+                found = reader.tensors_in_object(key, places.pop(key, {}))
             else:
-                contents.add(key, encoding, 0)
+                found = {key: reader.tensor(checked_shape(described.attribute("size")), places.pop(key, {}))}
+        except Unreadable as error:
+            contents.refused.append((checked_name(key), error.detail))
+        else:
+            for name, encoding in found.items():
+                contents.add(name, encoding, 0)
     return contents
 
 
@@ -61,38 +65,64 @@ def _attribute(holder: object, name: str, kind: type) -> Any:
     return found
 
 
-def _tensor(files: Files, folder: str, described: PickledObject, stored: _Stored, stamps: dict[str, int]) -> Encoding:
-    shape = checked_shape(described.attribute("size"))
-    read = overlapped(lambda each: _shard(files, folder, *each, stamps), list(stored.items()))
-    if failed := next((each for each in read if isinstance(each, Unreadable)), None):
-        raise failed
-    shards = [each for each in read if isinstance(each, Shard)]
+class _EntryReader:
+    """Reads the headers of the archives that the index gives for an entry."""
+
+    def __init__(self, files: Files, folder: str) -> None:
+        self._files = files
+        self._folder = folder
+        self._stamps: dict[str, int] = {}
+
+    def tensor(self, shape: tuple[int, ...], stored: _Stored) -> Encoding:
+        shards = []
+        for starts, held in zip(stored, self._archives(stored), strict=True):
+            if len(held) != 1:
+                raise Unreadable("one of its shards holds no single tensor; save the checkpoint again")
+            shards += (each._replace(starts=starts) for each in held.values())
+        return _whole(shape, shards)
+
+    def tensors_in_object(self, key: str, stored: _Stored) -> dict[str, Encoding]:
+        return {
+            f"{key}.{name}" if name else key: _whole(shard.encoding.shape, [shard])
+            for held in self._archives(stored)
+            for name, shard in held.items()
+        }
+
+    def _archives(self, stored: _Stored) -> Iterator[dict[str, Shard]]:
+        for each in overlapped(self._archive, list(stored.values())):
+            if isinstance(each, Unreadable):
+                raise each
+            yield each
+
+    def _archive(self, record: Any) -> dict[str, Shard] | Unreadable:
+        """Its tensors by their keys, each as if it were the only shard."""
+        name = ""
+        try:
+            name = checked_name(_attribute(record, "relative_path", str))
+            path, offset, length = join(self._folder, name), record.attribute("offset"), record.attribute("length")
+            if "/" in name or not name.endswith(SHARDS) or not is_count(offset) or not is_count(length):
+                raise Unreadable("the index gives no place in a .distcp file beside it; save the checkpoint again")
+            if record.attribute("transform_descriptors"):
+                raise Unreadable("it is compressed or encrypted; save the checkpoint without extensions")
+            if name not in self._stamps:
+                self._stamps[name] = self._files.entry(path).stamp
+            with Archive(self._files, path, offset, length) as archive:
+                found = read_archive(archive)
+            if found.refused:
+                raise Unreadable(found.refused[0][1])
+            return {
+                key: Shard(name, start, self._stamps[name], (0,) * len(encoding.shape), encoding)
+                for key, encoding, start in found.members
+            }
+        except Gone:
+            return Incomplete(f"its shards' file {quoted(name)} is missing; copy it in, from the host that wrote it")
+        except Unreadable as error:
+            return type(error)(f"its shard in {quoted(name)} cannot be read: {error.detail}")
+
+
+def _whole(shape: tuple[int, ...], shards: list[Shard]) -> Encoding:
     if 0 in shape:
         return Encoding(shards[0].encoding.dtype if shards else "float32", shape)
     if not (with_values := [each for each in shards if each.encoding.size]):
         raise Unreadable("it has no shards; save the checkpoint again")
     return joined(shape, with_values)
-
-
-def _shard(
-    files: Files, folder: str, starts: tuple[int, ...], record: Any, stamps: dict[str, int]
-) -> Shard | Unreadable:
-    name = ""
-    try:
-        name = checked_name(_attribute(record, "relative_path", str))
-        offset, length = record.attribute("offset"), record.attribute("length")
-        if "/" in name or not name.endswith(SHARDS) or not is_count(offset) or not is_count(length):
-            raise Unreadable("the index gives no place in a .distcp file beside it; save the checkpoint again")
-        if record.attribute("transform_descriptors"):
-            raise Unreadable("it is compressed or encrypted; save the checkpoint without extensions")
-        if name not in stamps:
-            stamps[name] = files.entry(join(folder, name)).stamp
-        with Archive(files, join(folder, name), offset, length) as archive:
-            found = read_archive(archive)
-        if len(found.members) != 1 or found.refused:
-            raise Unreadable(found.refused[0][1] if found.refused else "it holds no single tensor; save it again")
-        return Shard(name, found.members[0].offset, stamps[name], starts, found.members[0].encoding)
-    except Gone:
-        return Incomplete(f"its shards' file {quoted(name)} is missing; copy it in, from the host that wrote it")
-    except Unreadable as error:
-        return type(error)(f"its shard in {quoted(name)} cannot be read: {error.detail}")

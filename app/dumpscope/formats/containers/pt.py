@@ -48,7 +48,10 @@ def read_pt(files: Files, path: str) -> Contents:
             ) from None
         raise
     with archive:
-        return read_archive(archive)
+        file = _SavedFile(archive)
+    if file.unknown_call:
+        raise Unreadable(code_is_not_run(file.unknown_call))
+    return file.contents
 
 
 def read_archive(archive: Archive) -> Contents:
@@ -71,9 +74,9 @@ class _SavedFile:
             raise Unreadable("its byte order is neither little nor big; save it again")
         self._big_endian = order == b"big"
         search = TensorSearch(saved, self._pickle.size)
-        # What a function would have returned is unknown, unlike what an object holds.
-        if not search.found and isinstance(saved, PickledObject) and saved.name.rpartition(".")[2].islower():
-            raise Unreadable(code_is_not_run(saved.name))
+        is_call = not search.found and isinstance(saved, PickledObject) and saved.name.rpartition(".")[2].islower()
+        self.unknown_call = saved.name if is_call else None
+        """A function that is all the file holds. What it would return is unknown, unlike what an object holds."""
         self.contents = Contents(is_ordered=True, optimizers=search.optimizers)
         for key, tensor in search.found:
             try:

@@ -64,4 +64,13 @@ def _by_shape(
                 keys[shape] if is_ordered else sorted(keys[shape], key=lambda key: list(map(int, _NUMBER.findall(key))))
             )
             found |= zip(own, in_line, strict=True)
+    if is_ordered and not _follows(model, optimizer.groups, found):
+        return {number: key for number, key in found.items() if len(numbers[shapes[number]]) == 1}
     return found
+
+
+def _follows(model: Sequence[Member], groups: Sequence[Sequence[int]], names: dict[int, str]) -> bool:
+    """Whether these names put each group in the model's order. If not, the optimizer has an order of its own."""
+    places = {each.key: place for place, each in enumerate(model)}
+    in_groups = ([places[names[number]] for number in group if number in names] for group in groups)
+    return all(each == sorted(each) for each in in_groups)
