@@ -23,6 +23,8 @@ def test_each_sample_is_one_dump_of_its_format(samples):
         samples / "conformance/dump": MindSpore.name,
         samples / "msprobe-mindspore": "msprobe",
         samples / "torch-files": "plain",
+        samples / "mindspore-checkpoints": "plain",
+        samples / "recording-v1": "recording",
     }
     for folder in (samples, samples / "hard-cases"):
         for name in json.loads((folder / "truth.json").read_text()):
