@@ -143,12 +143,15 @@ def test_damage_is_one_problem_or_tensors_that_can_be_read(samples, written, tmp
     }[kind]
     file = Path(shutil.copytree(source, tmp_path / "dump"), name)
     file.chmod(0o644)
-    whole, chance, count = file.read_bytes(), random.Random(kind), len(index(file.parent, "plain").tensors)
-    for length in sorted({*range(60), *range(0, len(whole), len(whole) // 60)}):
+    whole, chance, counts_without_problem = file.read_bytes(), random.Random(kind), []
+    # The archives in a .distcp file are those of torch.save, which test_damaged_containers.py cuts at every byte.
+    for length in range(0, len(whole), 97 if kind == "distcp" else 1):
         file.write_bytes(whole[:length])
         found = index(file.parent, "plain")
-        # Nothing marks the end of a MindSpore checkpoint, so one that is cut between two tensors is whole.
-        assert len(found.problems) == 1 or (kind == "ckpt" and 0 < len(found.tensors) < count), length
+        assert len(found.problems) <= 1, length
+        counts_without_problem += [] if found.problems else [len(found.tensors)]
+    # Nothing marks the end of a MindSpore checkpoint, so it is whole after each of its six tensors, and its text.
+    assert counts_without_problem == ([1, 2, 3, 4, 5, 6, 6] if kind == "ckpt" else [])
     tracemalloc.start()
     for _ in range(60):
         file.write_bytes(mutated(whole, chance))

@@ -45,7 +45,7 @@ def verdicts(api):
 FIRST = "model-00001-of-00002.safetensors"
 SECOND = "model-00002-of-00002.safetensors"
 LAST_CHECKPOINTS = {
-    "torch.distributed.checkpoint": {"extra.safetensors": {"loss": WEIGHT}, "fsdp_0/__0_0.distcp": "?"},
+    "fsdp_0/.metadata": {"extra.safetensors": {"loss": WEIGHT}, "fsdp_0/__0_0.distcp": "?"},
     "Orbax": {"state/manifest.ocdbt": "?"},
     "HDF5": {"model.h5": "?"},
     "pickle": {"params.pkl": "?", "grads.safetensors": {"w": WEIGHT}},

@@ -10,11 +10,12 @@ from hypothesis import given
 from dumpscope.errors import Invalid, TooLarge
 from dumpscope.tensors.dtypes import DTYPES, EXTENDED
 from dumpscope.tensors.serialization import encode
+from dumpscope.tensors.unpacking import BITS_OF
 from tests.tensors.stored import sliced, ways
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-NOT_IN_SAFETENSORS = {"complex128", "float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz"}
+NOT_IN_SAFETENSORS = {"complex128", "float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz", *BITS_OF}
 
 
 def body(reader, selection, format, dtype=None):

@@ -122,7 +122,7 @@ def _npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
 def _safetensors_header(name: str, dtype: str, shape: tuple[int, ...], length: int) -> bytes:
     if dtype not in _SAFETENSORS_DTYPES:
         advice = "dtype=float32" if dtype in EXTENDED else "dtype=complex64"
-        raise Invalid(f"safetensors has no {dtype}; ask for format=npy or format=raw, or cast with {advice}")
+        raise Invalid(f"{dtype} is not sent as safetensors; ask for format=npy or format=raw, or cast with {advice}")
     if name == "__metadata__":
         raise Invalid("safetensors reserves the name __metadata__; ask for format=npy or format=raw")
     entry = {"dtype": _SAFETENSORS_DTYPES[dtype], "shape": shape, "data_offsets": [0, length]}

@@ -74,7 +74,7 @@ class _EntryReader:
         self._stamps: dict[str, int] = {}
 
     def tensor(self, shape: tuple[int, ...], stored: _Stored) -> Encoding:
-        shards = []
+        shards: list[Shard] = []
         for starts, held in zip(stored, self._archives(stored), strict=True):
             if len(held) != 1:
                 raise Unreadable("one of its shards holds no single tensor; save the checkpoint again")
