@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import large_models, large_tensors, many_files, recording, start_up
+from benchmarks import checkpoints, large_models, large_tensors, many_files, recording, start_up
 from benchmarks.bench import Bench
 
 _ALL = (
@@ -13,6 +13,7 @@ _ALL = (
     large_tensors.huge,
     large_tensors.comparing,
     large_tensors.downloads,
+    checkpoints.distributed_checkpoint,
     many_files.small_files,
     many_files.small_folders,
     many_files.scaling,

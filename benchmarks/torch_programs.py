@@ -1,20 +1,24 @@
-"""The training programs of the recorder's benchmarks. Each runs in a process of its own.
+"""The benchmarks' programs that need PyTorch. Each runs in a process of its own.
 
 python torch_programs.py llama TOOL DIRECTORY ROWS LENGTH: takes a step for each line of input, and prints its seconds.
 python torch_programs.py deep DIRECTORY OPERATIONS: records one iteration of about that many operations, with a mask.
+python torch_programs.py checkpoint DIRECTORY BYTES: saves a distributed checkpoint from two ranks, with one NaN.
 """
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 
 _OPERATIONS_PER_LAYER = 83
+_COLUMNS = 4096
 
 
 def _msprobe(directory: str, model: Any) -> Callable[[], Any]:
@@ -86,6 +90,32 @@ def deep(directory: str, operations: str) -> None:
         optimizer.step()
 
 
+def _save_shards(rank: int, group: str, directory: str, size: int) -> None:
+    """Half of the bytes are one tensor that is split by columns, and the rest 128 that are split by rows."""
+    from torch.distributed import checkpoint, device_mesh
+    from torch.distributed.tensor import DTensor, Shard
+
+    torch.manual_seed(rank)
+    torch.distributed.init_process_group("gloo", f"file://{group}", rank=rank, world_size=2)
+    mesh, rows = device_mesh.init_device_mesh("cpu", (2,)), size // 4 // _COLUMNS
+    embedding = torch.rand(rows // 2, _COLUMNS // 2)
+    if rank:
+        embedding[-1, -1] = torch.nan
+    state = {"embedding.weight": DTensor.from_local(embedding, mesh, [Shard(1)])}
+    for layer in range(128):
+        state[f"layers.{layer}.weight"] = DTensor.from_local(torch.rand(rows // 512, _COLUMNS), mesh, [Shard(0)])
+    checkpoint.save(state, checkpoint_id=directory)
+    torch.distributed.destroy_process_group()
+
+
+def distributed_checkpoint(directory: str, size: str) -> None:
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    with TemporaryDirectory() as scratch:
+        torch.multiprocessing.start_processes(
+            _save_shards, (f"{scratch}/group", directory, int(size)), 2, start_method="fork"
+        )
+
+
 if __name__ == "__main__":
-    programs: dict[str, Callable[..., None]] = {"llama": llama, "deep": deep}
+    programs: dict[str, Callable[..., None]] = {"llama": llama, "deep": deep, "checkpoint": distributed_checkpoint}
     programs[sys.argv[1]](*sys.argv[2:])
