@@ -26,10 +26,10 @@ def checkpoint(folder, names):
 
 def test_one_tensor_of_many_found_a_partner(compare, tmp_path):
     layers = [f"layers.{number}.weight" for number in range(200)]
-    left = checkpoint(tmp_path / "left", ["scale", *(f"_orig_mod.{name}" for name in layers)])
+    left = checkpoint(tmp_path / "left", ["scale", *(f"encoder.{name}" for name in layers)])
     verdict, reasons = compare(left, checkpoint(tmp_path / "right", ["scale", *layers]))
-    assert (verdict, "400 tensors" in reasons, "_orig_mod.layers.0.weight" in reasons) == ("incomplete", True, True)
-    assert compare(left, tmp_path / "right", mapping={"_orig_mod.layers": "layers"}) == ("clean", "")
+    assert (verdict, "400 tensors" in reasons, "encoder.layers.0.weight" in reasons) == ("incomplete", True, True)
+    assert compare(left, tmp_path / "right", mapping={"encoder.layers": "layers"}) == ("clean", "")
 
 
 def test_a_checkpoint_lacks_a_layer(compare, tmp_path):

@@ -26,7 +26,7 @@ def test_renumbered_operations_pair_by_order_and_not_by_name(api, tmp_path):
 
 def test_mapping_unmatched_and_shapes(api, tmp_path):
     left = save_plain(tmp_path / "l", {"enc.fc": ONES, "a": ONES * 2, "b": ONES, "flat": ONES, "extra": ONES})
-    right = save_plain(tmp_path / "r", {"net.fc": ONES, "b": ONES * 2, "flat": ONES.reshape(2, 2)})
+    right = save_plain(tmp_path / "r", {"net.fc": ONES, "b": ONES * 2, "flat": ONES[:3]})
     job = compared(api, left, right, mapping={"enc": "net", "a": "b", "typo": "b"})
     assert {pair["node"]: (pair["status"], pair["paired_by"]) for pair in pairs(api, job)} == {
         "enc.fc": ("identical", "mapping"),

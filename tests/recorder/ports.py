@@ -4,13 +4,16 @@ A run is named MODEL-MISTAKE-DTYPE. The line of each mistake ends in a comment w
 """
 
 import math
+import sys
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
 from transformers import GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM
 
 WIDTH, HEAD, LENGTH, WORDS = 32, 8, 16, 128
+DTYPES = "float32", "bfloat16"
 
 
 def library_llama(attention="sdpa"):
@@ -40,7 +43,8 @@ def heads(x):
 
 def attend(q, k, v, mistake):
     scores = q @ k.mT if mistake == "scale" else q @ k.mT / math.sqrt(HEAD)  # scale
-    scores = scores.masked_fill(torch.ones(LENGTH, LENGTH, dtype=torch.bool).triu(1), -math.inf)
+    scores = scores * 300 if mistake == "overscaled" else scores
+    scores = scores.masked_fill(torch.ones(LENGTH, LENGTH, dtype=torch.bool).triu(int(mistake != "mask")), -math.inf)
     return scores.float().softmax(-1).to(v.dtype) @ v
 
 
@@ -94,6 +98,25 @@ class FusedAttention(nn.Module):
         q, k, v = map(heads, self.qkv(x).split([WIDTH, 16, 16], -1))
         y = attend(self.rotated(q), self.rotated(k).repeat_interleave(2, 1), v.repeat_interleave(2, 1), self.mistake)
         return self.out(y.transpose(1, 2).flatten(2))
+
+
+class InterleavedAttention(nn.Module):
+    """It rotates neighbouring elements, so the rows of its q and k weights are in another order."""
+
+    def __init__(self, mistake):
+        super().__init__()
+        self.wq, self.wk, self.wv, self.wo = (nn.Linear(WIDTH, n, bias=False) for n in (WIDTH, 16, 16, WIDTH))
+        angles = torch.outer(torch.arange(LENGTH), (5e5 if mistake == "base" else 1e4) ** -(torch.arange(4) / 4))
+        self.mistake, self.turns = mistake, torch.polar(torch.ones(LENGTH, 4), angles)
+
+    def rotated(self, x):
+        turned = torch.view_as_complex(heads(x).float().unflatten(-1, (-1, 2))) * self.turns  # base
+        return torch.view_as_real(turned).flatten(-2).type_as(x)
+
+    def forward(self, x):
+        q, k, v = self.rotated(self.wq(x)), self.rotated(self.wk(x)), heads(self.wv(x))
+        y = attend(q, k.repeat_interleave(2, 1), v.repeat_interleave(2, 1), self.mistake)
+        return self.wo(y.transpose(1, 2).flatten(2))
 
 
 class FeedForward(nn.Module):
@@ -169,11 +192,17 @@ def ported(kind, mistake):
         weights = list(library_llama().parameters())
         for start in (10, 1) if kind == "fused" else ():
             weights[start : start + 3] = [torch.cat(weights[start : start + 3])]
-        model = Llama(mistake, FusedAttention if kind == "fused" else Attention)
+        for place in (1, 2, 10, 11) if kind == "interleaved" else ():
+            weights[place] = weights[place].unflatten(0, (-1, 2, HEAD // 2)).transpose(1, 2).flatten(0, 2)
+        model = Llama(mistake, {"fused": FusedAttention, "interleaved": InterleavedAttention}.get(kind, Attention))
     if mistake == "transposed":
         weights[4] = weights[4].T
     for own, weight in zip(model.parameters(), weights, strict=True):
         own.data = weight.detach().contiguous()
+    if mistake == "frozen":
+        model.blocks[0].feed_forward.w1.requires_grad_(False)
+    if mistake == "detached":
+        model.blocks[1].feed_forward.register_forward_pre_hook(lambda _, inputs: inputs[0].detach())
     return model.eval()
 
 
@@ -182,8 +211,8 @@ LIBRARY = {"llama": library_llama, "eager": lambda: library_llama("eager"), "gpt
 
 def run(kind, mistake, dtype, trains):
     model = (LIBRARY[kind]() if kind in LIBRARY else ported(kind, mistake)).to(getattr(torch, dtype))
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-3) if trains else None
-    for step in range(3 if trains else 1):
+    optimizer = torch.optim.AdamW(model.parameters(), 3e-3 if mistake == "rate" else 1e-3) if trains else None
+    for step in range(2 if trains else 1):
         ids = torch.randint(WORDS, (2, LENGTH), generator=torch.Generator().manual_seed(step + (mistake == "data")))
         with torch.set_grad_enabled(trains):
             logits = model(ids).logits if kind in LIBRARY else model(ids)
@@ -191,19 +220,20 @@ def run(kind, mistake, dtype, trains):
             F.cross_entropy(logits[:, :-1].flatten(0, 1).float(), ids[:, 1:].flatten()).backward()
             optimizer.step()
             optimizer.zero_grad()
+    if not trains:
+        np.save(f"{sys.argv[1]}/{kind}-{mistake}-{dtype}.npy", logits.tolist())
 
 
 MISTAKES = {
     **dict.fromkeys(LIBRARY, ()),
     "plain": ("eps", "base", "activation", "scale", "transposed", "data"),
-    "fused": ("eps", "base", "activation", "scale"),
-    "gpt": ("eps", "activation", "scale"),
+    "fused": ("eps", "base", "activation", "scale", "mask"),
+    "interleaved": ("eps", "base", "scale"),
+    "gpt": ("eps", "activation", "scale", "overscaled"),
 }
-RUNS = {
-    f"{kind}-{mistake}-{dtype}{suffix}": lambda _, given=(kind, mistake, dtype, bool(suffix)): run(*given)
-    for kind, mistakes in MISTAKES.items()
-    for mistake in ("none", *mistakes)
-    for dtype in ("float32", "bfloat16")
-    for suffix in ("", "-trained")
-    if not suffix or mistake in ("none", "scale")
-}
+CASES = [
+    *((kind, each, dtype, False) for kind, own in MISTAKES.items() for each in ("none", *own) for dtype in DTYPES),
+    *((kind, "none", dtype, True) for kind in MISTAKES for dtype in DTYPES),
+    *(("plain", each, "float32", True) for each in ("rate", "detached", "frozen")),
+]
+RUNS = {"-".join(case[:3]) + "-trained" * case[3]: lambda _, case=case: run(*case) for case in CASES}

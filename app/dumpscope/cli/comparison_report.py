@@ -46,7 +46,7 @@ def render(comparison: Comparison, coverage: Coverage) -> RenderableType:
         _worst(comparison.worst if comparison.layers else comparison.worst[:_MOST_WORST]),
         _layers(comparison.layers),
         unpaired(comparison),
-        [_line(_counts(comparison)), *(_line(note, "yellow") for note in comparison.notes)],
+        [_line(_counts(comparison)), *(_line(note, "yellow") for note in _notes(comparison))],
     ]
     return Group(*[line for part in filter(None, map(list, parts)) for line in (Text(), *part)][1:])
 
@@ -62,6 +62,12 @@ def unpaired(comparison: Comparison) -> Iterator[RenderableType]:
     if comparison.suggested_mapping:
         yield _line("This mapping would probably pair them. Check it, save it as map.csv, and add --mapping map.csv:")
         yield from (_line(f"  {_row(*row)}") for row in [("left", "right"), *comparison.suggested_mapping.items()])
+
+
+def _notes(comparison: Comparison) -> Iterator[str]:
+    """Less those that an incomplete verdict's reasons repeat."""
+    printed = comparison.reasons if comparison.verdict == "incomplete" else []
+    return (note for note in comparison.notes if not any(reason.startswith(note) for reason in printed))
 
 
 def _row(*cells: str) -> str:

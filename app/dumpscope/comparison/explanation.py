@@ -9,6 +9,7 @@ import numpy as np
 from dumpscope.comparison.compared_step import ComparedStep
 from dumpscope.comparison.divergence import PairJudgement
 from dumpscope.comparison.error_growth import MeasuredPair
+from dumpscope.comparison.judged_step import JudgedStep
 from dumpscope.comparison.operations import differing_arguments
 from dumpscope.comparison.step_judgement import is_ranked
 from dumpscope.formats.records import Arguments, NodeRecord
@@ -28,14 +29,16 @@ def passing(excess: float) -> float | None:
     return float(Context(3, ROUND_CEILING).create_decimal(excess)) if excess < math.inf else None
 
 
-def divergence(judgement: PairJudgement, earlier: Sequence[NodeRecord], step: ComparedStep) -> Divergence:
+def divergence(judgement: PairJudgement, earlier: Sequence[NodeRecord], judged: JudgedStep) -> Divergence:
     """Takes the named node as each side ran it in the iteration before."""
-    pair = judgement.pair
+    pair, step = judgement.pair, judged.step
     left, right = step.left.structure.get(judgement.reader.node), step.right.structure.get(pair.right_node)
     unseen = _unseen_inputs(judgement, left, step) if judgement.kind == "operation" else []
     is_operation = left and right and judgement.kind == "operation"
     arguments = argument_sentences(left.arguments, right.arguments) if left and right and is_operation else []
-    sentences = [_what_differs(judgement, bool(unseen)), *arguments]
+    sentences = [_what_differs(judgement, bool(unseen) or judged.inputs_differ), *arguments]
+    if judged.inputs_differ and judgement.kind == "operation":
+        sentences.append("Only results were judged, so the cause may lie in what ran just before this.")
     if len(earlier) == 2 and arguments and not differing_arguments(earlier[0].arguments, earlier[1].arguments):
         judgement = judgement._replace(kind="input")
         sentences.append("The arguments agreed in the iteration before, so a different value was fed in.")
@@ -77,7 +80,15 @@ def record(judgement: PairJudgement, step: ComparedStep, explanation: str, param
 
 def argument_sentences(left: Arguments, right: Arguments) -> list[str]:
     differing = differing_arguments(left, right)[:_MOST_NAMED]
-    return [f"Its argument {slot} is {ours} on the left and {theirs} on the right." for slot, ours, theirs in differing]
+    return [
+        f"Its argument {slot} is {_rounded(ours)} on the left and {_rounded(theirs)} on the right."
+        for slot, ours, theirs in differing
+    ]
+
+
+def _rounded(argument: str) -> str:
+    """A constant that went through float32 has digits that nobody typed."""
+    return f"{float(argument):g}" if "." in argument else argument
 
 
 def off_by(pair: MeasuredPair) -> str:

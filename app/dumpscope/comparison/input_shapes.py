@@ -9,22 +9,31 @@ from dumpscope.comparison.compared_step import ComparedStep
 from dumpscope.graph.call_table import Phase
 from dumpscope.graph.step_graph import StepGraph
 from dumpscope.model.arrays import Array
+from dumpscope.tensors.encoding import Encoding
 
 
-def differing_inputs(left: StepGraph, right: StepGraph, selected: Array) -> tuple[Shape, Shape] | None:
-    """The shapes of each side's first tensor, if their sizes differ and so do those of most results.
+def has_results(graph: StepGraph, selected: Array) -> bool:
+    """Whether the batch or any result of the forward pass is among the `selected` rows."""
+    return bool(selected[_forward_rows(graph)].any())
 
-    None too if no result is among the `selected` rows of the left.
-    """
+
+def differing_inputs(left: StepGraph, right: StepGraph) -> tuple[Shape, Shape] | None:
+    """The shapes of each side's first tensor, if their sizes differ and so do those of most results."""
     rows = [_forward_rows(side) for side in (left, right)]
-    if not (selected[rows[0]].any() and len(rows[1])):
+    if not all(map(len, rows)):
         return None
-    ours, theirs = (side.columns.encoding[own[0]] for side, own in zip((left, right), rows, strict=True))
+    ours, theirs = map(_first_input, (left, right), rows)
     if ours.size == theirs.size:
         return None
     sizes = [Counter(side.columns.size[own].tolist()) for side, own in zip((left, right), rows, strict=True)]
     shared = (sizes[0] & sizes[1]).total()
     return (ours.shape, theirs.shape) if 4 * shared < 3 * min(map(len, rows)) else None
+
+
+def _first_input(graph: StepGraph, rows: Array) -> Encoding:
+    """The batch, where the dump marks it: DDP exchanges buffers before the model runs."""
+    found: Encoding = graph.columns.encoding[rows[np.argmax(graph.columns.role[rows] == "input")]]
+    return found
 
 
 def _forward_rows(graph: StepGraph) -> Array:

@@ -201,7 +201,7 @@ class _Comparing:
         if judgement is None or (place.divergence_at and place.divergence_at <= (step_pair.key[0], index)):
             return False
         before = self._left.node_before(judgement.reader), self._right.node_before(step.right_tensor(judgement.pair))
-        found = judged.divergence or explanation.divergence(judgement, [record for record in before if record], step)
+        found = judged.divergence or explanation.divergence(judgement, [record for record in before if record], judged)
         settings, frame = self._context.settings, source_frame(step.left.structure.get(found.node))
         found.source = Sources(place_of(settings, self._left.dump), settings.source_map).of(frame)
         place.result.first_divergence, place.divergence_at = found, (step_pair.key[0], index)

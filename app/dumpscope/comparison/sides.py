@@ -43,11 +43,11 @@ class ComparedSide:
             self._nodes = selection.node_ids(connection, dump, listed(request.select.node if request.select else None))
 
     def selects(self, columns: TensorColumns) -> Array:
-        found = np.ones(len(columns), bool)
-        for column, allowed in (columns.node_id, self._nodes), (columns.role, self._roles):
-            if allowed is not None:
-                found &= among(column, allowed)
-        return found
+        found = self.has_role(columns)
+        return found if self._nodes is None else found & among(columns.node_id, self._nodes)
+
+    def has_role(self, columns: TensorColumns) -> Array:
+        return np.ones(len(columns), bool) if self._roles is None else among(columns.role, self._roles)
 
     def keeps(self, columns: TensorColumns) -> Array:
         """Which tensors the request does not ignore."""

@@ -15,7 +15,7 @@ from dumpscope.comparison.omissions import omissions
 from dumpscope.comparison.pair_measurement import PairMeasurer
 from dumpscope.comparison.pair_table import STATUSES
 from dumpscope.comparison.pairing import Matches, Pairing
-from dumpscope.comparison.ports.port_steps import PortSteps, programs_differ
+from dumpscope.comparison.ports.port_steps import PortSteps, programs_differ, shared_start
 from dumpscope.comparison.sides import ComparedSide
 from dumpscope.comparison.step_judgement import judge_step
 from dumpscope.comparison.step_pairs import StepPair
@@ -47,7 +47,8 @@ class StepComparer:
         left, right = self._left.graph(step_pair.left), self._right.graph(step_pair.right)
         rank, is_whole = step_pair.key[1], bool(step_pair.left and step_pair.right)
         selected = self._left.selects(left.columns)
-        shapes = input_shapes.differing_inputs(left, right, selected) if is_whole else None
+        has_results = is_whole and input_shapes.has_results(left, selected)
+        shapes = input_shapes.differing_inputs(left, right) if has_results else None
         if rank in self._ports and is_whole and not shapes:
             return self._as_port(rank, left, right)
         matches = self._matches(left, right)
@@ -63,17 +64,25 @@ class StepComparer:
             found.measured, found.inputs_differ = found.measured._replace(excused=excused), True
             found.gaps = input_shapes.gaps(step, shapes, excused, any(self._slices))
             found.notes += [_SLICED] if any(self._slices) and not found.gaps else []
+        elif not has_results and _all_met(found):
+            return found  # weights of the same names, whatever computed them
         elif is_whole and (left.is_recorded or not is_alike) and programs_differ(left, right):
             # A recording numbers its operations within each module, so equal names mean nothing here.
             found.judgement = None if left.is_recorded else judge_step(found.measured, history, self._limits)
             if not _agrees(found):
                 self._ports[rank] = PortSteps(self.measurer, self._limits)
-                return self._as_port(rank, left, right)
+                port = self._as_port(rank, left, right)
+                first = found.judgement and found.judgement.first_divergence
+                # Up to there they are one program, in which names tell more than values.
+                if not (port.divergence and first and first[1].reader.node in shared_start(left, right)):
+                    return port
+                del self._ports[rank]
         return found
 
     def _as_port(self, rank: int, left: StepGraph, right: StepGraph) -> JudgedStep:
         ours = self._left.selects(left.columns) & self._left.keeps(left.columns)
-        return self._ports[rank].judged(left, right, (ours, self._right.keeps(right.columns)))
+        theirs = self._right.has_role(right.columns) & self._right.keeps(right.columns)
+        return self._ports[rank].judged(left, right, (ours, theirs))
 
     def _matches(self, left: StepGraph, right: StepGraph) -> Matches:
         """Two files that were named as dumps, and hold one array each, need no name in common."""
@@ -84,6 +93,10 @@ class StepComparer:
 
     def _wrappers(self) -> list[str]:
         return [f'Names on the {side} were paired without their "{part}".' for side, part in self._pairing.wrappers]
+
+
+def _all_met(found: JudgedStep) -> bool:
+    return bool(found.step.is_measured.any()) and not any(omissions(found.step))
 
 
 def _agrees(found: JudgedStep) -> bool:

@@ -26,12 +26,15 @@ def add_step(result: Comparison, judged: JudgedStep, omitted: list[list[IndexedT
     errors = step.table.errors()
     ranked = np.nan_to_num(errors, posinf=np.inf)
     ranked[list(judged.judgement.notes) if judged.judgement else []] = 0  # their errors mean nothing
+    explained = step.table.rows["status"] == STATUSES.index("inherited")
+    ranked[explained & (np.append(step.left.columns.role, "")[step.matches.left] == "optimizer_state")] = 0
     worst = [
         _summary(step, place, errors) for place in np.argsort(-ranked, kind="stable")[:_MOST_LISTED] if ranked[place]
     ]
     result.worst = _distinct(sorted(result.worst + worst, key=lambda each: -(each.error or 0)))
     misshaped = np.flatnonzero(step.table.rows["status"] == STATUSES.index("shape_mismatch"))[:_MOST_LISTED]
-    result.misshaped = _distinct(result.misshaped + [_summary(step, place, errors) for place in misshaped])
+    if not judged.inputs_differ:
+        result.misshaped = _distinct(result.misshaped + [_summary(step, place, errors) for place in misshaped])
     if not judged.is_port:
         sides = ("left_only", result.left_only), ("right_only", result.right_only)
         for (status, names), needed in zip(sides, omitted, strict=True):
@@ -40,7 +43,9 @@ def add_step(result: Comparison, judged: JudgedStep, omitted: list[list[IndexedT
             names[:] = list(dict.fromkeys([*names, *sorted(lone, key=lambda name: name not in first)]))[:_MOST_LISTED]
     if is_shown:
         final = judged.final if judged.is_port else _final(step)
-        result.final = None if final is None else _summary(step, final, errors)
+        result.final = (
+            None if final is None or (judged.inputs_differ and judged.gaps) else _summary(step, final, errors)
+        )
         result.layers = _layers(step, errors)
 
 

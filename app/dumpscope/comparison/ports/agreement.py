@@ -11,6 +11,8 @@ from dumpscope.comparison.tolerances import of_dtype
 
 #: Figures that are this near belong to the same values in another order.
 _SAME_FIGURES = 1e-5
+# Two values with a smaller error have their elements in the same order.
+_SAME_ORDER = 0.1
 FARTHEST = 0.25
 # A typical error is far below the tolerance, which must allow for the worst.
 _TYPICAL_SHARE = 0.25
@@ -32,8 +34,12 @@ class Agreement:
         """The error that a value's inputs explain."""
         self.suspects: set[Value] = set()
         """Those that differ since a constant such as an epsilon does. They get little benefit of the doubt."""
+        self._reordered: set[Value] = set()
+        """Those computed from a rearranged one, which are probably rearranged too."""
         self._structures = left.graph.structure, right.graph.structure
         self._errors: dict[Value, float] = {}
+        # Scores that are too large, as without their scale, must not excuse their own effect.
+        self._largest_gain = max(map(_gain, right.values), default=1.0)
         self._indexes = {
             weights: ValueIndex(each for each in right.values if _is_sought(each) and _is_weight(each) == weights)
             for weights in (False, True)
@@ -72,7 +78,7 @@ class Agreement:
         """Of two operations of one type that read the same."""
         ours, theirs = match.candidate.left, match.right
         read = [self.equal[each].right.key for each in ours.inputs[:1] if each in self.equal]
-        if ours.tensor.op_type != theirs.tensor.op_type or not read or read != [e.key for e in theirs.inputs[:1]]:
+        if not ours.runs_as(theirs) or not read or read != [e.key for e in theirs.inputs[:1]]:
             return False
         left, right = self._structures
         differing = differing_arguments(left.arguments(ours.call.record), right.arguments(theirs.call.record))
@@ -80,19 +86,23 @@ class Agreement:
 
     def _judge(self, value: Value) -> None:
         carried = max([self.drift, *(self._errors.get(each, 0.0) for each in value.inputs)])
-        self.carried[value] = carried = min(carried * _gain(value), FARTHEST)
+        self.carried[value] = carried = min(carried * min(_gain(value), self._largest_gain), FARTHEST)
         self._errors[value] = max(carried, self.rounding * _TYPICAL_SHARE if value.is_computed else 0.0)
         match = self._nearest.get(value)
         if any(each in self.suspects for each in value.inputs) or (match and self._epsilons_differ(match)):
             self.suspects.add(value)
+        if any(each in self.rearranged or each in self._reordered for each in value.inputs):
+            self._reordered.add(value)
         if match and self.allows(match, carried):
+            self._reordered.discard(value)
             self.equal[value], self._errors[value] = match, match.error
             self.suspects.discard(value)
-        elif _is_sought(value) and any(value.figures):
+        elif _is_sought(value) and any(value.figures) and not (match and match.error < _SAME_ORDER):
             # A wrong reshape keeps every figure, so a mere copy needs its elements to agree.
             is_copy = not value.is_computed and any(each.size == value.size for each in value.inputs)
+            nearness = max(_SAME_FIGURES, self.rounding * _TYPICAL_SHARE * (value in self._reordered))
             for group in () if is_copy else self._indexes[_is_weight(value)].nearest(value)[:1]:
-                if figure_distance(value, group[0]) <= _SAME_FIGURES:
+                if figure_distance(value, group[0]) <= nearness:
                     self.rearranged[value] = group[0]
 
 

@@ -64,6 +64,22 @@ class Value:
             return False
         return not any(any(self.figures) and each.figures[:2] == self.figures[:2] for each in self.inputs)
 
+    @property
+    def origin(self) -> "Value":
+        """What it is a view or a copy of."""
+        value = self
+        while not value.is_computed and len(value.inputs) == 1:
+            value = value.inputs[0]
+        return value
+
+    @property
+    def sources(self) -> list["Value"]:
+        return [each.origin for each in self.inputs]
+
+    def runs_as(self, other: "Value") -> bool:
+        """Whether one kind of operation made both, in place or not."""
+        return self.tensor.op_type.rstrip("_") == other.tensor.op_type.rstrip("_")
+
 
 class Dataflow:
     """Where the dump has no edges, an input is the latest value with its size and extremes."""

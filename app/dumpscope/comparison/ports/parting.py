@@ -83,7 +83,7 @@ class _Tracing:
             lacked = f"Its result agrees, but the right then runs {_located(theirs)}, and the left does not."
             return Parting("operation", last, shown, None, " ".join([lacked, *self._lasting(None)]))
         sentences = [self._shown(shown, first), *self._causes(first, theirs, weights), *self._lasting(shown)]
-        if first.tensor.op_type != theirs.tensor.op_type and _origin(shown.right) is not theirs:
+        if not first.runs_as(theirs) and shown.right.origin is not theirs:
             sentences.append(f"The right runs {_located(theirs)} at this point.")
         return Parting("operation", first, shown, None, " ".join(sentences))
 
@@ -91,34 +91,34 @@ class _Tracing:
         """The operation whose result the right goes on to scale or shift, where the left does not."""
         if not _is_scalar_arithmetic(theirs) or _is_scalar_arithmetic(first):
             return None
-        made = _origin(theirs.inputs[0])
-        readers = [each for each in self._theirs if each.is_computed and made in map(_origin, each.inputs)]
+        made = theirs.inputs[0].origin
+        readers = [each for each in self._theirs if each.is_computed and made in each.sources]
         equal = (value for value, match in self._agreement.equal.items() if match.right.key == made.key)
-        same = (value for value in equal if value.tensor.op_type == made.tensor.op_type)
+        same = (value for value in equal if value.runs_as(made))
         return next(same, None) if len(readers) == 1 else None
 
     def _differing_batch(self) -> Match | None:
         """Indices that go straight into a weight, as tokens do."""
         first = _first_operation(self._ours)
         is_first_layer = all(each.kind != "activation" for each in first.inputs)
-        given = [_origin(each) for each in first.inputs if each.kind == "given" and is_first_layer]
+        given = [each.origin for each in first.inputs if each.kind == "given" and is_first_layer]
         found = (self._nearest.get(each) for each in given if not each.inputs and each.tensor.io == "input")
         return next((each for each in found if each and each.error), None)
 
     def _from_outside(self, match: Match, kind: Kind) -> Parting:
         """A weight or a table differs. If it was made before the step, its first reader is named."""
-        value = _origin(match.candidate.left)
-        readers = (each for each in self._ours if each.is_computed and value in map(_origin, each.inputs))
+        value = match.candidate.left.origin
+        readers = (each for each in self._ours if each.is_computed and value in each.sources)
         reader = value if value.is_computed else next(readers, value)
         if value.is_computed:
             words = [self._shown(match, value), *self._arguments(value, match.right)]
             return Parting("operation", reader, match, None, " ".join([*words, *self._lasting(match)]))
         subject = f"It reads {value.name or _UNRECORDED}, which {off_by(match.pair)}"
-        words = [f"{subject} from {_located(_origin(match.right))} on the right.", *self._lasting(match)]
+        words = [f"{subject} from {_located(match.right.origin)} on the right.", *self._lasting(match)]
         return Parting(kind, reader, match, value.name, " ".join(words))
 
     def _shown(self, match: Match, named: Value) -> str:
-        value, theirs = _origin(match.candidate.left), _origin(match.right)
+        value, theirs = match.candidate.left.origin, match.right.origin
         other = f"that of {_located(theirs)}" if theirs.is_computed else _located(theirs)
         if value is named:
             return f"Its result {off_by(match.pair)} from {other} on the right."
@@ -133,12 +133,12 @@ class _Tracing:
                 yield f"Its weight {weight.name} is the transpose of the right's."
             elif weight in self._agreement.rearranged:
                 yield f"Its weight {weight.name} holds the right's values in another order."
-        for each in map(_origin, first.inputs):
+        for each in first.sources:
             if each in self._ours and not each.inputs:
                 yield f"It reads {each.name or _UNRECORDED}, which has no equal on the right and may be the cause."
 
     def _arguments(self, ours: Value, theirs: Value) -> list[str]:
-        if ours.tensor.op_type != theirs.tensor.op_type:
+        if not ours.runs_as(theirs):
             return []
         left, right = self._graphs
         return argument_sentences(
@@ -147,7 +147,7 @@ class _Tracing:
 
     def _lasting(self, shown: Match | None) -> list[str]:
         meeting = self._meeting
-        if shown and _origin(shown.candidate.left) is _origin(meeting.left):
+        if shown and shown.candidate.left.origin is meeting.left.origin:
             return []
         where = f"what {meeting.weight or 'the next weight'} multiplies" if meeting.kind == "product" else "the result"
         return [f"The difference lasts: {where} {off_by(meeting.match.pair)}."]
@@ -165,13 +165,6 @@ def _first_operation(values: list[Value]) -> Value:
     computed = [each for each in made if each.is_computed]
     ranked = ([each for each in some if each.kind == "activation"] for some in (computed, made))
     return next(filter(None, (*ranked, computed, values)))[0]
-
-
-def _origin(value: Value) -> Value:
-    """What it is a view or a copy of."""
-    while not value.is_computed and len(value.inputs) == 1:
-        value = value.inputs[0]
-    return value
 
 
 def _is_scalar_arithmetic(value: Value) -> bool:

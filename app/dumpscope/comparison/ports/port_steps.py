@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import takewhile
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from dumpscope.comparison.error_growth import MeasuredPair
 from dumpscope.comparison.judged_step import JudgedStep
 from dumpscope.comparison.pair_measurement import PairMeasurer
 from dumpscope.comparison.pairing import Matches
-from dumpscope.comparison.ports.agreement import Agreement
+from dumpscope.comparison.ports.agreement import FARTHEST, Agreement
 from dumpscope.comparison.ports.dataflow import Dataflow
 from dumpscope.comparison.ports.meetings import Meeting, Meetings, Partners
 from dumpscope.comparison.ports.parting import parting
@@ -24,11 +25,15 @@ from dumpscope.graph.step_graph import StepGraph
 from dumpscope.model.arrays import Array
 from dumpscope.model.comparison import PairedBy
 from dumpscope.model.tensors import is_operation
-from dumpscope.model.wording import named
+from dumpscope.model.wording import named, percent
 
 _NOTE = (
     "The two programs run different operations, so their tensors were paired by value. A tensor without a partner "
     "counts by its effect on the next layer, on the model's result and on the gradients."
+)
+_DRIFTED = (
+    f"The results drift more than {percent(FARTHEST)} apart, which would hide a mistake. Compare the first iterations "
+    "only, or in float32."
 )
 
 
@@ -40,6 +45,12 @@ def programs_differ(left: StepGraph, right: StepGraph) -> bool:
     if ours and theirs:
         return ours != theirs if left.is_recorded else [*map(stem, ours)] != [*map(stem, theirs)]
     return bool({*our_modules} - {*their_modules}) and bool({*their_modules} - {*our_modules})
+
+
+def shared_start(left: StepGraph, right: StepGraph) -> list[str]:
+    """The left's operations before the first at which the two forward passes differ."""
+    both = zip(_forward_calls(left)[0], _forward_calls(right)[0], strict=False)
+    return [ours for ours, _ in takewhile(lambda names: stem(names[0]) == stem(names[1]), both)]
 
 
 def _forward_calls(graph: StepGraph) -> tuple[list[str], list[str]]:
@@ -60,6 +71,7 @@ class PortSteps:
         self._measurer, self._limits = measurer, limits
         self._partners: Partners = {}
         self._drift: float | None = None
+        self._has_failed = False
 
     def judged(self, left: StepGraph, right: StepGraph, selected: tuple[Array, Array]) -> JudgedStep:
         """`selected` says for each row of each side whether it counts."""
@@ -72,7 +84,7 @@ class PortSteps:
         meetings = Meetings(ours, theirs, search, agreement, self._partners)
         weights = [each.match.error for each in meetings.found if each.kind == "weight"]
         self._drift = max([meetings.drift, *sorted(weights)[len(weights) // 2 :][:1]])
-        counted = [m for m in meetings.found if selected[0][m.left.row] and selected[1][m.match.right.row]]
+        counted = _counted(meetings.found, selected, agreement)
         failed = next((each for each in counted if not agreement.allows(each.match, each.carried)), None)
         parted = failed and parting(failed, ours, theirs, search, agreement)
 
@@ -83,7 +95,9 @@ class PortSteps:
         by: PairedBy = "value"
         matches = Matches.of({row: (m.right.row, by) for row, (m, _) in chosen.items()}, *map(len, selected))
         shown = parted.match.candidate.left.row if parted else -2
-        matches = matches.take(matches.among(*selected) | (matches.left == shown))
+        matches = matches.take(
+            matches.among(*selected) | np.isin(matches.left, [shown, *(m.left.row for m in counted)])
+        )
         step = ComparedStep(left, right, matches, {row: m.candidate.alignment for row, (m, _) in chosen.items()})
         measured = step.measure(self._measurer)
         judgements = {
@@ -92,6 +106,9 @@ class PortSteps:
         }
         result = JudgedStep(step, measured, gaps=list(_gaps(meetings, counted, ours, selected)), notes=[_NOTE])
         result.is_port = True
+        self._has_failed |= bool(failed)
+        if not self._has_failed and any(each.kind == "result" and each.match.error > FARTHEST for each in counted):
+            result.gaps.append(_DRIFTED)
         finals = sorted(
             (m.left for m in counted if m.kind == "result" and m.left.row in judgements), key=lambda v: v.size > 1
         )
@@ -104,6 +121,18 @@ class PortSteps:
         excess = max((judgements[each.left.row].excess for each in counted), default=0.0)
         result.judgement = StepJudgement.of(list(judgements.values()), first)._replace(excess=excess)
         return result
+
+
+def _counted(meetings: list[Meeting], selected: tuple[Array, Array], agreement: Agreement) -> list[Meeting]:
+    """The selected ones, and any other that fails before one of them differs, since it would excuse that one."""
+    is_selected = [selected[0][each.left.row] and selected[1][each.match.right.row] for each in meetings]
+    differing = (i for i, each in enumerate(meetings) if is_selected[i] and not agreement.allows(each.match, 0.0))
+    last = max(differing, default=0)
+    return [
+        each
+        for place, each in enumerate(meetings)
+        if is_selected[place] or (place < last and not agreement.allows(each.match, each.carried))
+    ]
 
 
 def _judgement(pair: MeasuredPair, match: Match, carried: float, agreement: Agreement) -> PairJudgement:
