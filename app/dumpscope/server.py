@@ -29,6 +29,7 @@ from dumpscope.following.follower import Follower
 from dumpscope.following.registration import Registrar
 from dumpscope.following.upkeep import Upkeep
 from dumpscope.indexing.job import index
+from dumpscope.indexing.summarise_job import summarise
 from dumpscope.jobs.context import place_at
 from dumpscope.jobs.dask_executor import Cluster
 from dumpscope.jobs.runner import Runner
@@ -84,7 +85,7 @@ class Server:
             parts.callback(catalog.close)
             workers = parts.enter_context(_workers(settings))
             kinds = {"index": index, "check": check, "diagnose": diagnose, "compare": compare}
-            runner = Runner(catalog, settings, workers, kinds)
+            runner = Runner(catalog, settings, workers, kinds | {"summarise": summarise})
             follower = Follower(catalog, settings, runner)
             registrar = Registrar(catalog, settings, runner, follower)
             upkeep = Upkeep(catalog, settings, registrar)

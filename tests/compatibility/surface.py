@@ -9,7 +9,7 @@ import dumpscope
 from dumpscope import cli, client, dbg_services, errors
 from dumpscope.model.comparison import Comparison
 from dumpscope.model.diagnosis import Diagnosis
-from dumpscope.model.jobs import CheckResult, IndexResult
+from dumpscope.model.jobs import CheckResult, IndexResult, SummariseResult
 from dumpscope.settings import Settings
 
 # Pydantic's own members, and the connection that an object keeps.
@@ -66,6 +66,7 @@ def result_names():
         "check": CheckResult,
         "diagnose": Diagnosis,
         "compare": Comparison,
+        "summarise": SummariseResult,
     }.items():
         schema = record.model_json_schema(mode="serialization")
         yield from fields(schema, schema.get("$defs", {}), f"result of {kind} ")

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 
@@ -28,6 +28,7 @@ from dumpscope.api import (
 from dumpscope.api.access import AccessControl
 from dumpscope.api.context import Service
 from dumpscope.api.monitoring import RequestMonitor, metrics_of
+from dumpscope.api.query_parameters import refuse_unknown_parameters
 from dumpscope.api.request_middleware import JsonBodies, PathPrefix
 from dumpscope.model.base import ProblemDocument
 
@@ -98,7 +99,7 @@ def create_app(service: Service) -> FastAPI:
     service.runner.on_finish.append(service.changes.notify)
     error_responses.install(app)
     for resource in _RESOURCES:
-        app.include_router(resource.router, prefix="/api/v1")
+        app.include_router(resource.router, prefix="/api/v1", dependencies=[Depends(refuse_unknown_parameters)])
     app.include_router(server_info.unversioned)
     dashboard.install(app)
     return app

@@ -1,8 +1,6 @@
 """Routes of comparisons."""
 
-import csv
-import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
@@ -11,6 +9,7 @@ from fastapi.responses import StreamingResponse
 from dumpscope.api.context import PathId, Served
 from dumpscope.api.jobs import admit
 from dumpscope.api.query_parameters import Several, StepQuery, as_json, spans_of
+from dumpscope.api.waiting import Waiting, started
 from dumpscope.catalog import dumps, jobs
 from dumpscope.catalog.database import Catalog
 from dumpscope.comparison import pair_queries
@@ -19,6 +18,7 @@ from dumpscope.model.arrays import Array
 from dumpscope.model.base import Page
 from dumpscope.model.comparison import ComparisonRequest, Metrics, Pair, PairSort, PairStatus, SortOrder
 from dumpscope.model.jobs import Job
+from dumpscope.model.tables import BYTE_ORDER_MARK, csv_lines
 
 router = APIRouter(tags=["comparisons"])
 
@@ -30,7 +30,6 @@ _OF_SIDES = (
     *(("right", name) for name in ("node", "iteration", "rank")),
     *((side, name) for name in ("dtype", "shape", "id") for side in ("left", "right")),
 )
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 class PairQuery(StepQuery):
@@ -42,13 +41,13 @@ class PairQuery(StepQuery):
 
 
 @router.post("/comparisons", status_code=202, response_model=Job)
-def start_comparison(service: Served, request: ComparisonRequest) -> Response:
+def start_comparison(service: Served, query: Waiting, request: ComparisonRequest) -> Response:
     """Compares two dumps, or two ranks or iterations of one, once both are indexed. `right` is the reference."""
     with service.catalog.writing() as connection:
         admit(service, connection, request.left.dump, request)
         dumps.get(connection, request.right.dump)
         job = service.runner.submit(connection, "compare", request.left.dump, request, other_dump=request.right.dump)
-    return as_json(job, 202)
+    return started(service, job, query)
 
 
 @router.get("/jobs/{id}/pairs", response_model=Page[Pair], responses={200: {"content": {"text/csv": {}}}})
@@ -68,12 +67,11 @@ def list_pairs(service: Served, id: PathId, query: Annotated[PairQuery, Query()]
 
 
 def _csv(catalog: Catalog, job: int, ids: Array) -> Iterator[str]:
-    # Excel reads UTF-8 only after a byte order mark.
-    yield "\ufeff" + _lines([[*_OF_PAIR, *_OF_METRICS, *_OF_JUDGEMENT, *map("_".join, _OF_SIDES)]])
+    yield BYTE_ORDER_MARK + csv_lines([[*_OF_PAIR, *_OF_METRICS, *_OF_JUDGEMENT, *map("_".join, _OF_SIDES)]])
     for start in range(0, len(ids), _ROWS_PER_READ):
         with catalog.reading() as connection:
             found = pair_queries.by_id(connection, job, ids[start : start + _ROWS_PER_READ])
-        yield _lines(map(_cells, found))
+        yield csv_lines(map(_cells, found))
 
 
 def _cells(pair: Pair) -> list[object]:
@@ -83,15 +81,3 @@ def _cells(pair: Pair) -> list[object]:
         *(getattr(pair, name) for name in _OF_JUDGEMENT),
         *(getattr(getattr(pair, side), name, None) for side, name in _OF_SIDES),
     ]
-
-
-def _lines(rows: Iterable[Sequence[object]]) -> str:
-    text = io.StringIO()
-    csv.writer(text).writerows(map(_as_text, row) for row in rows)
-    return text.getvalue()
-
-
-def _as_text(cell: object) -> object:
-    """Keeps a spreadsheet from running a name as a formula."""
-    runs = isinstance(cell, str) and (cell.lstrip().startswith(_FORMULA_STARTS) or cell.startswith(("\t", "\r", "\n")))
-    return f"'{cell}" if runs else cell

@@ -7,6 +7,7 @@ from starlette.concurrency import run_in_threadpool
 
 from dumpscope.api.context import PathId, Served, Service
 from dumpscope.api.query_parameters import ListQuery, as_json
+from dumpscope.api.waiting import AfterJob, Waiting, WaitQuery, started
 from dumpscope.catalog import dumps, jobs, problems
 from dumpscope.errors import Forbidden, Gone, Unavailable
 from dumpscope.indexing.freshness import refresh_dump
@@ -22,6 +23,8 @@ class DumpQuery(ListQuery):
 
     path: Text | None = None
     """Only the dump at this resolved path."""
+    name: Text | None = None
+    """Only the dumps of this name."""
 
 
 class RefreshQuery(Request):
@@ -41,17 +44,23 @@ class ProblemQuery(ListQuery):
 @router.post(
     "/dumps", status_code=201, response_model=Dump, responses={200: {"model": Dump, "description": "A known path"}}
 )
-def register_dump(service: Served, new: NewDump) -> Response:
+def register_dump(service: Served, query: Waiting, new: NewDump) -> Response:
     """Registers a directory and starts indexing it. A known path is indexed again, with any options given."""
     dump, created = service.registrar.register(new)
-    return as_json(dump, 201 if created else 200)
+    return _once_indexed(service, dump, query, 201 if created else 200)
+
+
+def _once_indexed(service: Service, dump: Dump, query: WaitQuery, status: int) -> Response:
+    if not query.wait:
+        return as_json(dump, status)
+    return AfterJob(service, dump.job, query.wait, lambda _: _described(service, dump.id), status)
 
 
 @router.get("/dumps", response_model=Page[Dump])
 def list_dumps(service: Served, query: Annotated[DumpQuery, Query()]) -> Response:
     """Lists dumps from the catalog alone. Each `health` dates from the last time that dump's files were checked."""
     with service.catalog.reading() as connection:
-        return as_json(dumps.listing(connection, query.path, query.paging))
+        return as_json(dumps.listing(connection, query.path, query.name, query.paging))
 
 
 @router.get("/dumps/{id}", response_model=Dump)
@@ -79,9 +88,9 @@ def _refreshed(service: Service, dump: int) -> Dump:
 
 
 @router.patch("/dumps/{id}", response_model=Dump)
-def change_dump(service: Served, id: PathId, options: DumpOptions) -> Response:
+def change_dump(service: Served, id: PathId, query: Waiting, options: DumpOptions) -> Response:
     """Changing `select` or `opaque_dtype` indexes the dump again."""
-    return as_json(service.registrar.change(id, options))
+    return _once_indexed(service, service.registrar.change(id, options), query, 200)
 
 
 @router.delete("/dumps/{id}", status_code=204)
@@ -95,12 +104,13 @@ def delete_dump(service: Served, id: PathId) -> None:
 
 
 @router.post("/dumps/{id}/index", status_code=202, response_model=Job)
-def index_dump(service: Served, id: PathId, request: IndexRequest | None = None) -> Response:
+def index_dump(service: Served, id: PathId, query: Waiting, request: IndexRequest | None = None) -> Response:
     """Indexes again, reading only what changed."""
     with service.catalog.writing() as connection:
         dumps.get(connection, id)
         service.runner.ensure_room(connection)
-        return as_json(service.runner.submit(connection, "index", id, request or IndexRequest()), 202)
+        job = service.runner.submit(connection, "index", id, request or IndexRequest())
+    return started(service, job, query)
 
 
 @router.get("/dumps/{id}/problems", response_model=Page[Problem])

@@ -1,15 +1,14 @@
 """Routes that list, wait for and cancel jobs, and the route that starts a check."""
 
-import asyncio
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
-from pydantic import Field
 from sqlalchemy import Connection
-from starlette.concurrency import run_in_threadpool
 
 from dumpscope.api.context import PathId, Served, Service
 from dumpscope.api.query_parameters import ListQuery, as_json
+from dumpscope.api.waiting import Waiting, awaited_job, current_job, started
 from dumpscope.catalog import dumps, jobs
 from dumpscope.catalog.selection import ensure_few_patterns
 from dumpscope.checks import watchpoint_queries
@@ -17,12 +16,15 @@ from dumpscope.checks.checkpoint import CheckPlan
 from dumpscope.checks.definitions import definition_of
 from dumpscope.checks.recommended import RECOMMENDED, includes_recommended
 from dumpscope.errors import Invalid
-from dumpscope.model.base import Id, Page, Request
-from dumpscope.model.jobs import UNFINISHED, CheckRequest, Job, JobKind, JobRequest, JobState
+from dumpscope.model.base import Id, Page
+from dumpscope.model.jobs import CheckRequest, Job, JobKind, JobRequest, JobState
 from dumpscope.model.select import listed
-from dumpscope.model.watchpoints import Definition
+from dumpscope.model.watchpoints import Definition, NewWatchpoint, Watchpoint
+from dumpscope.settings import Settings
 
 router = APIRouter(tags=["jobs"])
+
+_MOST_DEFINITIONS = 1000
 
 
 class JobQuery(ListQuery):
@@ -35,13 +37,6 @@ class JobQuery(ListQuery):
     order: Literal["oldest", "newest"] = "oldest"
 
 
-class WaitQuery(Request):
-    """Query parameters for getting one job."""
-
-    wait: Annotated[float, Field(ge=0, le=86_400)] = 0
-    """Holds the answer until the job ends, for at most this many seconds."""
-
-
 def admit(service: Service, connection: Connection, dump: int, request: JobRequest) -> None:
     """Raises unless a client's job may be queued: the dump exists, and the patterns and the queue are within limits."""
     dumps.get(connection, dump)
@@ -50,21 +45,51 @@ def admit(service: Service, connection: Connection, dump: int, request: JobReque
 
 
 @router.post("/dumps/{id}/checks", status_code=202, response_model=Job)
-def start_check(service: Served, id: PathId, request: CheckRequest | None = None) -> Response:
+def start_check(service: Served, id: PathId, query: Waiting, request: CheckRequest | None = None) -> Response:
     """Checks against the watchpoints as they are now; with none enabled, against the recommended set."""
     request = request or CheckRequest()
+    given = None if request.watchpoints is None else _completed(request.watchpoints, service.settings)
     with service.catalog.writing() as connection:
         admit(service, connection, id, request)
-        found = watchpoint_queries.current(connection, id, request.watchpoints)
-        for missing in set(request.watchpoints or ()) - {watchpoint.id for watchpoint in found.values()}:
-            raise Invalid(f"Dump {id} has no watchpoint {missing}. GET /api/v1/dumps/{id}/watchpoints lists them.")
-        chosen: dict[int, Definition] = {key: w for key, w in found.items() if w.enabled or request.watchpoints}
-        if not chosen and request.watchpoints is None:
-            recommended = [definition_of(each, service.settings) for each in RECOMMENDED]
-            chosen = {watchpoint_queries.unlisted(connection, id, each): each for each in recommended}
+        if given is None:
+            chosen = _by_default(service, connection, id)
+        else:
+            named = _named(connection, id, given)
+            chosen = dict(named)
+            # Hits name their watchpoint by id, so the job's request shows the id that each definition got.
+            request.watchpoints = [watchpoint.id for _, watchpoint in named]
         plan = CheckPlan(revision_ids=list(chosen))
         whole = not request.narrows and includes_recommended(chosen.values())
-        return as_json(service.runner.submit(connection, "check", id, request, checkpoint=plan, sets_health=whole), 202)
+        job = service.runner.submit(connection, "check", id, request, checkpoint=plan, sets_health=whole)
+    return started(service, job, query)
+
+
+def _completed(given: Sequence[int | NewWatchpoint], settings: Settings) -> list[int | Definition]:
+    if sum(not isinstance(each, int) for each in given) > _MOST_DEFINITIONS:
+        raise Invalid(f"A check takes up to {_MOST_DEFINITIONS:,} definitions. Give each more targets, or pass ids.")
+    return [each if isinstance(each, int) else definition_of(each, settings) for each in given]
+
+
+def _by_default(service: Service, connection: Connection, dump: int) -> Mapping[int, Definition]:
+    """By revision id: the enabled watchpoints, or else the recommended set."""
+    if enabled := {key: each for key, each in watchpoint_queries.current(connection, dump).items() if each.enabled}:
+        return enabled
+    recommended = [definition_of(each, service.settings) for each in RECOMMENDED]
+    return {watchpoint_queries.unlisted(connection, dump, each): each for each in recommended}
+
+
+def _named(connection: Connection, dump: int, given: Sequence[int | Definition]) -> list[tuple[int, Watchpoint]]:
+    """For each id or definition: the id of a revision, and that revision."""
+    ids = [each for each in given if isinstance(each, int)]
+    current = {each.id: key for key, each in watchpoint_queries.current(connection, dump, ids).items()}
+    for missing in set(ids) - current.keys():
+        raise Invalid(f"Dump {dump} has no watchpoint {missing}. GET /api/v1/dumps/{dump}/watchpoints lists them.")
+    keys = [
+        current[each] if isinstance(each, int) else watchpoint_queries.unlisted(connection, dump, each)
+        for each in given
+    ]
+    revisions = watchpoint_queries.as_they_were(connection, keys)
+    return [(key, revisions[key]) for key in keys]
 
 
 @router.get("/jobs", response_model=Page[Job])
@@ -76,19 +101,9 @@ def list_jobs(service: Served, query: Annotated[JobQuery, Query()]) -> Response:
     return as_json(found)
 
 
-def _current(service: Service, job: int) -> Job:
-    with service.catalog.reading() as connection:
-        return service.runner.with_unrecorded_failure(jobs.get(connection, job))
-
-
 @router.get("/jobs/{id}", response_model=Job)
-async def get_job(service: Served, id: PathId, query: Annotated[WaitQuery, Query()]) -> Response:
-    deadline = asyncio.get_running_loop().time() + query.wait
-    while True:
-        change = service.changes.next
-        job = await run_in_threadpool(_current, service, id)
-        if job.state not in UNFINISHED or not query.wait or not await service.changes.wait(change, deadline):
-            return as_json(job)
+async def get_job(service: Served, id: PathId, query: Waiting) -> Response:
+    return as_json(await awaited_job(service, id, query.wait))
 
 
 @router.post("/jobs/{id}/cancel", response_model=Job)
@@ -96,4 +111,4 @@ def cancel_job(service: Served, id: PathId) -> Response:
     """Cancels a job, and keeps its hits so far. A job that has ended stays as it is."""
     with service.catalog.writing() as connection:
         service.runner.cancel(connection, jobs.get(connection, id).id)
-    return as_json(_current(service, id))
+    return as_json(current_job(service, id))

@@ -20,7 +20,7 @@ class NodeListQuery(ListQuery):
     search: Text | None = None
     """Text anywhere in the name, in any case."""
     node: list[Text] = []
-    """A full name, its last part, a scope, or a pattern with `*` and `?`. Repeat it for several."""
+    """A full name, its last part, a scope, a module's path, or a pattern with `*` and `?`. Repeat it for several."""
     net: Text | None = None
     op_type: list[Text] = []
     file: Text | None = None

@@ -5,11 +5,13 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 from sqlalchemy import Connection
+from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
 from dumpscope.catalog.cursors import Paging
 from dumpscope.catalog.selection import ensure_few_patterns, node_ids
 from dumpscope.catalog.tensor_filters import TensorFilter
+from dumpscope.errors import Invalid
 from dumpscope.model.base import MAX_PAGE, Id, Page, Request, Text
 from dumpscope.model.select import Spans, spans
 from dumpscope.model.tensors import Io, Role
@@ -81,7 +83,7 @@ class TensorQuery(SlotQuery):
 
     net: Text | None = None
     node: list[Text] = []
-    """A full name, its last part, a scope, or a pattern with `*` and `?`. Repeat it for several."""
+    """A full name, its last part, a scope, a module's path, or a pattern with `*` and `?`. Repeat it for several."""
     node_id: Several[Id] = []
     op_type: list[Text] = []
     role: Several[Role] = []
@@ -92,6 +94,13 @@ class TensorQuery(SlotQuery):
         if self.node_id:
             nodes = set(self.node_id) if nodes is None else nodes.intersection(self.node_id)
         return self.slot_filter(dump)._replace(nodes=nodes, roles=self.role or None)
+
+
+async def refuse_unknown_parameters(connection: HTTPConnection) -> None:
+    """For the routes that take no query parameter. The others have a `Request`, which refuses what it does not know."""
+    if not connection.scope["route"].dependant.query_params:
+        for name in connection.query_params:
+            raise Invalid(f"{name[:200]}: this route takes no query parameters; remove it.")
 
 
 def as_json(record: BaseModel, status: int = 200) -> Response:

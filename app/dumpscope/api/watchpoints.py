@@ -22,9 +22,12 @@ class RevisionQuery(Request):
 
 
 @router.get("/conditions", response_model=Page[ConditionInfo])
-def list_conditions(service: Served) -> Response:
+def list_conditions(service: Served, query: Annotated[ListQuery, Query()]) -> Response:
     """Each condition with its parameters. Any `<statistic>_<gt|ge|lt|le>` is valid on all of them."""
-    return as_json(Page[ConditionInfo](items=conditions.described(), next=None, seq=service.catalog.seq))
+    (start,) = query.paging.after(1) or (0,)
+    every, end = conditions.described(), start + query.limit
+    cursor = str(end) if end < len(every) else None
+    return as_json(Page[ConditionInfo](items=every[start:end], next=cursor, seq=service.catalog.seq))
 
 
 @router.post("/dumps/{id}/watchpoints", status_code=201, response_model=Watchpoint)

@@ -105,8 +105,8 @@ def forget(connection: Connection, dump: int) -> None:
     events.announce(connection, "dump", dump, last)
 
 
-def listing(connection: Connection, path: str | None, paging: Paging) -> Page[Dump]:
-    query = _live if path is None else _live.where(_dumps.c.path == path)
+def listing(connection: Connection, path: str | None, name: str | None, paging: Paging) -> Page[Dump]:
+    query = _live.filter_by(**{key: value for key, value in (("path", path), ("name", name)) if value is not None})
     return page(
         connection, query, [_dumps.c.id], paging, lambda rows: [describe(connection, _registration(r)) for r in rows]
     )

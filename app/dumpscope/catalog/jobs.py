@@ -36,7 +36,7 @@ class Unfinished(NamedTuple):
 
 def verdict_of(kind: JobKind, state: JobState, result: dict[str, Any] | None, error: str | None) -> dict[str, Any]:
     """A job's `verdict` and `reasons`."""
-    if kind == "index" or state in UNFINISHED:
+    if kind in ("index", "summarise") or state in UNFINISHED:
         return {}
     if state == "succeeded" and result:
         return {"verdict": result["verdict"], "reasons": result["reasons"]}

@@ -1,4 +1,4 @@
-"""Finds nodes by a full name, its last part, a scope, or a pattern with `*` and `?`."""
+"""Finds nodes by a full name, its last part, a scope, a module's path, or a pattern with `*` and `?`."""
 
 import fnmatch
 import re
@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import PurePosixPath
 
+from dumpscope.formats.framework_names import module_path
 from dumpscope.formats.records import Frame
 
 _DIGITS = re.compile(r"[0-9]+")
 _WILDCARD = re.compile(r"[*?]")
+_WILDCARD_OR_DOT = re.compile(r"[*?.]")
 _SCOPE_END = re.compile(r"[/.]")
 
 
@@ -31,6 +33,12 @@ def scopes(name: str) -> list[str]:
     return [name[: end.start()] for end in _SCOPE_END.finditer(name)]
 
 
+def module_paths(name: str) -> list[str]:
+    """The path of the module that the name belongs to, and those of the modules around it."""
+    path = module_path(name)
+    return [*scopes(path), path] if path else []
+
+
 def spellings(name: str) -> Iterator[str]:
     """The selectors without wildcards that find this name."""
     yield name
@@ -38,6 +46,7 @@ def spellings(name: str) -> Iterator[str]:
     for end in _SCOPE_END.finditer(name):
         yield name[: end.start()]
         yield name[: end.end()]
+    yield from module_paths(name)
 
 
 def _pattern(selector: str) -> Callable[[str], bool]:
@@ -65,9 +74,19 @@ class NameIndex:
         if is_pattern(selector):
             literal = max(_WILDCARD.split(selector), key=len)
             likely = [name for name in self._names if literal in name]
-            return set(filter(_pattern(selector), likely)) if likely else set()
+            found = set(filter(_pattern(selector), likely)) if likely else set()
+            return found | self._in_modules(selector, found)
         # A dump without graph files knows its nodes by their last part alone.
         return self._by_spelling.get(selector) or {last_part(selector)} & self._names
+
+    def _in_modules(self, pattern: str, found: set[str]) -> set[str]:
+        """The further names that belong to a module whose path fits the pattern."""
+        # A name holds each part of its module's path, though not always with dots between them.
+        literal = max(_WILDCARD_OR_DOT.split(pattern), key=len)
+        likely = [name for name in self._names if literal in name and name not in found]
+        paths = {path for name in likely for path in module_paths(name)}
+        fitting = set(filter(_pattern(pattern), paths)) if paths else set()
+        return {name for name in likely if not fitting.isdisjoint(spellings(name))} if fitting else set()
 
 
 def matching(names: Iterable[str], selectors: list[str]) -> set[str]:

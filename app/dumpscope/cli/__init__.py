@@ -35,6 +35,7 @@ for command in (
     commands.compare,
     commands.watch,
     commands.ls,
+    commands.stats,
     commands.show,
     commands.get,
 ):

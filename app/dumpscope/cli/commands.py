@@ -71,6 +71,29 @@ def ls(
     return ls.list_tensors(common, dump, {"io": io, "role": roles, "op_type": op_types}, limit)
 
 
+def stats(
+    common: Common,
+    dump: DumpArgument,
+    io: Io = None,
+    roles: Roles = None,
+    op_types: OpTypes = None,
+    sort: Annotated[
+        str, Option(metavar="COLUMN", help="node, or largest first by abs_max, l2_norm, non_finite and so on.")
+    ] = "execution",
+    reverse: Annotated[bool, Option("--reverse", help="Sort the other way.")] = False,
+    limit: Annotated[int | None, Option(metavar="N", min=0, help="Give only the first N; 0 gives the totals.")] = None,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Save them there instead; - is standard output.")] = None,
+) -> Status:
+    """Give each tensor's statistics, as a table, CSV or JSON.
+
+    Exit status: 0, also with NaN or Inf; 2 if something selected is missing or could not be read.
+    """
+    from dumpscope.cli import stats
+
+    filters = {"io": io, "role": roles, "op_type": op_types}
+    return stats.stats(common, dump, filters, stats.View(sort, reverse, limit, csv))
+
+
 def check(
     common: Common,
     dump: DumpArgument,

@@ -13,7 +13,9 @@ from dumpscope.cli.status import Status
 DumpArgument = Annotated[
     str, Argument(metavar="DUMP", help="A directory; with --server, the path, name or id of a dump there.")
 ]
-NodeArgument = Annotated[str, Argument(metavar="NODE", help="A full name, its last part, a scope or a pattern.")]
+NodeArgument = Annotated[
+    str, Argument(metavar="NODE", help="A full name, its last part, a scope, a module or a pattern.")
+]
 ConfigFile = Annotated[
     Path | None, Option("--config", envvar="DUMPSCOPE_CONFIG", metavar="FILE", help="Settings, in TOML or JSON.")
 ]
@@ -43,7 +45,7 @@ class Common:
         None
     )
     nodes: Annotated[
-        list[str] | None, Option("--node", "-n", metavar="NODE", help="A name, scope or pattern. Repeatable.")
+        list[str] | None, Option("--node", "-n", metavar="NODE", help="A name, scope, module or pattern. Repeatable.")
     ] = None
     as_json: Json = False
     server: Address = None

@@ -104,8 +104,8 @@ class _Client(Generic[Mode]):
             Dump, f"/dumps/{dump.id}", refresh=False
         )  # indexing has just checked the files
 
-    def dumps(self) -> Listing[Mode, Dump[Mode]]:
-        return Listing(self._connection, Dump, "/dumps")
+    def dumps(self, *, name: str | None = None) -> Listing[Mode, Dump[Mode]]:
+        return Listing(self._connection, Dump, "/dumps", {"name": name})
 
     def jobs(self, **filters: Unpack[JobFilters]) -> Listing[Mode, Job[Mode]]:
         return Listing(self._connection, Job, "/jobs", filters)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, TypedDict, Unpack
@@ -13,7 +14,9 @@ from dumpscope.client.filters import (
     Numbers,
     Selection,
     SlotFilters,
+    StatsFilters,
     StepFilters,
+    SummariseOptions,
     TensorFilters,
     as_query,
     as_request,
@@ -28,10 +31,11 @@ from dumpscope.client.watchpoints import Hit, Targets, Watchpoint
 from dumpscope.errors import Invalid, NotFound
 from dumpscope.model import dumps
 from dumpscope.model.base import Page
+from dumpscope.model.comparison import SortOrder
 from dumpscope.model.documents import suggestion
 from dumpscope.model.dumps import Health, Problem
 from dumpscope.model.select import OnError, Select
-from dumpscope.model.tensors import Role
+from dumpscope.model.tensors import Role, TensorSort
 from dumpscope.model.watchpoints import HitGroup, NewWatchpoint
 
 Definition = NewWatchpoint | Mapping[str, Any]
@@ -91,10 +95,35 @@ class Dump(Resource[Mode], dumps.Dump):
     def overview(self, **filters: Unpack[StepFilters]) -> Listing[Mode, Health]:
         return Listing(self.connection, Health, f"/dumps/{self.id}/overview", filters)
 
-    def tensors(self, *, summaries: bool = False, **filters: Unpack[TensorFilters]) -> Listing[Mode, Tensor[Mode]]:
-        """Lists tensors in execution order. With `summaries`, each one that has been summarised carries its summary."""
-        query = {"include": "summary" if summaries else None, **filters}
+    def tensors(
+        self,
+        *,
+        summaries: bool = False,
+        sort: TensorSort | None = None,
+        order: SortOrder | None = None,
+        **filters: Unpack[TensorFilters],
+    ) -> Listing[Mode, Tensor[Mode]]:
+        """Lists tensors, by default in execution order. With `summaries`, each that a job has read carries its own."""
+        query = {"include": "summary" if summaries else None, "sort": sort, "order": order, **filters}
         return Listing(self.connection, Tensor, f"/dumps/{self.id}/tensors", query)
+
+    @call
+    async def summarise(self, **options: Unpack[SummariseOptions]) -> Job[Mode]:
+        """Starts reading the tensors that have no summary yet, so that lists and series have their statistics."""
+        return await self.connection.request(Job, "POST", f"/dumps/{self.id}/summaries", as_request(options))
+
+    @call
+    async def stats(
+        self, *, sort: TensorSort | None = None, order: SortOrder | None = None, **filters: Unpack[StatsFilters]
+    ) -> Listing[Mode, Tensor[Mode]]:
+        """Summarises these tensors, and lists them with their summaries. It warns of what is missing or unreadable."""
+        found = self.tensors(summaries=True, sort=sort, order=order, **filters)
+        in_job = {"iteration": "iterations", "rank": "ranks"}
+        options: dict[str, Any] = {in_job.get(name, name): value for name, value in filters.items()}
+        job = await Dump.summarise(self, **options)
+        for gap in (await Job.wait(job)).summarised.gaps:
+            warnings.warn(gap, stacklevel=4)
+        return found
 
     @call
     async def tensor(self, node: str, *, occurrence: int | None = None, **filters: Unpack[SlotFilters]) -> Tensor[Mode]:

@@ -39,6 +39,20 @@ class TensorFilters(SlotFilters, total=False):
     role: Role | Sequence[Role] | None
 
 
+class KindFilters(TypedDict, total=False):
+    """Narrows what a summarise job reads, besides its selection."""
+
+    role: Role | Sequence[Role] | None
+    io: Io | Sequence[Io] | None
+    op_type: Words | None
+
+
+class StatsFilters(StepFilters, KindFilters, total=False):
+    """Narrows the tensors of `Dump.stats`."""
+
+    node: Words | None
+
+
 class HitFilters(TensorFilters, total=False):
     """Narrows a list of hits."""
 
@@ -71,6 +85,10 @@ class JobOptions(Selection, total=False):
     """The options that every check, diagnosis and comparison takes."""
 
     on_error: OnError | None
+
+
+class SummariseOptions(JobOptions, KindFilters, total=False):
+    """The options of `Dump.summarise`."""
 
 
 def _encoded(value: Any) -> Any:

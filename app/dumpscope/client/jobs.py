@@ -18,7 +18,7 @@ from dumpscope.errors import Conflict, DumpscopeError
 from dumpscope.model import jobs
 from dumpscope.model.comparison import Comparison, Pair, PairSort, PairStatus, SortOrder
 from dumpscope.model.diagnosis import Diagnosis
-from dumpscope.model.jobs import UNFINISHED, JobKind
+from dumpscope.model.jobs import UNFINISHED, JobKind, SummariseResult
 from dumpscope.model.watchpoints import HitGroup
 
 _POLL_SECONDS = 0.25
@@ -33,7 +33,7 @@ class JobFailed(DumpscopeError):
 
 
 class Job(Resource[Mode], jobs.Job):
-    """An index, check, diagnose or compare job on a server."""
+    """An index, check, diagnose, compare or summarise job on a server."""
 
     @call
     async def wait(self, timeout: float | None = None, *, progress: bool | Observer | None = None) -> Job[Mode]:
@@ -96,6 +96,10 @@ class Job(Resource[Mode], jobs.Job):
     @property
     def comparison(self) -> Comparison:
         return Comparison.model_validate(self._result_of("compare"))
+
+    @property
+    def summarised(self) -> SummariseResult:
+        return SummariseResult.model_validate(self._result_of("summarise"))
 
     def _result_of(self, kind: JobKind) -> dict[str, Any]:
         if self.kind != kind or self.state != "succeeded" or self.result is None:

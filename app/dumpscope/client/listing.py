@@ -1,15 +1,20 @@
 """Iterates over a paged list of the API, and fetches its pages as needed."""
 
-from collections.abc import AsyncGenerator, Generator, Mapping
+import warnings
+from collections.abc import AsyncGenerator, Coroutine, Generator, Mapping
 from contextlib import aclosing
-from typing import Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
 
 from pydantic import BaseModel
 
 from dumpscope.client.connection import Connection
 from dumpscope.client.filters import as_query
-from dumpscope.client.sync_async import Async, Mode, call, iterate, run_sync
+from dumpscope.client.sync_async import Async, Mode, Sync, call, iterate, run_sync
 from dumpscope.model.base import MAX_PAGE, Page
+from dumpscope.model.tensors import Point, Tensor
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Item = TypeVar("Item", bound=BaseModel)
 
@@ -68,6 +73,42 @@ class Listing(Generic[Mode, Item]):
     @call
     async def first(self) -> Item | None:
         return next(iter(await Listing.head(self, 1)), None)
+
+    @call
+    async def to_pandas(self) -> "pd.DataFrame":
+        """A row for each item. A record within one, such as a tensor's summary, has a column for each field."""
+        from dumpscope.client.frames import frame_of
+
+        items = await Listing.all(self)
+        if unread := sum(map(self._lacks_summary, items)):
+            warnings.warn(
+                f"{unread:,} of {len(items):,} rows have no statistics. Run dump.summarise().wait() first.",
+                stacklevel=4,
+            )
+        return frame_of(self._kind, items)
+
+    def _lacks_summary(self, item: Item) -> bool:
+        if isinstance(item, Point):
+            return item.value is None and item.non_finite is None
+        return isinstance(item, Tensor) and item.summary is None and "include" in self._query
+
+    @call
+    async def _at(self, place: int | slice) -> Any:
+        """Fetches only as far as the place, unless that is counted from the end."""
+        part = place if isinstance(place, slice) else slice(place, place + 1)
+        from_end = part.stop is None or any((number or 0) < 0 for number in (part.start, part.stop, part.step))
+        return (await (Listing.all(self) if from_end else Listing.head(self, part.stop)))[place]
+
+    @overload
+    def __getitem__(self: "Listing[Sync, Item]", place: int) -> Item: ...
+    @overload
+    def __getitem__(self: "Listing[Sync, Item]", place: slice) -> list[Item]: ...
+    @overload
+    def __getitem__(self: "Listing[Async, Item]", place: int) -> Coroutine[Any, Any, Item]: ...
+    @overload
+    def __getitem__(self: "Listing[Async, Item]", place: slice) -> Coroutine[Any, Any, list[Item]]: ...
+    def __getitem__(self: Any, place: int | slice) -> Any:
+        return self._at(place)
 
     def __bool__(self) -> bool:
         if isinstance(self._connection.mode, Async):

@@ -18,7 +18,7 @@ class Node(Resource[Mode], nodes.Node):
     """A node with its details, as one rank ran it in one graph."""
 
     def series(self, statistic: str = "l2_norm", **filters: Unpack[SlotFilters]) -> Listing[Mode, Point]:
-        """A point's value is None until a check or a diagnosis has read its tensor."""
+        """A point's value is None until some job, such as `Dump.summarise`, has read its tensor."""
         return Listing(self.connection, Point, f"/nodes/{self.id}/series", {"statistic": statistic, **filters})
 
     def tensors(self, **filters: Unpack[SlotFilters]) -> Listing[Mode, Tensor[Mode]]:

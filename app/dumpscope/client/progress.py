@@ -10,7 +10,13 @@ from dumpscope.model.wording import counted
 
 Observer = Callable[[Job], None]
 
-_DOING = {"index": "Indexing", "check": "Checking", "diagnose": "Diagnosing", "compare": "Comparing"}
+_DOING = {
+    "index": "Indexing",
+    "check": "Checking",
+    "diagnose": "Diagnosing",
+    "compare": "Comparing",
+    "summarise": "Summarising",
+}
 
 
 def standing(job: Job) -> str:

@@ -14,6 +14,8 @@ from dumpscope.model.tensors import INIT_ITERATION
 from dumpscope.model.views import Histogram, Preview, Stats
 
 if TYPE_CHECKING:
+    import torch
+
     from dumpscope.model.arrays import Array
 
 #: What NumPy takes between brackets, or the same as text: `"0, :8"`.
@@ -79,6 +81,20 @@ class Tensor(Resource[Mode], tensors.Tensor):
 
     def __array__(self: Tensor[Sync], dtype: Any = None, copy: bool | None = None) -> Array:
         return self.read() if dtype is None else self.read().astype(dtype, copy=False)
+
+    @call
+    async def to_torch(self, key: Key = ...) -> torch.Tensor:
+        """The values on the CPU, in their own dtype. One that PyTorch lacks is widened to float32, which is exact."""
+        import torch
+
+        from dumpscope.tensors.dtypes import EXTENDED
+
+        values = await Tensor.read(self, key)
+        if not hasattr(torch, values.dtype.name):
+            values = values.astype("float32")
+        # PyTorch does not know NumPy's bfloat16 and float8, so they cross as integers of their size.
+        crossing = values.view(f"i{values.itemsize}") if values.dtype.name in EXTENDED else values
+        return torch.from_numpy(crossing).view(getattr(torch, values.dtype.name))
 
     @call
     async def download(

@@ -1,15 +1,22 @@
 """The records of jobs: their requests, progress, coverage and results."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import BeforeValidator, Discriminator, Field, Tag
 
 from dumpscope.model.base import Id, Record, Request, Text
 from dumpscope.model.select import Numbers, OnError, Select
+from dumpscope.model.tensors import Io, Role
 from dumpscope.model.verdicts import Judged, Verdict
+from dumpscope.model.watchpoints import NewWatchpoint
 
-JobKind = Literal["index", "check", "diagnose", "compare"]
+Word = TypeVar("Word")
+_OneOrSeveral = Annotated[
+    list[Word], Field(max_length=1000), BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+]
+
+JobKind = Literal["index", "check", "diagnose", "compare", "summarise"]
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 UNFINISHED: tuple[JobState, ...] = ("queued", "running")
 
@@ -35,9 +42,24 @@ class IndexRequest(Request):
     """Only notice the iterations that are new or rewritten. A check or a diagnosis indexes each as it comes to it."""
 
 
+# Told apart by type, so that an error is about the one that was meant. Messages leave out a tag with a bracket.
+_IdOrDefinition = Annotated[
+    Annotated[Id, Tag("[id]")] | Annotated[NewWatchpoint, Tag("[definition]")],
+    Discriminator(lambda given: "[definition]" if isinstance(given, dict | NewWatchpoint) else "[id]"),
+]
+
+
 class CheckRequest(JobRequest):
-    watchpoints: Annotated[list[Id], Field(max_length=100_000)] | None = None
-    """By default, all that are enabled; if there are none, the recommended set."""
+    watchpoints: Annotated[list[_IdOrDefinition], Field(max_length=100_000)] | None = None
+    """Ids, and definitions that serve this check only. By default, those enabled, or else the recommended set."""
+
+
+class SummariseRequest(JobRequest):
+    """`role`, `io` and `op_type` narrow the selection as they do a list of tensors."""
+
+    role: _OneOrSeveral[Role] | None = None
+    io: _OneOrSeveral[Io] | None = None
+    op_type: _OneOrSeveral[Text] | None = None
 
 
 class Progress(Record):
@@ -60,6 +82,15 @@ class IndexResult(Record):
     changed: int = 0
     removed: int = 0
     problems: int = 0
+
+
+class SummariseResult(Record):
+    tensors: int = 0
+    """The selected tensors that now have a summary."""
+    non_finite: int = 0
+    """Those of them that hold NaN or Inf."""
+    gaps: list[str] = []
+    """A sentence for each part of the selection that is missing or could not be read."""
 
 
 class CheckResult(Judged):
@@ -94,7 +125,7 @@ class Job(Record):
     """At its pace so far, while it runs. A diagnosis ends sooner if it finds an origin."""
     coverage: Coverage
     result: dict[str, Any] | None
-    """By kind: an `IndexResult`, `CheckResult`, `Diagnosis` or `Comparison`."""
+    """By kind: an `IndexResult`, `CheckResult`, `Diagnosis`, `Comparison` or `SummariseResult`."""
     error: str | None
     verdict: Verdict | None = None
     """Of a check, diagnosis or comparison that has ended. One that failed or was cancelled is `incomplete`."""

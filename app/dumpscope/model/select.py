@@ -84,7 +84,7 @@ class Select(Request):
     iterations: Numbers | None = None
     ranks: Numbers | None = None
     node: Names | None = None
-    """A full name, its last part, a scope, or a pattern with `*` and `?`; or a list of those."""
+    """A full name, its last part, a scope, a module's path, or a pattern with `*` and `?`; or a list of those."""
 
     @property
     def narrows(self) -> bool:

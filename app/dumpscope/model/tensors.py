@@ -6,6 +6,10 @@ from dumpscope.model.base import Number, Record
 
 Io = Literal["input", "output", "parameter"]
 Role = Literal["weight", "optimizer_state", "input", "constant", "gradient", "activation"]
+TensorSort = Literal[
+    "execution", "node", "count", "min", "max", "abs_max", "mean", "abs_mean", "sd", "l2_norm",
+    "non_finite", "nan_count", "pos_inf_count", "neg_inf_count", "zero_count", "negative_count", "positive_count",
+]  # fmt: skip
 
 INIT_ITERATION = -1
 HOST_LAYOUT = "host"

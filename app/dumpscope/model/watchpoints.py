@@ -26,7 +26,7 @@ class Target(Request):
     """Tensors that match every field given."""
 
     node: Names | None = None
-    """A full name, its last part, a scope, or a pattern with `*` and `?`; or a list of those."""
+    """A full name, its last part, a scope, a module's path, or a pattern with `*` and `?`; or a list of those."""
     net: Text | None = None
     op_type: Names | None = None
     role: Role | list[Role] | None = None
