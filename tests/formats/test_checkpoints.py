@@ -23,7 +23,7 @@ from tests.formats.test_damaged_containers import mutated
 
 EXACT = """named_tuple named_result model_output batch_encoding dict_subclass default_dict deque dataclass subclass
 whole_module cyclic odd_keys arrays_2 arrays_4 arrays_5 without_tensors xla npu float4 float4_pt optimizer_beside_model
-optimizer_with_names sharded accelerate fsdp"""
+optimizer_with_names sharded accelerate fsdp distributed_objects"""
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +66,19 @@ def test_a_trainers_optimizer_state_is_named_only_where_that_is_certain(written)
     assert_equal(tensors, expected, tensors.keys() & set(expected))
     assert "optimizer/state.model.layers.1.mlp.down_proj.weight.exp_avg" in tensors
     assert all(name.split(".")[1].isdecimal() for name in tensors.keys() - set(expected))
+
+
+def test_an_optimizer_with_an_order_of_its_own_is_named_only_by_unique_shapes(written):
+    tensors = read(written / "optimizer_in_another_order", role="optimizer_state")
+    expected = np.load(written / "optimizer_in_another_order.npz")
+    named = tensors.keys() & set(expected)
+    assert {name.split(".", 2)[2].rpartition(".")[0] for name in named} == {
+        "0.weight",
+        "2.weight",
+        "3.weight",
+        "3.bias",
+    }
+    assert_equal(tensors, expected, named)
 
 
 def test_a_lightning_checkpoint(written, diagnose):
@@ -130,12 +143,15 @@ def test_damage_is_one_problem_or_tensors_that_can_be_read(samples, written, tmp
     }[kind]
     file = Path(shutil.copytree(source, tmp_path / "dump"), name)
     file.chmod(0o644)
-    whole, chance, count = file.read_bytes(), random.Random(kind), len(index(file.parent, "plain").tensors)
-    for length in sorted({*range(60), *range(0, len(whole), len(whole) // 60)}):
+    whole, chance, counts_without_problem = file.read_bytes(), random.Random(kind), []
+    # The archives in a .distcp file are those of torch.save, which test_damaged_containers.py cuts at every byte.
+    for length in range(0, len(whole), 97 if kind == "distcp" else 1):
         file.write_bytes(whole[:length])
         found = index(file.parent, "plain")
-        # Nothing marks the end of a MindSpore checkpoint, so one that is cut between two tensors is whole.
-        assert len(found.problems) == 1 or (kind == "ckpt" and 0 < len(found.tensors) < count), length
+        assert len(found.problems) <= 1, length
+        counts_without_problem += [] if found.problems else [len(found.tensors)]
+    # Nothing marks the end of a MindSpore checkpoint, so it is whole after each of its six tensors, and its text.
+    assert counts_without_problem == ([1, 2, 3, 4, 5, 6, 6] if kind == "ckpt" else [])
     tracemalloc.start()
     for _ in range(60):
         file.write_bytes(mutated(whole, chance))
