@@ -33,6 +33,7 @@ def test_each_sample_is_one_dump_of_its_format(samples):
     folders["msprobe-cases"] = "msprobe"
     for folder, name in folders.items():
         expected |= {run: name for run in (samples / folder).iterdir() if run.is_dir()}
+    expected |= {run: "plain" if "hooks" in run.name else "msprobe" for run in (samples / "comparisons").iterdir()}
     assert discover(place_of(samples)) == sorted(map(str, expected))
     for path, name in expected.items():
         assert locate(place_of(path, samples)) == (str(path), FORMATS[name])
