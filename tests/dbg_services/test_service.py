@@ -1,6 +1,7 @@
 """What the conformance cases leave out: the first generation, other layouts, bad arguments and bad files."""
 
 import copy
+import json
 import os
 import subprocess
 import sys
@@ -172,3 +173,14 @@ def test_a_script_leaves_nothing_behind(tmp_path):
     places = dict.fromkeys(("HOME", "TMPDIR", "XDG_CACHE_HOME", "XDG_STATE_HOME"), str(home))
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | places, capture_output=True)
     assert (done.stdout, done.stderr, list(home.iterdir())) == (b"True\n", b"", [])
+
+
+def test_the_version_is_that_of_the_interface(samples):
+    recorded = json.loads((samples / "ms20-conv-fault/rank_0/.dump_metadata/config.json").read_text())["ms_version"]
+    assert d.get_version() == service(samples / "ms20-conv-fault").version == recorded
+
+
+def test_a_name_may_begin_with_its_graphs_as_in_mindinsight(samples):
+    name = "kernel_graph0/Default/network-Net/fc-Dense/MatMul-op0"  # other scopes have a MatMul-op0 too
+    backend = service(samples / "ms210-conv-fault").add_watchpoint(1, OVERFLOW, {name: OUTPUTS}, [])
+    assert [hit.name for hit in backend.check_watchpoints(2)] == [name]

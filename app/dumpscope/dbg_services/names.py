@@ -11,6 +11,8 @@ TENSOR_FILE = re.compile(
     r"rank_(?P<rank>\d+)/(?P<net>[^/]+)/(?P<graph>\d+)/[^/]+/"
     r"[^.]+\.(?P<label>.+)\.\d+\.\d+\.(?P<timestamp>\d+)\.(?P<io>input|output)\.(?P<slot>\d+)\.[\w.]+\.npy"
 )
+# MindInsight puts the name of its graph before that of a node.
+_GRAPH_PREFIX = re.compile(r"(?:kernel_graph_?\d+/)+")
 
 
 def last_part(name: str) -> str:
@@ -47,6 +49,8 @@ class NodeNames:
         """
         if written in self._names:
             return [written]
+        if graph := _GRAPH_PREFIX.match(written):
+            return self.find(written[graph.end() :])
         if "/" in written and flattened(written) in self._names:
             return [flattened(written)]
         found = self._by_spelling.get(last_part(written), [])

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib.metadata import version
 from typing import Any, Self, TypeVar
 
 from dumpscope.client import Client
@@ -35,7 +34,8 @@ _LARGEST_ID = 2**31 - 1
 
 
 def get_version() -> str:
-    return version("dumpscope")
+    """The MindSpore release whose interface this is. Callers such as MindInsight refuse any other major version."""
+    return "2.0.0"
 
 
 class DbgLogger:
