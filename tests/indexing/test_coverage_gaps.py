@@ -90,7 +90,16 @@ def test_an_msprobe_step_that_was_begun_and_holds_nothing(verdicts, copy_of, lef
     assert verdicts(dump, iterations="0-3") == ("clean", "")
 
 
-@pytest.mark.parametrize(("sizes", "verdict"), [((1300, 1000), "incomplete"), ((1000, 1000), "clean")])
+@pytest.mark.parametrize(
+    ("sizes", "verdict"),
+    [
+        ((1300, 1000), "incomplete"),
+        ((1000,), "incomplete"),
+        ((900, 1000), "incomplete"),
+        ((1000, 1000), "clean"),
+        ((1000, 900), "clean"),
+    ],
+)
 def test_an_msprobe_step_that_ends_where_it_was_last_flushed(verdicts, tmp_path, sizes, verdict):
     tensor = {"type": "torch.Tensor", "dtype": "torch.float32", "shape": [2], "Max": 2, "Min": 1, "Mean": 1.5}
     for step, size in enumerate(sizes):

@@ -58,6 +58,20 @@ def test_a_whole_graph_dump_is_diagnosed_in_the_order_of_its_timestamps(tmp_path
     assert origin["positions"][0]["index"] == [1]
 
 
+@pytest.mark.parametrize("step", ["rank_0/{}/step_{}", "{}/0/model/1/{}"])
+def test_of_two_runs_into_one_path_only_the_later_is_read(tmp_path, diagnose, step):
+    def write(dump, time, number, value):
+        put(tmp_path / dump / step.format(time, number) / f"{SUB}.output.0.ND.npy", np.float32([value]))
+
+    for dump, later_step in ("again", 0), ("resumed", 1):
+        write(dump, TIME, 0, np.nan)
+        write(dump, "20241225090000", later_step, 1)
+    found = diagnose(tmp_path / "again")
+    assert (found["verdict"], found["origin"]) == ("incomplete", None)
+    assert f"{TIME}: it is from an earlier run" in found["reasons"][0]
+    assert diagnose(tmp_path / "resumed")["origin"]["iteration"] == 0
+
+
 @pytest.mark.parametrize("made", [f"rank_0/{TIME}", f"rank_0/{TIME}/step_0"])
 def test_it_is_recognised_before_its_first_file(tmp_path, made):
     (tmp_path / made).mkdir(parents=True)

@@ -91,14 +91,21 @@ def _is_device(walker: FolderWalker, path: str) -> bool:
 
 
 def folders_under_times(walker: FolderWalker, path: str, step: int | None) -> Iterator[Folder]:
-    for _, time in walker.numbered(path, TIME):
-        for device, device_path in walker.numbered(time):
-            if walker.file_names(device_path) or step is not None:
-                yield Folder(device_path, step or 0, device)
-            yield from _iterations(walker, device_path, step, device, "")
-            for model in visible(walker.subfolders(device_path)):
-                if not is_number(model):
-                    yield from _iterations(walker, join(device_path, model), step, device, model)
+    """Within one step's folder, each `TIME` is a further call. Above the steps, it is a run."""
+    if step is None:
+        yield from walker.of_latest_runs(path, lambda time: _folders_under(walker, time, None))
+    else:
+        yield from (each for _, time in walker.numbered(path, TIME) for each in _folders_under(walker, time, step))
+
+
+def _folders_under(walker: FolderWalker, time: str, step: int | None) -> Iterator[Folder]:
+    for device, device_path in walker.numbered(time):
+        if walker.file_names(device_path) or step is not None:
+            yield Folder(device_path, step or 0, device)
+        yield from _iterations(walker, device_path, step, device, "")
+        for model in visible(walker.subfolders(device_path)):
+            if not is_number(model):
+                yield from _iterations(walker, join(device_path, model), step, device, model)
 
 
 def _iterations(walker: FolderWalker, path: str, step: int | None, device: int, net: str) -> Iterator[Folder]:

@@ -1,12 +1,12 @@
 """Walks the folders of a layout, keeping a problem for each one that cannot be entered."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePath
 
 from dumpscope.errors import Unreadable
 from dumpscope.formats.mindspore.file_names import storable
-from dumpscope.formats.records import Layout, Problem
+from dumpscope.formats.records import Folder, Layout, Problem
 from dumpscope.storage.confinement import root_of
 from dumpscope.storage.files import Files, join, printable
 
@@ -39,6 +39,22 @@ class FolderWalker:
                     yield storable(match[1]), join(folder, name)
                 except Unreadable as error:
                     self.refuse(join(folder, name), error.detail)
+
+    def of_latest_runs(self, folder: str, steps_under: Callable[[str], Iterable[Folder]]) -> list[Folder]:
+        """The folders under each `TIME`. One whose steps a later `TIME` has again is another run's, and is refused."""
+        found: list[Folder] = []
+        taken: dict[tuple[object, ...], str] = {}
+        for _, time in sorted(self.numbered(folder, TIME), reverse=True):
+            own = list(steps_under(time))
+            # A device's own folder names no step, and one run may write several.
+            keys = [(e.iteration, e.rank, e.net, e.graph) for e in own if e.path != join(time, str(e.rank))]
+            if later := next(filter(None, map(taken.get, keys)), None):
+                reason = f"it is from an earlier run than {later}, which has the same steps, so it was not read"
+                self.refuse(time, f"{reason}; move it to a dump of its own")
+            else:
+                taken |= dict.fromkeys(keys, time)
+                found = own + found
+        return found
 
     def refuse(self, path: str, reason: str) -> None:
         self.layout.problems.append(Problem(printable(path), reason))

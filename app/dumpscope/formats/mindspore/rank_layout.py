@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 from dumpscope.formats.mindspore.ascend_layout import folders_under_times, holds_operators
@@ -38,7 +39,7 @@ class MindSpore(StepFiles):
         walker = FolderWalker(files)
         ranks = list(walker.numbered("", _RANK))
         for rank, path in ranks:
-            steps = [*_steps(walker, rank, path), *_steps_under_times(walker, rank, path)]
+            steps = [*_steps(walker, rank, path), *walker.of_latest_runs(path, partial(_steps_under, walker, rank))]
             walker.layout.folders += _with_overflow_records(walker, rank, path, steps)
         if started := {folder.rank for folder in walker.layout.folders}:
             refused = {problem.file for problem in walker.layout.problems}
@@ -67,7 +68,8 @@ def _is_rank(walker: FolderWalker, path: str) -> bool:
 
     if is_empty(path) or _SIDE_FOLDERS.intersection(walker.subfolders(path)):
         return True
-    for step in islice(_steps_under_times(walker, 0, path), SAMPLED_FOLDERS):
+    steps = (step for _, time in walker.numbered(path, TIME) for step in _steps_under(walker, 0, time))
+    for step in islice(steps, SAMPLED_FOLDERS):
         if is_empty(step.path) or holds_operators(walker, step.path):
             return True
     nets = [join(path, name) for name in visible(walker.subfolders(path))[:SAMPLED_FOLDERS]]
@@ -92,14 +94,13 @@ def _steps(walker: FolderWalker, rank: int, rank_path: str) -> Iterator[Folder]:
                     walker.refuse(join(graph_path, name), reason)
 
 
-def _steps_under_times(walker: FolderWalker, rank: int, rank_path: str) -> Iterator[Folder]:
+def _steps_under(walker: FolderWalker, rank: int, time: str) -> Iterator[Folder]:
     """What msprobe writes for a whole graph. It leaves an operator that has no model in the runtime's own folders."""
-    for _, time in walker.numbered(rank_path, TIME):
-        for step, path in walker.numbered(time, _STEP):
-            inner = [folder._replace(rank=rank, net="", graph=0) for folder in folders_under_times(walker, path, step)]
-            if walker.file_names(path) or not inner:
-                yield Folder(path, step, rank)
-            yield from inner
+    for step, path in walker.numbered(time, _STEP):
+        inner = [folder._replace(rank=rank, net="", graph=0) for folder in folders_under_times(walker, path, step)]
+        if walker.file_names(path) or not inner:
+            yield Folder(path, step, rank)
+        yield from inner
 
 
 def _with_overflow_records(walker: FolderWalker, rank: int, rank_path: str, steps: list[Folder]) -> list[Folder]:

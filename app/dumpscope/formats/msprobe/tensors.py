@@ -52,25 +52,31 @@ def read_folder(files: Files, folder: Folder) -> FolderContents:
     else:
         found.problems += value_files.undeclared_values(files, folder.path, {*data_names, *declared.other_files})
     del declared, items  # before another step's file is loaded
-    if not found.problems and _ends_at_flush(files, folder, len(structure.keys)):
+    if not found.problems and _may_be_cut_at_flush(files, folder, len(structure.keys)):
         reason = (
-            f"it ends after {len(structure.keys):,} entries, where the step before goes on, so the job was probably "
-            "killed in this step and the rest was never written; record the step again"
+            f"it ends after exactly {len(structure.keys):,} entries, as msprobe leaves it when the job is killed, and "
+            "no other step shows that it is whole; record it again, with the step after it"
         )
         found.problems.append(Problem(path, reason, DUMP, incomplete=True))
     return found
 
 
-def _ends_at_flush(files: Files, folder: Folder, count: int) -> bool:
+def _may_be_cut_at_flush(files: Files, folder: Folder, count: int) -> bool:
     """Within a step, msprobe writes a valid dump.json after every thousand entries."""
     if not count or count % _ENTRIES_PER_FLUSH:
         return False
-    rank_folder = folder.path.partition("/")[2]
+    rank_folder, own = folder.path.partition("/")[2], folder.iteration or 0
+    steps: list[int] = []
     with suppress(Unreadable):
         steps = [int(name[4:]) for name in files.names("")[0] if STEP.fullmatch(name)]
-        if earlier := [step for step in steps if step < (folder.iteration or 0)]:
-            return len(load_entries(files, f"step{max(earlier)}/{rank_folder}/{DUMP}")) > count
-    return False
+        if earlier := [step for step in steps if step < own]:
+            before = len(load_entries(files, f"step{max(earlier)}/{rank_folder}/{DUMP}"))
+            if before >= count:
+                return before > count
+    with suppress(Unreadable):
+        if later := [step for step in steps if step > own]:
+            return rank_folder not in files.names(f"step{min(later)}")[0]
+    return True
 
 
 class _Declared:
