@@ -142,3 +142,17 @@ def test_metrics_equal_those_of_msprobe(api, samples, table, left):
                     assert ours[row["NPU Name"]][name] == pytest.approx(float(row[column]), rel=1e-6, abs=margin), row
                     agreed += 1
     assert agreed > 60
+
+
+def test_unwritten_memory_counts_only_if_something_computes_with_it(api, samples):
+    filled, partly = ([samples / f"msprobe-cases/buffer-{rows}-{junk}" for junk in (1, 5)] for rows in (6, 5))
+    assert compared(api, *filled)["verdict"] == "clean"
+    assert blamed(compared(api, *partly)) == ("input", "Tensor.narrow.0.forward", 0)
+
+
+def test_a_result_that_differs_is_not_excused_by_a_last_view(api, tmp_path):
+    def run(name, value):
+        x = np.full((2, 3), value, np.float32)
+        return save_calls(tmp_path / name, [("Tensor.view.0.forward", [x], [x.ravel()])])
+
+    assert blamed(compared(api, run("left", 1), run("right", 2))) == ("input", "Tensor.view.0.forward", 0)

@@ -71,6 +71,55 @@ def in_batch(x, rank, mesh):
     return buffer
 
 
+class Log(nn.Module):
+    def forward(self, x):
+        return torch.log(x)
+
+
+def between_modules(marked, as_pipeline):
+    """Rank 1 makes a NaN in step 1: in a module of its own stage, or else between two modules that both ranks run."""
+    rank = distributed.get_rank()
+    model = nn.ModuleDict({"first": nn.Linear(4, 4), "log": Log(), "last": nn.Linear(4, 1)})
+    for step in 0, 1:
+        x, sign = torch.rand(2, 4), -1 if step and rank else 1
+        with marked(model), torch.no_grad():
+            if not as_pipeline:
+                x = torch.log(model.first(x).abs() * sign)
+                distributed.all_reduce(x)
+            elif rank:
+                distributed.send(model.log(model.first(x).abs() * sign), 0)
+                continue
+            else:
+                distributed.recv(x, 1)
+            model.last(x)
+
+
+def one_negative_row(marked):
+    x = torch.rand(8, 4) + 1
+    x[6] = -1
+    with marked(None):
+        torch.log(x).mean()
+
+
+def unusual_mask(marked, apply):
+    """Only step 1 has a class that cannot occur."""
+    layer = nn.Linear(4, 4)
+    for step in 0, 1:
+        prior = torch.rand(2, 4) + 0.1
+        prior[0, 1] *= 1 - step
+        with marked(layer):
+            F.cross_entropy(apply(layer(torch.rand(2, 4)) + torch.log(prior)), torch.zeros(2).long()).backward()
+
+
+def buffer(marked, junk, written_rows):
+    """`junk` stands for what torch.empty leaves."""
+    x, memory = torch.rand(6, 4), torch.from_numpy(np.full((8, 4), junk, "f4"))
+    with marked(None):
+        memory[:2] = x[:2]
+        memory.narrow(0, 2, written_rows - 2).copy_(x[2:written_rows])
+        torch.sigmoid(memory.narrow(0, 0, 6)).sum()
+
+
 if __name__ == "__main__":
     out = Path(sys.argv[1]).resolve()
     record(out / "arguments", arguments, "tensor", "L0")
@@ -81,3 +130,10 @@ if __name__ == "__main__":
     record(out / "killed", partial(logarithm, killed=True), level="L1", exit_code=-signal.SIGKILL)
     record(out / "dtensor", partial(sent, send=as_dtensor), level="L1", risk_level="FOCUS", ranks=2)
     record(out / "batched-transfers", partial(sent, send=in_batch), level="L1", ranks=2)
+    record(out / "stages", partial(between_modules, as_pipeline=True), level="L0", ranks=2)
+    record(out / "reduced", partial(between_modules, as_pipeline=False), level="L0", ranks=2)
+    record(out / "sliced", one_negative_row, level="L1", slice=[{"dim": 0, "size": 8, "begin": 0, "end": 2}])
+    record(out / "prior", partial(unusual_mask, apply=lambda scores: scores), level="L1")
+    record(out / "unknown-reader", partial(unusual_mask, apply=F.softplus), level="L1")
+    for junk, rows in (1, 6), (5, 6), (1, 5), (5, 5):
+        record(out / f"buffer-{rows}-{junk}", partial(buffer, junk=junk, written_rows=rows), level="L1")

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from dumpscope.comparison import error_growth
@@ -10,6 +11,7 @@ from dumpscope.comparison.drift import Drift, History
 from dumpscope.comparison.error_growth import MeasuredPair
 from dumpscope.comparison.operands import is_weight, why_irrelevant
 from dumpscope.comparison.operations import Operation, differing_arguments
+from dumpscope.comparison.unread_buffers import UNREAD, unread_buffers
 from dumpscope.graph.step_structure import StepStructure
 from dumpscope.model.comparison import PairStatus
 from dumpscope.tensors.indexed_tensor import IndexedTensor
@@ -88,6 +90,10 @@ class _Walk:
         self._recent: deque[MeasuredPair] = deque(maxlen=_STAND_INS)
         self._drift = Drift(history)
 
+    @cached_property
+    def _unread(self) -> set[int]:
+        return unread_buffers(self._ordered)
+
     def judgements(self) -> list[PairJudgement]:
         for operation in self._ordered:
             if not operation.call.is_stored:
@@ -119,6 +125,9 @@ class _Walk:
         if any(judgement.status == "diverged" for judgement in results):
             results = self._unless_weights_explain(operation, results)
         for judgement in results:
+            if judgement.status == "diverged" and judgement.pair.left.id in self._unread:
+                self._excuse(judgement, UNREAD)
+                continue
             self._keep(judgement)
             self._recent.append(judgement.pair)
             is_noise = judgement.excess == 0 and judgement.pair.error > max(1.0, self._limits.jump * floor) / 2
@@ -147,9 +156,10 @@ class _Walk:
         kind: Kind = "parameter" if learnt and pair.role != "gradient" else "input"
         judgement = self._judgement(pair, carried, self._limits.jump, kind, tensor)
         irrelevance = why_irrelevant(pair, operation, judgement.status == "diverged")
+        if not irrelevance and not learnt and judgement.status == "diverged" and tensor.id in self._unread:
+            irrelevance = UNREAD
         if irrelevance and judgement.excess > 0:
-            status = "inherited" if judgement.status == "diverged" else judgement.status
-            self._judged[tensor.id] = judgement._replace(status=status, excess=0.0, note=irrelevance)
+            self._excuse(judgement, irrelevance)
         else:
             self._keep(judgement)
         return not irrelevance
@@ -242,6 +252,11 @@ class _Walk:
         else:
             excess = pair.error - jump * carried
         return PairJudgement(pair, status_of(pair, excess, tolerance), carried, tolerance, excess, kind, reader)
+
+    def _excuse(self, judgement: PairJudgement, note: str) -> None:
+        """Its error explains nothing that comes later."""
+        status = "inherited" if judgement.status == "diverged" else judgement.status
+        self._judged[judgement.pair.left.id] = judgement._replace(status=status, excess=0.0, note=note)
 
     def _keep(self, judgement: PairJudgement) -> None:
         pair = judgement.pair

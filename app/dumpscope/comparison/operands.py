@@ -17,11 +17,16 @@ def is_weight(pair: MeasuredPair, operation: Operation, weight_values: Container
     return pair.role != "gradient" and bool(by_place or pair.difference.value in weight_values)
 
 
+def is_overwritten(pair: MeasuredPair, operation: Operation) -> bool:
+    tensor = pair.left
+    is_ignored = operation.call.traits.ignores_first and tensor.slot.partition(".")[0] == "0"
+    return tensor.slot == OUT_SLOT or (is_ignored and tensor.role != "gradient")
+
+
 def why_irrelevant(pair: MeasuredPair, operation: Operation, diverged: bool) -> str | None:
     """Why an input's own error means nothing."""
     tensor = pair.left
-    is_ignored = operation.call.traits.ignores_first and tensor.slot.partition(".")[0] == "0"
-    if tensor.slot == OUT_SLOT or (is_ignored and tensor.role != "gradient"):
+    if is_overwritten(pair, operation):
         return "The operation does not read these values."
     if pair.precision.one_is_bool:
         return "One side gives this mask as true and false, and the other as numbers."
