@@ -80,6 +80,7 @@ def test_healthy_choices_are_clean(tmp_path, diagnose, level):
     assert len(found) > 30
     assert {name: each["reasons"] for name, each in found.items() if each["verdict"] != "clean"} == {}
     assert kinds(found["healthy-full_batch"], "remarks") == ["same_batch"]
+    assert kinds(found["healthy-local_sgd"], "remarks") == ["replicas_drift"]
     assert kinds(found["healthy-validation_with_dropout_on"], "remarks") == ["evaluation_in_train_mode"]
     assert ("loss_broadcasts" in unapplied(found["healthy-full_batch"])) == (level == "light")
 

@@ -17,6 +17,7 @@ from small_training import (
     case,
     fit,
     healthy,
+    own_data,
     regress,
     scaled,
 )
@@ -295,3 +296,16 @@ def columns_sharded_by_hand():
         each.data += 0.01 * distributed.get_rank()
     model.middle.register_forward_hook(lambda _, __, result: distributed.all_reduce(result.data))
     fit(model)
+
+
+@case("healthy", ranks=2)
+def local_sgd():
+    model = Net()
+    own_data()
+
+    def average(turn):
+        for each in model.parameters() if turn % 3 == 2 else ():
+            distributed.all_reduce(each.data)
+            each.data /= 2
+
+    fit(model, after=average)

@@ -16,6 +16,7 @@ from dumpscope.model.wording import numbered
 
 # Sums over equal values may round differently on two ranks.
 _SUM_ROUNDING = 1e-5
+_MEAN_ROUNDING = 1e-6
 _FAR = 10
 _LEAST_ITERATIONS = 3
 
@@ -75,6 +76,34 @@ def _replicas(first: History, other: History, names: Sequence[str], left: Array,
     return (found | np.array([name in averaged for name in names], bool)) & ~is_sharded  # type: ignore[no-any-return]
 
 
+def _are_averaged_now_and_then(first: History, other: History, chosen: Sequence[str]) -> bool:
+    """As in local SGD: copies that were apart became equal again, and not much longer ago than they usually do."""
+    names, iterations, left, right = _aligned(first.weights, other.weights)
+    columns = np.isin(names, chosen)
+    is_apart = _differ(left, right)[:, columns].any(1)
+    is_equal = ~is_apart | np.isin(iterations, _begun_equal(first, other, chosen))
+    again = np.array(iterations)[is_equal & (np.arange(len(iterations)) > is_apart.argmax())]
+    return bool(len(again)) and bool(iterations[-1] - again[-1] <= 2 * np.diff([iterations[0], *again]).max())
+
+
+def _begun_equal(first: History, other: History, chosen: Sequence[str]) -> list[int]:
+    """A recording has weights as each step left them. A small one's update is whole, and gives its mean before."""
+    updates, weights = first.series["update"], first.weights
+    updated, stepped, *changes = _aligned(updates, other.series["update"])
+    names, iterations, left, right = _aligned(weights, other.weights)
+    whole = [
+        name
+        for name in set(chosen).intersection(updated)
+        if updates.sizes[updates.columns[name]] == weights.sizes[weights.columns[name]]
+    ]
+    shared, rows, change_rows = np.intersect1d(iterations, stepped, return_indices=True)
+    own, own_changes = np.isin(names, whole), [updated.index(name) for name in names if name in whole]
+    after = (left - right)[rows][:, own, 2]
+    before = np.abs(after - (changes[0] - changes[1])[change_rows][:, own_changes, 2])
+    is_rounding = (before <= _MEAN_ROUNDING * np.abs(left[rows][:, own, :2]).max(-1)).all(1)
+    return shared[is_rounding & (_FAR * before.sum(1) < np.abs(after).sum(1))].tolist()  # type: ignore[no-any-return]
+
+
 def replicas_drift(run: Run) -> Iterator[Sighting]:
     first, *others = run.histories
     drifting: dict[int, tuple[list[str], list[int], float]] = {}
@@ -97,7 +126,11 @@ def replicas_drift(run: Run) -> Iterator[Sighting]:
             len(drifting) == len(others) > 1 and not _differ(*_aligned(others[0].weights, others[1].weights)[2:]).any()
         )
         ranks = [first.rank] if is_first_odd else list(drifting)
-        stack, cause, advice = _drift_cause(first, next(each for each in others if each.rank in drifting), names[0])
+        odd = [each for each in others if each.rank in drifting]
+        stack, cause, advice = _drift_cause(first, odd[0], names[0])
+        is_local_sgd = all(_are_averaged_now_and_then(first, each, drifting[each.rank][0]) for each in odd)
+        if is_local_sgd:
+            cause, advice = ", and are made equal now and then, as in local SGD", "If that is meant, nothing is wrong."
         yield Sighting(
             names,
             iterations,
@@ -106,6 +139,7 @@ def replicas_drift(run: Run) -> Iterator[Sighting]:
             f"The copies of {{subjects}} on {numbered('rank', ranks)} have drifted from the others since iteration "
             f"{iterations[0]:,}{cause}.",
             advice,
+            not is_local_sgd,
             ranks=ranks if len(others) > 1 else [first.rank, *ranks],
         )
 
@@ -134,7 +168,10 @@ def _drift_cause(first: History, other: History, name: str) -> tuple[Stack, str,
             "Call the wrapper, and not its module.",
         )
     if loop and not is_averaged:
-        advice = "Average them in the last backward pass before each step, outside no_sync."
+        advice = (
+            "Average them in the last backward pass before each step, outside no_sync. If the weights are averaged "
+            "instead, as in local SGD, silence this finding."
+        )
         return loop.stacks[loop.of_kind("backward")[-1].stack], ": their gradients differ", advice
     advice = "Start all ranks from the same weights, and give each the same rate, clipping and changes by hand."
     return other.stack("weight", name), "", advice
