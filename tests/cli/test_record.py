@@ -184,6 +184,13 @@ for turn in range(6): step(eps=0.0 if turn == 4 else 1.0)
     assert "TORCHDYNAMO_DISABLE=1 dumpscope record --steps 4 --" in ran.out
 
 
+def test_what_compile_hides_is_not_counted_as_clean(record, own_api, tmp_path):
+    ran = record(LOOP + 'model = torch.compile(model, backend="eager")\nfor turn in range(3): step()')
+    assert (ran.returncode, "Incomplete: torch.compile hides" in ran.err) == (2, True)
+    checks = f"/dumps/{own_api.register(tmp_path / 'dump')}/checks"
+    assert own_api.run(checks, {})["verdict"] == "incomplete"
+
+
 @pytest.mark.parametrize(
     ("code", "status", "told"), [("pass", 2, "python -I, -E and -S"), ("exit(5)", 5, "failed before anything")]
 )

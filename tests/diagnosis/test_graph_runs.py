@@ -55,9 +55,22 @@ def test_without_graph_files(without_graphs, diagnose, name):
     assert_as_planted(dump, diagnose(dump)["origin"], with_line=False)
 
 
-@pytest.mark.parametrize(
-    ("name", "doubt"),
-    [("bad_weight-ms20-outputs", "A weight may have been bad"), ("scaling-ms20-outputs", "A loss scaler may have")],
-)
-def test_what_only_the_graph_could_decide_is_said(without_graphs, diagnose, name, doubt):
-    assert doubt in diagnose(without_graphs(name))["origin"]["explanation"]
+def test_without_the_graph_a_bad_weights_reader_is_not_said_to_have_made_it(samples, without_graphs, diagnose):
+    origin = diagnose(without_graphs("bad_weight-ms20-outputs"))["origin"]
+    assert origin["alternatives"][0].startswith("A weight may have been bad already")
+    assert "produced" not in origin["explanation"]
+    assert diagnose(samples / "graph-runs/bad_weight-ms20-outputs")["origin"]["alternatives"] == []
+
+
+def test_without_scopes_a_step_that_a_scaler_may_have_skipped_is_undecided(without_graphs, diagnose, recommended_hits):
+    dump = without_graphs("scaling-ms20-outputs")
+    found = diagnose(dump)
+    assert (found["verdict"], found["origin"]) == ("incomplete", None)
+    assert "iterations 0-1, first at Cast-op59" in found["reasons"][0]
+    assert {(hit["met"], *hit["errors"]) for hit in recommended_hits(dump)} == {(False, "no_graph")}
+
+
+def test_the_execution_order_alone_tells_that_it_was_skipped(copy_of, diagnose):
+    dump = copy_of("graph-runs/scaling-ms20-outputs")
+    shutil.rmtree(dump / "rank_0/graphs")
+    assert diagnose(dump)["verdict"] == "clean"

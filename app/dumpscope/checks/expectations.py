@@ -9,6 +9,7 @@ from typing import NamedTuple
 from dumpscope.checks.zero_gradients import ZeroGradients
 from dumpscope.diagnosis.expected_non_finite import may_be_mask
 from dumpscope.diagnosis.faults import StepFaults
+from dumpscope.diagnosis.loss_scaling import may_be_scaled_gradient
 from dumpscope.diagnosis.recurrence import FIRST_ITERATIONS
 from dumpscope.diagnosis.step_analysis import StepAnalyser
 from dumpscope.indexing.freshness import FreshDump
@@ -43,6 +44,13 @@ class Expectations:
             step = self._analyser.step(iteration, rank)
             found |= {tensor.id: expectation for tensor in group if (expectation := self._expectation(step, tensor))}
         return found
+
+    def undecidable(self, unexpected: Sequence[IndexedTensor]) -> set[int]:
+        """The ids of those that a loss scaler may have dealt with, in a dump that cannot tell."""
+        steps = groupby(unexpected, attrgetter("iteration", "rank"))
+        return {
+            each.id for step, group in steps if may_be_scaled_gradient(self._analyser.step(*step)) for each in group
+        }
 
     def of_small_gradients(self, gradients: Sequence[IndexedTensor]) -> dict[int, Expectation]:
         found: dict[int, Expectation] = {}

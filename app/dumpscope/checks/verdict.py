@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
-from dumpscope.catalog import selection, tensors
+from dumpscope.catalog import dumps, selection, tensors
 from dumpscope.catalog.cursors import Paging
 from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.checks import hit_queries
@@ -20,7 +20,12 @@ from dumpscope.model.wording import counted
 _MOST_NAMED_WATCHPOINTS = 10
 _NARROW = "Narrow its targets, or make it optional."
 _DIAGNOSE = "Diagnose the dump; if those values are masks, give the watchpoint excuse_expected."
-_WAYS_OUT = {"nan": _DIAGNOSE, "inf": _DIAGNOSE, "no_values": "Record values, or use another condition."}
+_WAYS_OUT = {
+    "nan": _DIAGNOSE,
+    "inf": _DIAGNOSE,
+    "no_values": "Record values, or use another condition.",
+    "no_graph": "Keep the dump's graphs/ or execution_order/ folder to tell.",
+}
 
 
 def concluded(
@@ -50,6 +55,10 @@ def _gaps(
     if not watches:
         return [*found, "The check was given no watchpoint. Name some, or leave the list out."]
     required = [watch for watch in watches if not watch.watchpoint.optional]
+    if any(watch.watchpoint.targets is None for watch in required):
+        with context.catalog.reading() as connection:
+            dump = dumps.get(connection, selected.dump)
+        found += coverage_gaps.of_recorder(context, dump)
     if coverage.checked or any(watch.watchpoint.targets is not None for watch in required):
         shortfalls = (_shortfall(context, plan, selected, watch) for watch in required)
         found += islice(filter(None, shortfalls), _MOST_NAMED_WATCHPOINTS)

@@ -24,7 +24,7 @@ _MOST_OTHERS = 2
 _MOST_REMARKS = 3
 _LONGEST_NAME = 240
 # The rows that are never shortened to make room.
-_WHOLE = ("Cause", "Advice")
+_WHOLE = ("Cause", "Advice", "Or")
 _REASONS = {
     "loss_scaling": "skipped by the loss scaler",
     "buffer": "uninitialised buffer",
@@ -45,6 +45,7 @@ def render(diagnosis: Diagnosis, coverage: Coverage) -> Text:
     origin = diagnosis.origin
     head = [*_source(origin.source), ("", ""), *_event(origin)] if origin else [_all_clear(diagnosis)]
     caveats = [*diagnosis.notes, *(each for each in (origin.inferred if origin else ()) if each not in diagnosis.notes)]
+    caveats = [each for each in caveats if not (origin and each in origin.alternatives)]
     rows = [*(_details(origin) if origin else ()), *_others(diagnosis.other_origins), *_set_aside(diagnosis.set_aside)]
     rows += [("Note", " ".join(caveats), 4)] if caveats else []
     rows += [] if origin else _about_findings(diagnosis)
@@ -107,7 +108,7 @@ def _source(source: Source | None) -> Iterator[_Line]:
 def _event(origin: Origin) -> Iterator[_Line]:
     when = "outside the iterations" if origin.iteration is None else f"iteration {origin.iteration}"
     what = {"operation": "Origin", "input": "Bad input", "parameter": "Bad parameter"}[origin.kind]
-    yield f"{what}: {when}, rank {origin.rank}", "bold"
+    yield f"{'First seen' if origin.alternatives else what}: {when}, rank {origin.rank}", "bold"
     name = _ending(origin.node, _LONGEST_NAME)
     yield from ((name[start : start + _WIDTH], "bold") for start in range(0, len(name), _WIDTH))
 
@@ -124,7 +125,7 @@ def _details(origin: Origin) -> Iterator[_Row]:
     if library := origin.library_source:
         yield "Library", f"{file_and_line(library)}  {library.code}", 2
     if origin.kind == "operation":
-        yield "Made", f"{origin.holds}{first}", 2
+        yield "Holds" if origin.alternatives else "Made", f"{origin.holds}{first}", 2
     elif origin.parameter:
         yield "Arrived", f"{origin.holds}{first}", 2
     else:
@@ -132,6 +133,7 @@ def _details(origin: Origin) -> Iterator[_Row]:
         value = f"the model's argument {origin.argument}" if origin.argument else value
         rows = f", {numbered('row', origin.rows)}" if origin.rows else ""
         yield "Arrived", f"{origin.holds}{first}, in {value}{rows}", 2
+    yield from (("Or", each, 3) for each in origin.alternatives)
     if origin.cause:
         yield "Cause", f"likely {origin.cause}", 3
     if origin.advice:

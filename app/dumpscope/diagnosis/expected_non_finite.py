@@ -78,7 +78,7 @@ def _deliberate(trace: NonFiniteTrace) -> Reason | None:
         return reason
     elif reason == "mask" and tensor.role != "gradient" and _looks_like_mask(tensor):
         return None if call.traits.takes_weights else reason
-    return "mask" if may_be_mask(trace) and _meets_softmax(trace) else None
+    return "mask" if may_be_mask(trace) and meets_softmax(trace) else None
 
 
 def _fills_only(call: Call) -> bool:
@@ -134,7 +134,7 @@ def _is_indicator(call: Call) -> bool:
     return math.isclose(stats.mean * stats.size, stats.l2_norm**2, rel_tol=1e-4)
 
 
-def _meets_softmax(trace: NonFiniteTrace) -> bool:
+def meets_softmax(trace: NonFiniteTrace) -> bool:
     """Whether a softmax takes it before anything computes with it."""
     current: NonFiniteTrace | None = trace
     visited = set()

@@ -66,12 +66,15 @@ def inferences(fault: Fault) -> Iterator[str]:
         yield "No dumped operation reads or writes this value."
     elif fault.kind == "input" and (call.phase != Phase.FORWARD or (call.index and not graph.has_edges)):
         yield "No recorded operation made this value. It is data, or one that the dump leaves out made it."
-        if fault.step.outcome.omits_casts and graph.has_inputs and graph.structure.nodes.records:
+        if (
+            fault.step.outcome.omits_casts
+            and graph.has_inputs
+            and graph.has_operations
+            and graph.structure.nodes.records
+        ):
             yield 'The dump holds no casts or views: msprobe records them with "risk_level": "ALL".'
     elif fault.kind == "parameter" and fault.tensor.io == "output":
         yield "Weights are saved after the step; that this one was bad before it is inferred from its reader's result."
-    elif fault.kind == "operation" and _may_read_bad_weight(fault):
-        yield "A weight may have been bad already: the dump has neither this operation's inputs nor the step before."
     elif fault.kind == "operation" and not call.sees_inputs:
         yield "The dump lacks some of this operation's inputs; that they were sound is inferred from earlier results."
     elif fault.kind == "operation" and not graph.has_inputs:
@@ -82,26 +85,11 @@ def inferences(fault: Fault) -> Iterator[str]:
         yield "The dump does not show the operation inside this module. Dump at level L1 or mix to see it."
     if fault.influence in (Influence.UNREAD, Influence.UNSETTLED):
         yield "The dump does not show what became of this value, so it may be harmless."
-    if _may_be_scaled_gradient(fault):
-        yield "A loss scaler may have skipped this step: without graph files, gradients look like activations."
 
 
 def _lacks_forward_call(fault: Fault) -> bool:
     call, graph = fault.call, fault.step.graph
     return bool(call.record and call.record.forward) and not graph.is_recorded and not graph.forward_calls(call)
-
-
-def _may_read_bad_weight(fault: Fault) -> bool:
-    call = fault.call
-    return call.traits.may_take_weights and not call.inputs and not fault.step.continues and fault.step.reaches_weights
-
-
-def _may_be_scaled_gradient(fault: Fault) -> bool:
-    """MindSpore 2.0 leaves the scope, which tells the phase, out of its file names."""
-    call, graph = fault.call, fault.step.graph
-    unscoped = not graph.has_edges and fault.tensor.timestamp is not None and call.phase == Phase.FORWARD
-    tested = graph.table.having(lambda traits: traits.tests_finite)[call.index :].any()
-    return fault.kind == "operation" and unscoped and bool(tested) and not fault.step.reaches_weights
 
 
 def explanation(origin: Origin) -> str:
@@ -153,7 +141,8 @@ def event(origin: Origin) -> str:
     if origin.kind == "operation":
         forward = next((each.node for each in origin.forward if each.node), None)
         backward = f", the backward pass of {forward}{where}," if forward else where
-        return f"{when}{origin.node}{backward} produced {origin.holds}."
+        verb = "is the first seen to hold" if origin.alternatives else "produced"
+        return f"{when}{origin.node}{backward} {verb} {origin.holds}."
     value = origin.tensor.node if origin.tensor.node != origin.node else f"in slot {origin.tensor.slot}"
     value = origin.parameter or origin.argument or value
     rows = f" in {numbered('row', origin.rows)}" if origin.rows else ""

@@ -10,6 +10,7 @@ from dumpscope.diagnosis import explanation
 from dumpscope.diagnosis.faults import Fault
 from dumpscope.diagnosis.findings.run import Run
 from dumpscope.diagnosis.findings.search import search
+from dumpscope.diagnosis.loss_scaling import may_be_scaled_gradient
 from dumpscope.diagnosis.origin_report import OriginReporter
 from dumpscope.diagnosis.other_origins import OtherOrigins
 from dumpscope.diagnosis.rank_order import RankFaults
@@ -24,7 +25,7 @@ from dumpscope.jobs.context import JobContext, place_of
 from dumpscope.jobs.step_progress import estimate_totals
 from dumpscope.model.diagnosis import DiagnoseRequest, Diagnosis
 from dumpscope.model.select import within
-from dumpscope.model.wording import counted
+from dumpscope.model.wording import counted, numbered
 from dumpscope.nodes.source_lines import Sources
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 
@@ -60,6 +61,8 @@ class _Walk:
         self._sizes: Mapping[tuple[int, int], int | None] | None = None
         self._by_iteration: dict[int, list[int]] = {}
         self._unseen_recovery: list[int] = []
+        self._maybe_scaled: dict[int, str] = {}
+        """By iteration: the first node that went bad, where a loss scaler may have dealt with that."""
         self._doubts: Counter[str] = Counter()
         self._example: dict[str, str] = {}
 
@@ -83,7 +86,7 @@ class _Walk:
         doubts = list(self._doubts_in_words(fault))
         notes = doubts + list(self._other_notes())
         reporter = OriginReporter(self._context, self._dump, self._analyser, self._wanted)
-        origin = reporter.origin(fault, ranks.others(fault) if fault is ranks.earliest else []) if fault else None
+        origin = reporter.origin(fault, ranks) if fault else None
         if origin and ranks.earliest and fault is not ranks.earliest:
             later = ranks.earliest.call
             origin.inferred.append(
@@ -121,7 +124,8 @@ class _Walk:
         return [f"Findings could not use {each}." for each in run.unreadable[:1]]
 
     def _gaps(self) -> list[str]:
-        found = coverage_gaps.of_job(self._context, [self._wanted])
+        found = [*coverage_gaps.of_job(self._context, [self._wanted]), *self._maybe_scaled_in_words()]
+        found += coverage_gaps.of_recorder(self._context, self._dump)
         if undecided := self._context.coverage.undecided:
             example = self._example[_UNDECIDED]
             found.append(
@@ -129,6 +133,14 @@ class _Walk:
                 "they hold NaN or Inf. Record their values, or select other nodes."
             )
         return found or ([] if self._context.coverage.checked else [coverage_gaps.nothing_checked(self._context)])
+
+    def _maybe_scaled_in_words(self) -> Iterator[str]:
+        for node in list(self._maybe_scaled.values())[:1]:
+            yield (
+                f"NaN or Inf appears in {numbered('iteration', self._maybe_scaled)}, first at {node}, and the weights "
+                "stay finite. That is either a gradient that a loss scaler dealt with, or a fault in the forward "
+                "pass. Keep the dump's graphs/ or execution_order/ folder to tell."
+            )
 
     def _selected_sizes(self) -> dict[tuple[int, int], int | None]:
         return {step: size for step, size in self._analyser.sizes.items() if within(step[0], self._wanted.iterations)}
@@ -153,6 +165,10 @@ class _Walk:
         doubtful: list[IndexedTensor] = []
         for rank in self._analyser.flawed_ranks(self._wanted, iteration, doubtful):
             step = self._analyser.step(iteration, rank)
+            if may_be_scaled_gradient(step):
+                if fault := step.first_fault(self._wanted.nodes):
+                    self._maybe_scaled.setdefault(iteration, fault.call.node)
+                continue
             skip = self._analyser.skip(iteration) if step.may_have_overflowed else None
             skipped = bool(skip and skip.skipped)
             self._groups.add(step, skipped, self._wanted.nodes)
@@ -189,6 +205,7 @@ class _Walk:
     def _doubts_in_words(self, fault: Fault | None) -> Iterator[str]:
         """What could not be seen, up to the fault."""
         outcome = "the true origin may be earlier" if fault else "a fault may be hidden there"
+        yield from self._maybe_scaled_in_words() if fault else ()
         for what, count in self._doubts.items():
             yield f"{count:,} tensor(s) {what}, such as {self._example[what]}, so {outcome}."
         until = fault.tensor.iteration if fault and fault.tensor.iteration != CONSTANT_ITERATION else None

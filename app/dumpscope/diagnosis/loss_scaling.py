@@ -11,6 +11,7 @@ from dumpscope.diagnosis.faults import StepFaults
 from dumpscope.diagnosis.poles import pole_of
 from dumpscope.diagnosis.step_outcome import applying_calls
 from dumpscope.diagnosis.traces import NonFiniteTrace
+from dumpscope.formats.framework_names import lack_scopes
 from dumpscope.graph.call import Call
 from dumpscope.graph.call_table import Phase
 from dumpscope.graph.flaws import flaws
@@ -89,6 +90,20 @@ def overflow_of(step: StepFaults) -> Overflow | None:
         return None
     half_precision = any(encoding.dtype == "float16" for encoding in step.graph.columns.encoding)
     return Overflow(scale, half_precision, any(_at_pole(step, root.call) for root in _roots(step)))
+
+
+def may_be_scaled_gradient(step: StepFaults) -> bool:
+    """Whether the step would pass for a skipped one, if only its names said which operations are the backward pass."""
+    graph = step.graph
+    if graph.has_edges or not step.scalable_roots or not lack_scopes(graph.table.nodes):
+        return False
+    first = _roots(step)[0]
+    call, traits = first.call, first.call.traits
+    # A gradient is linear in the scale, so the scale never goes through one of these.
+    is_nonlinear = traits.is_logarithm or traits.ends_in_root or traits.is_exponential or traits.is_arc
+    if is_nonlinear or call.phase != Phase.FORWARD or step.fault(first).kind != "operation" or step.reaches_weights:
+        return False
+    return any(test.index > call.index for test in _finite_tests(step)) and not _applied(step)
 
 
 def _roots(step: StepFaults) -> list[NonFiniteTrace]:

@@ -9,8 +9,10 @@ from dumpscope.catalog import tensors
 from dumpscope.catalog.dumps import Registration
 from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.diagnosis import explanation, propagation
+from dumpscope.diagnosis.alternatives import alternatives
 from dumpscope.diagnosis.causes import ADAM_EPSILON, likely_cause
 from dumpscope.diagnosis.faults import Fault
+from dumpscope.diagnosis.rank_order import RankFaults
 from dumpscope.diagnosis.recorded_details import bad_batch, first_weight_reached
 from dumpscope.diagnosis.step_analysis import StepAnalyser
 from dumpscope.diagnosis.step_outcome import applying_calls
@@ -22,7 +24,7 @@ from dumpscope.graph.flaws import NAN, flaws
 from dumpscope.graph.step_graph import StepGraph
 from dumpscope.jobs.context import JobContext, place_of
 from dumpscope.model.arrays import Array
-from dumpscope.model.diagnosis import Operand, Origin, RankReached, RunUp
+from dumpscope.model.diagnosis import Operand, Origin, RunUp
 from dumpscope.model.select import within
 from dumpscope.model.views import Element
 from dumpscope.nodes.locations import library_source, module_of
@@ -73,7 +75,8 @@ class OriginReporter:
         self._analyser = analyser
         self._wanted = wanted
 
-    def origin(self, fault: Fault, ranks_reached: list[RankReached]) -> Origin:
+    def origin(self, fault: Fault, ranks: RankFaults) -> Origin:
+        """`fault` is the earliest of `ranks`, or what that was traced back to."""
         call, tensor, first = fault.call, fault.tensor, fault.call.tensors[0]
         sources = Sources(place_of(self._context.settings, self._dump), self._context.settings.source_map)
         with self._context.catalog.reading() as connection:
@@ -92,6 +95,8 @@ class OriginReporter:
         graph, weight = fault.step.graph, _largest_weight(fault)
         cause = likely_cause(fault, self._weight_history(graph, weight) if weight else ())
         argument, rows = bad_batch(fault)
+        is_own = fault is ranks.earliest
+        others = alternatives(fault, ranks.rivals(fault) if is_own else [], cause is not None)
         origin = Origin(
             kind=fault.kind,
             node=call.node,
@@ -118,9 +123,10 @@ class OriginReporter:
             positions=self._context.call(self._dump, _positions, tensor.location, nan_only) if located else [],
             run_up=None if cause is ADAM_EPSILON else self._run_up(fault),
             path=propagation.path_of(fault, _weights_reached(fault)),
-            ranks_reached=ranks_reached,
+            ranks_reached=ranks.others(fault) if is_own else [],
             trace=trace_of(call.node, call.record.subgraph if call.record else ""),
-            inferred=inferred,
+            alternatives=others,
+            inferred=[*others, *inferred],
         )
         origin.explanation = explanation.explanation(origin)
         return origin

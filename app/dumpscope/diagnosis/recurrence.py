@@ -28,10 +28,10 @@ def is_exact(root: NonFiniteTrace, graph: StepGraph) -> bool:
         return True
     if root.arrived or root.received or call.traits.is_module:  # an unrecorded cast may have made it
         return call.phase == Phase.FORWARD and (flaws(root.tensor) == {NAN} or root.tensor.encoding.dtype != "float16")
-    return call.traits.fills or pole_of(call, graph) is not None or _is_far_from_overflow(call)
+    return call.traits.fills or pole_of(call, graph) is not None or is_far_from_overflow(call)
 
 
-def _is_far_from_overflow(call: Call) -> bool:
+def is_far_from_overflow(call: Call) -> bool:
     """As for the deviation of one value, or the CTC loss of an impossible alignment."""
     grows_fast = call.traits.is_exponential or call.traits.is_power or call.traits.multiplies_all
     if grows_fast or call.phase != Phase.FORWARD or not call.sees_inputs:

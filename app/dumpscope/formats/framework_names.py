@@ -1,9 +1,11 @@
 """Parses the frameworks' names: call numbers, compiler numbers, backward calls, and their own source files."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 
 _OP_NUMBER = re.compile(r"-op\d+$")
+_TOP_SCOPES = "Default", "Gradients"
 _CALL_NUMBER = re.compile(r"\.(\d{1,9})(?=\.(?:forward|backward)$)|(?:(?<=\.forward)|(?<=\.backward))\.(\d{1,9})$")
 _BACKWARD = re.compile(r"\.backward(?=(?:\.\d+)?$)")
 # MindSpore 2.0 writes `gradLog-expand` where 2.10 writes `Grad_Log`.
@@ -24,6 +26,12 @@ NUMBER = "#"
 def is_compiled(name: str) -> bool:
     """Whether a graph compiler numbered this operation, so that another compilation may number it otherwise."""
     return bool(_OP_NUMBER.search(name))
+
+
+def lack_scopes(names: Sequence[str]) -> bool:
+    """MindSpore 2.0 leaves the scope, which tells a gradient from an activation, out of its file names."""
+    operations = list(filter(is_compiled, names))
+    return bool(operations) and not any(name.startswith(_TOP_SCOPES) for name in operations)
 
 
 def call_number(name: str) -> int | None:

@@ -15,6 +15,7 @@ from dumpscope.graph.call_table import CallTable, Phase, call_table
 from dumpscope.graph.edges import Edges
 from dumpscope.graph.step_structure import StepStructure
 from dumpscope.model.arrays import Array
+from dumpscope.model.tensors import is_operation
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 from dumpscope.tensors.tensor_columns import TensorColumns
 
@@ -42,6 +43,12 @@ class StepGraph:
     @cached_property
     def has_inputs(self) -> bool:
         return bool(self.table.is_input.any())
+
+    @cached_property
+    def has_operations(self) -> bool:
+        """False for a step of modules or stored values only."""
+        types = self.table.op_types[~self.table.having(lambda traits: traits.is_module)]
+        return any(map(is_operation, set(types.tolist())))
 
     @cached_property
     def edges(self) -> Edges:

@@ -8,6 +8,7 @@ from dumpscope.catalog import dumps, jobs, problems, selection, steps
 from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.errors import Unreadable
 from dumpscope.formats.recording import Recording
+from dumpscope.formats.recording.ranks import unseen
 from dumpscope.jobs.context import JobContext
 from dumpscope.model.select import LARGEST, Select, Spans, as_spans, listed, within
 from dumpscope.model.tensors import INIT_ITERATION
@@ -33,6 +34,11 @@ def of_job(context: JobContext, wanted: Collection[TensorFilter]) -> list[str]:
             f"{counted(context.coverage.unreadable, 'tensor')} changed or vanished meanwhile. Start the job again."
         )
     return found
+
+
+def of_recorder(context: JobContext, dump: dumps.Registration) -> list[str]:
+    """For a job that is about the whole model: the parts of it that a recording could not see."""
+    return context.call(dump, unseen) if dump.format == Recording.name else []
 
 
 def count_unindexed(context: JobContext, wanted: TensorFilter) -> int:

@@ -167,8 +167,10 @@ class Origin(Record):
     path: Path = Path()
     ranks_reached: list[RankReached] = []
     trace: Trace | None = None
+    alternatives: list[str] = []
+    """What else may have happened, where the dump cannot tell. With any, `node` is only where it was first seen."""
     inferred: list[str] = []
-    """A sentence for each thing that the answer infers or could not see."""
+    """A sentence for each thing that the answer infers or could not see, the alternatives first."""
 
 
 class SetAside(Record):

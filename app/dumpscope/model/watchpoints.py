@@ -10,13 +10,14 @@ from dumpscope.model.select import Names, Numbers
 from dumpscope.model.tensors import Io, Role, Tensor
 
 Outcome = Literal["met", "undecided"]
-Obstacle = Literal["nan", "inf", "no_previous", "no_peers", "no_values", "empty"]
+Obstacle = Literal["nan", "inf", "no_previous", "no_peers", "no_values", "no_graph", "empty"]
 OBSTACLES: dict[Obstacle, str] = {
     "nan": "holds NaN",
     "inf": "holds Inf",
     "no_previous": "no previous iteration",
     "no_peers": "no other rank",
     "no_values": "needs values that were not recorded",
+    "no_graph": "may be a gradient that a loss scaler dealt with",
     "empty": "empty",
 }
 Parameters = Annotated[dict[Text, Number | None], Field(max_length=100)]

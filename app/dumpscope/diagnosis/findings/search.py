@@ -11,10 +11,8 @@ from dumpscope.diagnosis.findings.history import History
 from dumpscope.diagnosis.findings.rules import RULES, Needs, Rule
 from dumpscope.diagnosis.findings.run import Run
 from dumpscope.diagnosis.findings.sighting import Sighting
-from dumpscope.graph.step_graph import StepGraph
 from dumpscope.model.findings import Finding, UnappliedRules
 from dumpscope.model.nodes import Frame
-from dumpscope.model.tensors import is_operation
 from dumpscope.model.wording import named
 from dumpscope.nodes.source_lines import Sources
 from dumpscope.nodes.stacks import library_frame, user_frame
@@ -76,18 +74,13 @@ def _held_by(history: History) -> Iterator[Needs]:
         yield "losses"
 
 
-def _has_operations(graph: StepGraph) -> bool:
-    table = graph.table
-    return any(map(is_operation, set(table.op_types[~table.having(lambda traits: traits.is_module)].tolist())))
-
-
 def _of_steps(run: Run, history: History, held: set[Needs]) -> Iterator[tuple[Rule, Sighting]]:
     """Adds to `held` what the steps turn out to hold."""
     iterations = run.iterations_with_operations(history)
     found: dict[tuple[Rule, Hashable], list[Sighting]] = defaultdict(list)
     for iteration in iterations:
         graph = run.graph(iteration, history.rank)
-        own: set[Needs] = {"operations"} if _has_operations(graph) else set()
+        own: set[Needs] = {"operations"} if graph.has_operations else set()
         if len(iterations) > 1 and (own or history.series["output"].names):
             own.add("layers")
         held |= own

@@ -84,7 +84,7 @@ def _traits(framework: Framework, op_type: str, is_module: bool, is_distributed:
     found |= {trait: True for trait, holds in by_spelling.items() if holds}
     for trait, sources in _IMPLIED.items():
         found[trait] = any(found.get(each) for each in (trait, *sources))
-    return Traits(**found)
+    return Traits(**found, is_unknown=not any(found.values()))
 
 
 @cache

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 class Traits:
     """Each field is a column of the frameworks' tables, or follows from the node's name."""
 
+    is_unknown: bool = False
+    """No table names it, as with a custom operation."""
     is_module: bool = False
     is_parameter_gradient: bool = False
     """It is no operation, but the gradients of a module's parameters."""

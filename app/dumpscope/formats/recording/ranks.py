@@ -104,14 +104,24 @@ def gaps(files: Files, ranks: list[RankFolder]) -> Iterator[Problem]:
 
 
 def notes(files: Files) -> list[str]:
-    """What the recorder said about the limits of what it saw, and whether the run has ended."""
+    """What the recorder could not see, and whether the run has ended."""
     ranks = list_ranks(files, [])
-    by_kind = {name.rpartition(".")[2]: (rank, name) for rank in ranks for name in rank.left_notes}
-    failed = by_kind.pop(_FAILED, None)
-    found = list(filter(None, (_text(files, *each) for each in by_kind.values())))
+    found = _unseen(files, ranks)
+    failed = any(name.endswith(_FAILED) for rank in ranks for name in rank.left_notes)
     if not failed and any(rank.ended_before is None for rank in ranks):
         found.append("The run is still going, or was killed; the iterations that it finished are here.")
     return found
+
+
+def unseen(files: Files) -> list[str]:
+    """What the recorder was asked for and could not see, such as the inside of a compiled model."""
+    return _unseen(files, list_ranks(files, []))
+
+
+def _unseen(files: Files, ranks: list[RankFolder]) -> list[str]:
+    by_kind = {name.rpartition(".")[2]: (rank, name) for rank in ranks for name in rank.left_notes}
+    by_kind.pop(_FAILED, None)
+    return list(filter(None, (_text(files, *each) for each in by_kind.values())))
 
 
 def have_process_group(files: Files) -> bool:

@@ -250,7 +250,7 @@ declare namespace Api {
     outcome: "met" | "undecided";
     tensor: Tensor;
     parameters: ParameterResult[];
-    errors: ("nan" | "inf" | "no_previous" | "no_peers" | "no_values" | "empty")[];
+    errors: ("nan" | "inf" | "no_previous" | "no_peers" | "no_values" | "no_graph" | "empty")[];
     note: string | null;
   }
   interface HitGroup {

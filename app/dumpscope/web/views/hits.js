@@ -22,6 +22,7 @@ const OBSTACLES = {
   nan: "holds NaN",
   inf: "holds Inf",
   no_previous: "no earlier iteration",
+  no_graph: "may be a gradient that a loss scaler dealt with",
   no_peers: "no other rank",
   no_values: "needs values",
   empty: "is empty",
