@@ -16,7 +16,7 @@ An example fails on an exception, on any failing `curl`, and on an exit status o
 
 What an example may use:
 
-- the working directory, a scratch one, holds each sample by its name (`ms20-conv-fault`, `probe-tensor-mix-fault`,
+- the working directory, a scratch one, holds each sample that the page names (`ms20-conv-fault`, `probe-tensor-mix-fault`,
   `hard-cases/probe-growth`, `conformance/dump`, ...);
 - `$URL` and `$TOKEN` (in Python, `URL` and `TOKEN`) are a server of the page's own. DUMPSCOPE_TOKEN is set too. Its
   root is that directory, so a sample's name is a path that it accepts. It has indexed `ms20-conv-fault`,
@@ -98,7 +98,10 @@ def run_python(code, shown, page, namespace):
 
 @pytest.mark.parametrize("page", PAGES, ids=[str(page.relative_to(ROOT)) for page in PAGES])
 def test_the_examples_run(page, samples, tmp_path, monkeypatch):
-    scratch = Path(shutil.copytree(samples, tmp_path / "scratch"))
+    (scratch := tmp_path / "scratch").mkdir()
+    for sample in filter(Path.is_dir, samples.iterdir()):
+        if sample.name in REGISTERED or re.search(rf"{re.escape(sample.name)}[/\"' \n]", page.read_text()):
+            shutil.copytree(sample, scratch / sample.name)
     monkeypatch.chdir(scratch)
     with serving([scratch], tmp_path / "state") as api:
         for name in REGISTERED:

@@ -29,7 +29,7 @@ def test_names_stay_text_and_gaps_are_said(api, tmp_path):
     name = "[bold]x\x1b[2J"
     one, two = (save_plain(tmp_path / str(n), {name: np.full(2, n), f"only{n}": np.ones(1)}) for n in (1, 2))
     assert "[bold]x\\x1b[2J" in screen(compared(api, one, two))
-    assert "but 2 found no partner" in screen(compared(api, one, two, tolerance=1))
+    assert "but 2 tensors found no partner" in screen(compared(api, one, two, tolerance=1))
 
 
 @pytest.mark.parametrize(

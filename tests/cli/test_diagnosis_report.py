@@ -48,9 +48,9 @@ def test_the_fullest_report_fits_and_stays_text(samples, diagnose):
 
 def test_no_origin_is_not_clean_while_something_was_unreadable(samples, diagnose):
     found = diagnose(samples / "ms20-conv-healthy")
-    assert screen(found)[0] == "No origin: no NaN or Inf."
+    assert screen(found)[0] == "No NaN or Inf found."
     found["verdict"] = "incomplete"
-    assert screen(found)[0] == "No origin in what could be checked."
+    assert screen(found)[0] == "No fault found in what could be checked."
 
 
 def test_a_library_models_fault_is_told_in_the_users_terms(samples, diagnose):

@@ -213,7 +213,7 @@ def test_mistakes_are_named_before_anything_runs(dumpscope, arguments, told):
 def test_a_finding_is_printed_with_its_line_and_can_be_silenced(recorded_scripts, dumpscope):
     dump = recorded_scripts / "faulty-vocab_extension"
     ran = dumpscope("diagnose", dump)
-    assert (ran.status, ran.out.splitlines()[0]) == (1, "1 finding, and no origin of a NaN or Inf.")
+    assert (ran.status, ran.out.splitlines()[0]) == (1, "1 finding. No NaN or Inf did harm.")
     assert "Finding: not_in_optimizer, iterations 0-7, rank 0" in ran.out
     assert "> 32 | optimizer = torch.optim.AdamW(" in ran.out
     silenced = dumpscope("diagnose", dump, "--silence", "embed")

@@ -41,7 +41,7 @@ def print_report(access: Access, job: Job[Sync], names: Mapping[int, str], limit
     if result.repeated_hits:
         say(f"  {result.repeated_hits:,} more say the same, and were only counted.")
     if result.undecided:
-        say("", "Undecided (--undecided lists them):" if outcome == "met" else "Undecided:")
+        say("", "Could not be judged (--undecided lists them):" if outcome == "met" else "Could not be judged:")
         _print_groups(job, names, "undecided")
     if result.repeated_undecided:
         say(f"  {result.repeated_undecided:,} more were only counted.")
@@ -98,7 +98,7 @@ def _print_groups(job: Job[Sync], names: Mapping[int, str], outcome: Outcomes) -
         numbers = [each for each in iterations if isinstance(each, int)]
         facts = [numbered("iteration", numbers)] if numbers else []
         if None in iterations:
-            facts.append("outside the iterations")
+            facts.append("no iteration")
         facts.append(numbered("rank", (each for each in ranks if isinstance(each, int))))
         if outcome == "undecided":
             sample = job.hits(outcome=outcome, watchpoint=key).head(_REASONS_SAMPLED)

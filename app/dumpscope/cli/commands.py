@@ -10,27 +10,35 @@ from dumpscope.cli.status import Status
 from dumpscope.errors import Invalid
 from dumpscope.recorder.options import DEFAULT_KEEP, checked
 
-Slot = Annotated[str | None, Option(metavar="NAME", help="Such as 0 or weight.")]
+Slot = Annotated[str | None, Option(metavar="NAME", help="Which input, output or parameter, such as 0 or weight.")]
 Graph = Annotated[int | None, Option(metavar="N", min=0, help="Only this graph.")]
 Slice = Annotated[str, Option("--slice", "-s", metavar="SLICE", help="In NumPy's syntax, such as '0, :8'.")]
 Silence = Annotated[
-    list[str] | None, Option(metavar="KIND|SUBJECT", help="Leave out such findings; also KIND:SUBJECT. Repeatable.")
+    list[str] | None,
+    Option(
+        metavar="KIND|NAME|KIND:NAME",
+        help="Leave out the findings of this kind, or about this parameter or module. Repeatable.",
+    ),
 ]
-Number = Annotated[int | None, Option(metavar="N", help="Fixes it for that side.")]
+Number = Annotated[int | None, Option(metavar="N", help="Compare only this one of that side.")]
 
 
 def record(
     command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="Such as: python train.py")],
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="DIR", help="New or empty. By default, one in recordings/.")
+        Path | None,
+        Option("--output", "-o", metavar="DIR", help="A new or empty directory. By default, one in recordings/."),
     ] = None,
     level: Annotated[
-        str, Option(metavar="ops|light", help="light leaves out the operations, and costs little.")
+        str,
+        Option(metavar="ops|light", help="ops records each operation; light only modules and weights, and is faster."),
     ] = "ops",
     steps: Annotated[
         str | None, Option(metavar="LIST", help="Record operations only in these iterations, such as 100-200.")
     ] = None,
-    keep: Annotated[int, Option(metavar="N", min=0, help="How many last iterations keep operations.")] = DEFAULT_KEEP,
+    keep: Annotated[
+        int, Option(metavar="N", min=0, help="Keep the operations of the last N iterations.")
+    ] = DEFAULT_KEEP,
     values: Annotated[bool, Option("--values", help="Save whole tensors too, where operations are kept.")] = False,
     keep_going: Annotated[
         bool, Option("--keep-going", help="Do not stop the run when a weight is NaN or Inf.")
@@ -42,7 +50,7 @@ def record(
 ) -> None:
     """Run a PyTorch command, record it, and name the line that broke it.
 
-    Exit status: the command's own if it failed by itself; otherwise 0 clean, 1 something found, 2 not all was judged.
+    Exit status: the command's own if it failed; otherwise 0 for no fault, 1 for a fault, 2 if not all could be checked.
     """
     from dumpscope.cli import record
 
@@ -56,7 +64,8 @@ def record(
 def ls(
     common: Common,
     dump: Annotated[
-        str | None, Argument(metavar="[DUMP]", help="A directory; with --server, a dump there, or none to list them.")
+        str | None,
+        Argument(metavar="[DUMP]", help="A directory or a file. With --server, leave it out to list the dumps."),
     ] = None,
     io: Io = None,
     roles: Roles = None,
@@ -98,14 +107,18 @@ def check(
     common: Common,
     dump: DumpArgument,
     rules: Rules,
-    limit: Annotated[int, Option(metavar="N", min=0, help="How many hits the report spells out.")] = 10,
-    undecided: Annotated[bool, Option("--undecided", help="List undecided hits along with the others.")] = False,
+    limit: Annotated[
+        int, Option(metavar="N", min=0, help="How many hits to print in full. A hit is a tensor that breaks a rule.")
+    ] = 10,
+    undecided: Annotated[
+        bool, Option("--undecided", help="Also list the tensors that a rule could not judge.")
+    ] = False,
 ) -> Status:
     """Find the tensors that break a rule.
 
-    Without --condition or --watchpoints, the rules are the recommended set.
+    Without --condition or --watchpoints, it applies the recommended rules: NaN, Inf, dead layers and the like.
 
-    Exit status: 0 clean; 1 something found; 2 an error, or nothing found while something could not be judged.
+    Exit status: 0 for no fault, 1 for a fault, 2 for an error or if not all could be checked.
     """
     from dumpscope.cli import check, watchpoint_options
 
@@ -152,13 +165,23 @@ def compare(
     left_iteration: Number = None,
     right_iteration: Number = None,
     tolerance: Annotated[
-        float | None, Option(metavar="X", help="The relative L2 error that an operation may add. By default, by dtype.")
+        float | None,
+        Option(
+            metavar="X", help="The error that an operation may add, such as 0.01 for 1%. The default suits the dtype."
+        ),
     ] = None,
-    jump: Annotated[float | None, Option(metavar="X", help="How many times it may enlarge its inputs' error.")] = None,
-    rtol: Annotated[float | None, Option(metavar="X", help="For the share of elements within tolerance.")] = None,
-    atol: Annotated[float | None, Option(metavar="X", help="The absolute part of that tolerance.")] = None,
+    jump: Annotated[
+        float | None,
+        Option(metavar="X", help="How many times an operation may enlarge its inputs' error; 4 by default."),
+    ] = None,
+    rtol: Annotated[
+        float | None, Option(metavar="X", help="Relative tolerance of an element, for --csv's within_tolerance.")
+    ] = None,
+    atol: Annotated[float | None, Option(metavar="X", help="Absolute tolerance of an element, likewise.")] = None,
     roles: Roles = None,
-    mapping: Annotated[Path | None, Option(metavar="FILE", help="Left names, each with its name on the right.")] = None,
+    mapping: Annotated[
+        Path | None, Option(metavar="FILE", help="A CSV of LEFT's names, each with its name in RIGHT.")
+    ] = None,
     ignore: Annotated[
         list[str] | None, Option(metavar="NAME", help="A node, scope or pattern to leave out. Repeatable.")
     ] = None,
@@ -166,7 +189,9 @@ def compare(
         str | None, Option(metavar="SLICE", help="Where shapes differ, this part of LEFT's tensors, such as ':, :11'.")
     ] = None,
     right_slice: Annotated[str | None, Option(metavar="SLICE", help="The same for RIGHT.")] = None,
-    csv: Annotated[Path | None, Option(metavar="FILE", help="Also save every pair there.")] = None,
+    csv: Annotated[
+        Path | None, Option(metavar="FILE", help="Also save the errors of every pair of tensors there.")
+    ] = None,
 ) -> Status:
     """Find where a run parts from another run, rank or iteration."""
     from dumpscope.cli import compare
@@ -193,7 +218,7 @@ def show(
     slot: Slot = None,
     graph: Graph = None,
     part: Slice = "",
-    shapes: Annotated[bool, Option("--shapes", help="No values.")] = False,
+    shapes: Annotated[bool, Option("--shapes", help="Print shapes and no values.")] = False,
     sequences: Annotated[
         str | None, Option(metavar="NODE[:IO][:SLOT]", help="Group rows by this tensor of start offsets.")
     ] = None,
@@ -203,7 +228,7 @@ def show(
     edge_items: Annotated[int | None, Option(metavar="N", min=1, help="Items at each end of a long axis.")] = None,
     limit: Annotated[int, Option(metavar="N", min=1, help="The most tensors to show.")] = 50,
 ) -> Status:
-    """Print a node's inputs and outputs."""
+    """Print the inputs and outputs of an operation or module, or a parameter."""
     from dumpscope.cli import show
 
     view = show.View(part, shapes, sequences, subsequences, edge_items)
@@ -220,7 +245,9 @@ def get(
     io: Io = None,
     slot: Slot = None,
     graph: Graph = None,
-    occurrence: Annotated[int | None, Option(metavar="N", min=0, help="In a loop. By default, the last.")] = None,
+    occurrence: Annotated[
+        int | None, Option(metavar="N", min=0, help="Which run of a node within a loop. By default, the last.")
+    ] = None,
     part: Slice = "",
     form: Annotated[
         str | None, Option("--format", metavar="npy|raw|safetensors|json", help="By default, by the file's suffix.")

@@ -131,11 +131,11 @@ def _line(text: str, style: str = "") -> Text:
 def _agreement(comparison: Comparison, coverage: Coverage) -> Text:
     compared = counted(coverage.checked - coverage.undecided, "pair")
     if comparison.verdict == "clean":
-        return _line(f"The runs agree, in {compared}.", "bold green")
+        return _line(f"The runs agree, in {compared} of tensors.", "bold green")
     if comparison.verdict == "fault":
         return _line(comparison.reasons[0], "bold red")
-    lone = f", but {comparison.unmatched:,} found no partner" if comparison.unmatched else ""
-    return _line(f"No verdict. No divergence in the {compared} that could be compared{lone}.", "bold yellow")
+    lone = f", but {counted(comparison.unmatched, 'tensor')} found no partner" if comparison.unmatched else ""
+    return _line(f"Not all could be compared. No fault shows in {compared}{lone}.", "bold yellow")
 
 
 def _divergence(found: Divergence, passing_for_all: float | None) -> Iterator[Text]:

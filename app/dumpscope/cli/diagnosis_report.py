@@ -45,6 +45,8 @@ def render(diagnosis: Diagnosis, coverage: Coverage) -> Text:
     origin = diagnosis.origin
     head = [*_source(origin.source), ("", ""), *_event(origin)] if origin else [_all_clear(diagnosis)]
     caveats = [*diagnosis.notes, *(each for each in (origin.inferred if origin else ()) if each not in diagnosis.notes)]
+    if diagnosis.verdict == "incomplete":  # its reasons follow the report
+        caveats = [each for each in caveats if each not in diagnosis.reasons]
     rows = [*(_details(origin) if origin else ()), *_others(diagnosis.other_origins), *_set_aside(diagnosis.set_aside)]
     rows += [("Note", " ".join(caveats), 4)] if caveats else []
     rows += [] if origin else _about_findings(diagnosis)
@@ -79,20 +81,22 @@ def _about_findings(diagnosis: Diagnosis) -> Iterator[_Row]:
         yield "Silenced", counted(diagnosis.silenced, "finding"), 1
     if groups := diagnosis.not_applied:
         count = sum(len(each.kinds) for each in groups)
-        yield "Not tried", f"{counted(count, 'kind')} of finding, which --json lists. {groups[0].advice}", 3
+        yield "Not tried", f"{counted(count, 'kind')} of silent fault, which --json lists. {groups[0].advice}", 3
 
 
 def _all_clear(diagnosis: Diagnosis) -> _Line:
     if diagnosis.findings:
-        return f"{counted(len(diagnosis.findings), 'finding')}, and no origin of a NaN or Inf.", "bold red"
+        return f"{counted(len(diagnosis.findings), 'finding')}. No NaN or Inf did harm.", "bold red"
     if diagnosis.verdict != "clean":
-        return "No origin in what could be checked.", "bold yellow"
-    return f"No origin: {'every NaN and Inf was expected' if diagnosis.set_aside else 'no NaN or Inf'}.", "bold green"
+        return "No fault found in what could be checked.", "bold yellow"
+    if diagnosis.set_aside:
+        return "No fault found: every NaN and Inf was expected.", "bold green"
+    return "No NaN or Inf found.", "bold green"
 
 
 def _source(source: Source | None) -> Iterator[_Line]:
     if source is None:
-        yield "The dump records no source line for this node.", "bold"
+        yield "The dump records no source line for this.", "bold"
         return
     yield _ending(f"{source.file}:{source.line}", _WIDTH), "bold"
     near = {line.number: line.text for line in source.lines if abs(line.number - source.line) <= 1}
@@ -105,7 +109,7 @@ def _source(source: Source | None) -> Iterator[_Line]:
 
 
 def _event(origin: Origin) -> Iterator[_Line]:
-    when = "outside the iterations" if origin.iteration is None else f"iteration {origin.iteration}"
+    when = "no iteration" if origin.iteration is None else f"iteration {origin.iteration}"
     what = {"operation": "Origin", "input": "Bad input", "parameter": "Bad parameter"}[origin.kind]
     yield f"{what}: {when}, rank {origin.rank}", "bold"
     name = _ending(origin.node, _LONGEST_NAME)
@@ -139,12 +143,12 @@ def _details(origin: Origin) -> Iterator[_Row]:
     if forward := [each.node for each in origin.forward if each.node]:
         yield "Forward", ", ".join(forward), 2
     if origin.trace:
-        yield "Within", origin.trace.text, 2
+        yield "Context", origin.trace.text, 2
     operands = [each for each in origin.inputs if each.tensor][:_MOST_INPUTS]
     yield from (("" if place else "Inputs", _operand(each), 1) for place, each in enumerate(operands))
     if run_up := origin.run_up:
         sizes = f"{run_up.points[0].abs_max:.3g} to {run_up.points[-1].abs_max:.3g}"
-        yield "Run-up", f"{sizes} over {len(run_up.points)} {run_up.over}, about {run_up.ratio:.2g} times each", 1
+        yield "Growth", f"{sizes} over {len(run_up.points)} {run_up.over}, about {run_up.ratio:.2g} times each", 1
     if spread := _spread(origin):
         yield "Then", spread, 2
     if reached := origin.ranks_reached:
@@ -164,7 +168,7 @@ def _operand(operand: Operand) -> str:
         parts.append(f"{summary.min:.4g} to {summary.max:.4g}")
     marks = {"NaN": summary.has_nan, "+Inf": summary.has_pos_inf, "-Inf": summary.has_neg_inf}
     parts += [f"has {name}" for name, held in marks.items() if held]
-    return ", ".join(parts + ([f"{summary.zero_count:,} zero(s)"] if summary.zero_count else []))
+    return ", ".join(parts + ([counted(summary.zero_count, "zero")] if summary.zero_count else []))
 
 
 def _spread(origin: Origin) -> str:
@@ -179,7 +183,7 @@ def _spread(origin: Origin) -> str:
     if path.infected > 1:
         types = [*dict.fromkeys(each.op_type or _short(each.node) for each in path.nodes if each.state == "infected")]
         named = f" ({', '.join(types[:_MOST_STEPS])})" if types else ""
-        parts.append(f"{path.infected - 1:,} more node(s) went bad{named}")
+        parts.append(f"it spread to {counted(path.infected - 1, 'more operation')}{named}")
     return "; ".join(parts)
 
 
@@ -187,7 +191,7 @@ def _others(others: Sequence[OtherOrigin]) -> Iterator[_Row]:
     for place, other in enumerate(others[:_MOST_OTHERS]):
         source = other.library_source or other.source
         where = other.parameter or other.module or (file_and_line(source) if source else "")
-        effect = {"harm": "", "swallowed": ", swallowed", "unknown": ", effect unknown"}[other.effect]
+        effect = {"harm": "", "swallowed": ", became finite again", "unknown": ", effect unknown"}[other.effect]
         text = f"{_short(other.node)}{where and f' in {where}'}, iteration {other.iteration}{effect}"
         more = len(others) - _MOST_OTHERS if place == _MOST_OTHERS - 1 else 0
         yield "" if place else "Also", text + (f"; --json lists {more} more" if more > 0 else ""), 2
@@ -196,7 +200,7 @@ def _others(others: Sequence[OtherOrigin]) -> Iterator[_Row]:
 def _set_aside(groups: Sequence[SetAside]) -> Iterator[_Row]:
     shown = groups if len(groups) <= _MOST_GROUPS else groups[: _MOST_GROUPS - 1]
     for place, group in enumerate(shown):
-        text = f"{_REASONS.get(group.reason, group.reason)}: {group.tensors:,} tensor(s)"
+        text = f"{_REASONS.get(group.reason, group.reason)}: {counted(group.tensors, 'tensor')}"
         if group.iterations:
             text += f", {numbered('iteration', group.iterations)}"
         if group.reason != "loss_scaling":
@@ -210,10 +214,10 @@ def _set_aside(groups: Sequence[SetAside]) -> Iterator[_Row]:
 def _covered(coverage: Coverage) -> str:
     counts = {
         "with statistics only": coverage.statistics_only,
-        "undecided": coverage.undecided,
+        "that may or may not be finite": coverage.undecided,
         "unreadable": coverage.unreadable,
     }
-    return ", ".join([f"{coverage.checked:,} tensors", *(f"{n:,} {what}" for what, n in counts.items() if n)])
+    return ", ".join([counted(coverage.checked, "tensor"), *(f"{n:,} {what}" for what, n in counts.items() if n)])
 
 
 def _fitted(rows: Sequence[_Row], height: int) -> list[str]:

@@ -11,10 +11,10 @@ from typer import Argument, Exit, Option
 from dumpscope.cli.status import Status
 
 DumpArgument = Annotated[
-    str, Argument(metavar="DUMP", help="A directory; with --server, the path, name or id of a dump there.")
+    str, Argument(metavar="DUMP", help="A directory or a file. With --server, the path, name or id of a dump there.")
 ]
 NodeArgument = Annotated[
-    str, Argument(metavar="NODE", help="A full name, its last part, a scope, a module or a pattern.")
+    str, Argument(metavar="NODE", help="An operation, module or parameter: its name, scope or a pattern.")
 ]
 ConfigFile = Annotated[
     Path | None, Option("--config", envvar="DUMPSCOPE_CONFIG", metavar="FILE", help="Settings, in TOML or JSON.")
@@ -22,15 +22,23 @@ ConfigFile = Annotated[
 Address = Annotated[
     str | None, Option("--server", envvar="DUMPSCOPE_SERVER", metavar="URL", help="Ask this running server.")
 ]
-Json = Annotated[bool, Option("--json", help="Print the API's own documents.")]
-Workers = Annotated[int | None, Option(metavar="N", help="Reading threads. By default, the usable cores.")]
-OnError = Annotated[str | None, Option(metavar="report|skip|fail", help="What a job does about an unusable file.")]
+Json = Annotated[bool, Option("--json", help="Print JSON, in the HTTP API's form.")]
+Workers = Annotated[int | None, Option(metavar="N", help="How many threads read. By default, one for each core.")]
+OnError = Annotated[str | None, Option(metavar="report|skip|fail", help="What to do about a file that cannot be read.")]
 SourceMap = Annotated[
     list[str] | None, Option(metavar="RECORDED=LOCAL", help="Where a recorded source directory is now. Repeatable.")
 ]
-Io = Annotated[list[str] | None, Option("--io", metavar="input|output|parameter", help="Only these. Repeatable.")]
-Roles = Annotated[list[str] | None, Option("--role", metavar="ROLE", help="Such as weight or gradient. Repeatable.")]
-OpTypes = Annotated[list[str] | None, Option("--op-type", metavar="TYPE", help="Such as Conv2D. Repeatable.")]
+Io = Annotated[
+    list[str] | None, Option("--io", metavar="input|output|parameter", help="Only such tensors. Repeatable.")
+]
+Roles = Annotated[
+    list[str] | None,
+    Option("--role", metavar="ROLE", help="Only tensors of this role, such as weight or gradient. Repeatable."),
+]
+OpTypes = Annotated[
+    list[str] | None,
+    Option("--op-type", metavar="TYPE", help="Only operations of this type, such as Conv2D. Repeatable."),
+]
 
 
 @dataclass
@@ -39,17 +47,23 @@ class Common:
 
     iterations: Annotated[
         list[str] | None,
-        Option("--iterations", "--iteration", "-i", metavar="LIST", help="Such as 2, 100-200 or 0,5-."),
+        Option("--iterations", "--iteration", "-i", metavar="LIST", help="Only these, such as 2, 100-200 or 0,5-."),
     ] = None
-    ranks: Annotated[list[str] | None, Option("--ranks", "--rank", "-r", metavar="LIST", help="Such as 0 or 0-3.")] = (
-        None
-    )
+    ranks: Annotated[
+        list[str] | None, Option("--ranks", "--rank", "-r", metavar="LIST", help="Only these, such as 0 or 0-3.")
+    ] = None
     nodes: Annotated[
-        list[str] | None, Option("--node", "-n", metavar="NODE", help="A name, scope, module or pattern. Repeatable.")
+        list[str] | None,
+        Option(
+            "--node",
+            "-n",
+            metavar="NODE",
+            help="Only this operation, module or parameter; * matches any text. Repeatable.",
+        ),
     ] = None
     as_json: Json = False
     server: Address = None
-    token: Annotated[str | None, Option(metavar="TEXT", help="The server's. DUMPSCOPE_TOKEN is safer.")] = None
+    token: Annotated[str | None, Option(metavar="TEXT", help="The server's token. DUMPSCOPE_TOKEN is safer.")] = None
     config: ConfigFile = None
     on_error: OnError = None
     opaque_dtype: Annotated[
@@ -65,7 +79,12 @@ class Rules:
 
     conditions: Annotated[
         list[str] | None,
-        Option("--condition", "-c", metavar="NAME[:KEY=VALUE,...]", help="Such as too_large:max_gt=1e4. Repeatable."),
+        Option(
+            "--condition",
+            "-c",
+            metavar="NAME[:KEY=VALUE,...]",
+            help="A rule, such as too_large:max_gt=1e4. Repeatable.",
+        ),
     ] = None
     parameters: Annotated[
         list[str] | None,
@@ -79,9 +98,11 @@ class Rules:
     ] = False
     files: Annotated[
         list[Path] | None,
-        Option("--watchpoints", "-w", metavar="FILE", help="Watchpoints in TOML or JSON. Repeatable."),
+        Option("--watchpoints", "-w", metavar="FILE", help="A file of rules, in TOML or JSON. Repeatable."),
     ] = None
-    recommended: Annotated[bool, Option("--recommended", help="Apply the recommended set besides those given.")] = False
+    recommended: Annotated[bool, Option("--recommended", help="Apply the recommended rules besides those given.")] = (
+        False
+    )
 
 
 def with_groups(command: Callable[..., Status]) -> Callable[..., None]:

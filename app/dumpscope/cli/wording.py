@@ -9,6 +9,8 @@ from dumpscope.model.tensors import Summary
 from dumpscope.model.watchpoints import OBSTACLES, Hit
 from dumpscope.model.wording import counted
 
+_RELATIONS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
+
 
 def non_finite(summary: Summary) -> str:
     kinds = (
@@ -21,9 +23,18 @@ def non_finite(summary: Summary) -> str:
 
 
 def evidence(hit: Hit) -> str:
-    passed = [f"{p.name} {p.value:g}: is {p.actual:.6g}" for p in hit.parameters if p.hit and p.actual is not None]
+    passed = [_passed(p.name, p.value, p.actual) for p in hit.parameters if p.hit and p.actual is not None]
     held = non_finite(hit.tensor.summary) if hit.tensor.summary else ""
     return "; ".join(filter(None, [*passed, held, hit.note, *(OBSTACLES[error] for error in hit.errors)]))
+
+
+def _passed(name: str, threshold: float, actual: float) -> str:
+    """Such as "max is 3.6, above 3". It has as many digits as it takes to tell the two apart."""
+    statistic, _, relation = name.rpartition("_")
+    shown = f"{actual:.6g}" if f"{actual:.6g}" != f"{threshold:g}" or actual == threshold else repr(actual)
+    if relation in _RELATIONS:
+        return f"{statistic} is {shown}, {_RELATIONS[relation]} {threshold:g}"
+    return f"it is {shown}, past the {'threshold' if name == 'param' else name} of {threshold:g}"
 
 
 def file_and_line(frame: Frame) -> str:

@@ -61,7 +61,7 @@ def inferences(fault: Fault) -> Iterator[str]:
         if call.role not in ("weight", "optimizer_state"):
             yield "The file records no inputs. The order of its keys is taken for that of the execution."
     elif call.is_plain:
-        yield "Plain files record no order or inputs: inputs count as earliest, then activations, gradients, weights."
+        yield "These files record no order of execution, so which tensor went bad first is a guess."
     elif not call.has_operation:
         yield "No dumped operation reads or writes this value."
     elif fault.kind == "input" and (call.phase != Phase.FORWARD or (call.index and not graph.has_edges)):

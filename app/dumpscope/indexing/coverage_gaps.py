@@ -42,7 +42,7 @@ def count_unindexed(context: JobContext, wanted: TensorFilter) -> int:
             connection, wanted.dump, wanted.iterations, wanted.ranks, context.job.following
         )
     if count and context.on_error == "fail" and not context.job.following:
-        raise Unreadable(f"{count} file(s) cannot be used, and on_error is fail. {example}.")
+        raise Unreadable(f"{counted(count, 'file')} cannot be used, and on_error is fail. {example}.")
     return count
 
 

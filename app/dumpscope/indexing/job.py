@@ -6,6 +6,7 @@ from dumpscope.indexing.indexer import Indexer
 from dumpscope.indexing.scan_tasks import DirectoryGone
 from dumpscope.jobs.context import JobContext
 from dumpscope.model.jobs import IndexRequest, IndexResult
+from dumpscope.model.wording import counted
 
 
 def index(context: JobContext) -> IndexResult:
@@ -24,5 +25,5 @@ def index(context: JobContext) -> IndexResult:
         with context.catalog.reading() as connection:
             _, example = problems.summed_up(connection, context.job.dump, stages=problems.STAGES)
         context.partial_result = result
-        raise Unreadable(f"{result.problems} file(s) cannot be used, and on_error is fail. {example}.")
+        raise Unreadable(f"{counted(result.problems, 'file')} cannot be used, and on_error is fail. {example}.")
     return result
