@@ -1,8 +1,10 @@
 """Schemathesis over the whole OpenAPI document: no 500, and no response outside its schema."""
 
+from urllib.parse import urlencode
+
 import pytest
 import schemathesis
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import (
@@ -14,6 +16,8 @@ from schemathesis.specs.openapi.checks import (
 from tests.serving import serving
 
 CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
+# uvicorn itself refuses an address of 64 KiB, in plain text.
+LONGEST_QUERY = 60_000
 
 
 @pytest.fixture
@@ -31,6 +35,7 @@ def exercise(api, operation, mode, examples):
     @settings(max_examples=examples, phases=[Phase.generate])
     @given(operation.as_strategy(generation_mode=mode), st.sampled_from([1, 2, 3, 5, 6, None]))
     def call(case, existing):
+        assume(len(urlencode(case.query or {}, doseq=True, errors="replace")) < LONGEST_QUERY)
         if existing and case.path_parameters:
             case.path_parameters["id"] = existing
         case.call_and_validate(headers={"Authorization": f"Bearer {api.token}"}, checks=CHECKS)
