@@ -22,6 +22,13 @@ def test_diagnose_names_the_origin_with_its_source_lines(dumpscope, samples):
     assert dumpscope("diagnose", samples / "ms20-conv-healthy", "--json")[0] == 0
 
 
+def test_a_long_name_that_is_set_aside_keeps_its_end(dumpscope):
+    key = "callbacks.ModelCheckpoint{'monitor':None,'mode':'min','every_n_train_steps':0,'every_n_epochs':1}.kth_value"
+    np.savez("checkpoint.npz", **{key: np.array(np.inf)})
+    ran = dumpscope("diagnose", "checkpoint.npz")
+    assert (ran.status, "}.kth_value\n" in ran.out, ran.out.endswith(" 1 tensor\n")) == (0, True, True), ran.out
+
+
 def test_diagnose_reads_source_from_where_it_was_moved(dumpscope, copy_of, tmp_path):
     dump = copy_of("ms20-conv-fault")
     shutil.move(dump / "source", tmp_path / "code")

@@ -201,7 +201,10 @@ def _set_aside(groups: Sequence[SetAside]) -> Iterator[_Row]:
             text += f", {numbered('iteration', group.iterations)}"
         if group.reason != "loss_scaling":
             source = group.library_source or group.source
-            text += f", from {file_and_line(source) if source else _short(group.node)}"
+            text += ", from "
+            text += (
+                file_and_line(source) if source else _ending(_short(group.node), max(_WIDTH - _LABEL - len(text), 20))
+            )
         yield "" if place else "Set aside", text, 1
     if len(shown) < len(groups):
         yield "", f"and {len(groups) - len(shown):,} more groups; --json lists them", 1
@@ -213,7 +216,7 @@ def _covered(coverage: Coverage) -> str:
         "undecided": coverage.undecided,
         "unreadable": coverage.unreadable,
     }
-    return ", ".join([f"{coverage.checked:,} tensors", *(f"{n:,} {what}" for what, n in counts.items() if n)])
+    return ", ".join([counted(coverage.checked, "tensor"), *(f"{n:,} {what}" for what, n in counts.items() if n)])
 
 
 def _fitted(rows: Sequence[_Row], height: int) -> list[str]:
