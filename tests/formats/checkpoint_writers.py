@@ -21,6 +21,8 @@ import transformers
 from safetensors.torch import load_file, save_file
 from torch import distributed, nn
 from torch.distributed import checkpoint
+from torch.distributed._shard import sharded_tensor
+from torch.distributed.checkpoint.filesystem import SerializationFormat
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.distributed.checkpoint.state_dict import get_state_dict
 from torch.distributed.fsdp import fully_shard
@@ -91,6 +93,13 @@ def objects():
     saved("dataclass", Result(W), lambda x: {"scores": x.scores})
     saved("subclass", {"w": W.as_subclass(Tagged)}, lambda x: {"w": x["w"].as_subclass(torch.Tensor)})
     saved("whole_module", small_model(), lambda x: x.state_dict())
+    parameter, tagged = nn.Parameter(W.clone()), W.clone()
+    parameter.main_grad, parameter.is_shared, tagged.scale = W + 1, True, W + 2
+    saved(
+        "attributes",
+        {"p": parameter, "t": tagged},
+        lambda x: x | {"p.main_grad": x["p"].main_grad, "t.scale": x["t"].scale},
+    )
     cyclic = {"w": W}
     cyclic["self"] = cyclic
     saved("cyclic", cyclic, lambda x: {"w": x["w"]})
@@ -115,6 +124,12 @@ def objects_in_a_distributed_checkpoint():
     checkpoint.load(loaded, checkpoint_id=writer.path, no_dist=True)
     pair = {f"pair.{place}": each for place, each in enumerate(loaded["pair"])}
     expect("distributed_objects", pair | {"result.scores": loaded["result"].scores, "array": loaded["array"]})
+
+
+def distributed_checkpoints_that_are_not_read():
+    checkpoint.save({"w": W}, checkpoint_id=OUT / "index_per_rank", no_dist=True, use_collectives=False)
+    writer = checkpoint.FileSystemWriter(OUT / "other_shards", serialization_format=SerializationFormat.SAFETENSORS)
+    checkpoint.save({"w": W}, storage_writer=writer, no_dist=True)
 
 
 def devices():
@@ -200,6 +215,8 @@ def on_rank(rank, group):
     columns = distribute_tensor(torch.randn(4, 7).bfloat16(), mesh, [Shard(1)])
     checkpoint.save({"model": weights, "optimizer": state, "columns": columns, "step": 3}, checkpoint_id=OUT / "fsdp")
     torch.save(weights, folder("dtensors") / f"model_world_size_2_rank_{rank}.pt")
+    shard = sharded_tensor.Shard.from_tensor_and_offsets(W + rank, [2 * rank, 0], rank)
+    torch.save({"w": sharded_tensor.init_from_local_shards([shard], 4, 3)}, folder("fsdp1") / f"model_rank_{rank}.pt")
     whole = {key: each.full_tensor() if hasattr(each, "full_tensor") else each for key, each in weights.items()}
     if rank:
         expect(
@@ -227,3 +244,4 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     for write in two_ranks, objects, objects_in_a_distributed_checkpoint, devices, optimizers, libraries:
         write()
+    distributed_checkpoints_that_are_not_read()

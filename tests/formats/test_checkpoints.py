@@ -23,7 +23,7 @@ from tests.formats.test_damaged_containers import mutated
 
 EXACT = """named_tuple named_result model_output batch_encoding dict_subclass default_dict deque dataclass subclass
 whole_module cyclic odd_keys arrays_2 arrays_4 arrays_5 without_tensors xla npu float4 float4_pt optimizer_beside_model
-optimizer_with_names sharded accelerate fsdp distributed_objects"""
+optimizer_with_names sharded accelerate fsdp distributed_objects attributes"""
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +59,21 @@ def test_names_and_values_equal_the_loaders(written, name):
 def test_each_rank_of_a_dtensor_state_dict_has_its_shard(written):
     expected = np.load(written / "dtensors.npz")
     assert_equal(read(written / "dtensors", rank=1), expected, expected)
+
+
+def test_each_rank_of_a_sharded_tensor_has_its_shard_under_the_tensors_name(written):
+    for rank in 0, 1:
+        np.testing.assert_array_equal(
+            read(written / "fsdp1", rank=rank)["w"].values(), np.arange(6).reshape(2, 3) + rank
+        )
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("index_per_rank", "use_collectives=False"), ("other_shards", "serialization_format")]
+)
+def test_a_distributed_checkpoint_that_is_not_read_gives_its_cause_and_no_other(written, diagnose, name, cause):
+    found = diagnose(written / name)
+    assert (found["verdict"], [cause in reason for reason in found["reasons"]]) == ("incomplete", [True])
 
 
 def test_a_trainers_optimizer_state_is_named_only_where_that_is_certain(written):

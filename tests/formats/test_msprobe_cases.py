@@ -60,6 +60,13 @@ def test_a_killed_step_is_not_clean(cases, diagnose):
     assert "began iteration 1" in found["notes"][0]
 
 
+def test_the_task_structure_is_not_taken_for_a_killed_job(tmp_path, diagnose):
+    (folder := tmp_path / "step0/rank0").mkdir(parents=True)
+    (folder / "dump.json").write_text(json.dumps({"task": "structure", "level": "mix", "data": {}}))
+    found = diagnose(tmp_path)
+    assert (found["verdict"], ['set "task"' in reason for reason in found["reasons"]]) == ("incomplete", [True])
+
+
 @pytest.mark.parametrize("name", ["dtensor", "batched-transfers"])
 def test_a_value_that_was_sent_is_traced_to_its_sender(cases, diagnose, name):
     origin = diagnose(cases / name)["origin"]

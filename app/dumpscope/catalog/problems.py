@@ -99,6 +99,11 @@ def troubled_folders(connection: Connection, dump: int) -> set[int | None]:
     return set(connection.scalars(select(_c.folder).where(_c.dump == dump).distinct()))
 
 
+def troubled_steps(connection: Connection, dump: int) -> set[tuple[int | None, int | None]]:
+    """Each iteration and rank that has a problem."""
+    return set(map(tuple, connection.execute(select(_c.iteration, _c.rank).where(_c.dump == dump).distinct())))
+
+
 def unsettled_folders(connection: Connection, dump: int) -> set[int | None]:
     """Those with a file that may still be being written."""
     return set(connection.scalars(select(_c.folder).where(_c.dump == dump, _c.since > time.time()).distinct()))

@@ -69,6 +69,7 @@ def of_steps(context: JobContext, wanted: TensorFilter) -> list[str]:
         dump = dumps.get(connection, wanted.dump)
         every = steps.sizes(connection, dump.id)
         pending = dumps.pending_steps(connection, dump.id)
+        troubled = problems.troubled_steps(connection, dump.id)
     sizes = {step: size for step, size in every.items() if step[0] >= 0 and step[1] != steps.ANY_RANK}
     registered = dump.select or Select()
     covers = registered.covers()
@@ -81,15 +82,16 @@ def of_steps(context: JobContext, wanted: TensorFilter) -> list[str]:
     empty = [step for step in empty if step not in pending]
     # A recording says where each rank ended, and lists what one lacks among its problems.
     missing = [] if dump.format == Recording.name else list(filter(asked, _missing(sizes)))
-    found = [
-        *_by_rank(empty, "{ranks} began {iterations}, but left no usable tensor there; the job was probably killed."),
-        *_by_rank(missing, "{ranks} did not dump {iterations}, though another rank did."),
-    ]
-    if found and dump.is_growing:
+    if (empty or missing) and dump.is_growing:
         with context.committing() as connection:
             jobs.advance(connection, context.job.id, False, provisional=True)
         return []
-    return found
+    # A step's own problem gives the cause, which may be no more than a format that is not read.
+    empty = [step for step in empty if step not in troubled]
+    return [
+        *_by_rank(empty, "{ranks} began {iterations}, but left no usable tensor there; the job was probably killed."),
+        *_by_rank(missing, "{ranks} did not dump {iterations}, though another rank did."),
+    ]
 
 
 def _of_selection(context: JobContext, select: Select) -> Iterator[str]:

@@ -105,6 +105,9 @@ class _EntryReader:
             if record.attribute("transform_descriptors"):
                 raise Unreadable("it is compressed or encrypted; save the checkpoint without extensions")
             if name not in self._stamps:
+                # A safetensors header is JSON, after eight bytes of length.
+                if self._files.read_at(path, 0, 10)[4:] == b'\0\0\0\0{"':
+                    raise Unreadable("it is in safetensors' format; save it with the default serialization_format")
                 self._stamps[name] = self._files.entry(path).stamp
             with Archive(self._files, path, offset, length) as archive:
                 found = read_archive(archive)

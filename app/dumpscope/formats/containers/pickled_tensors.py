@@ -49,6 +49,8 @@ class Tensor:
     shape: Any
     strides: Any
     flags: Any
+    attributes: PickledObject | None = None
+    """Those that the program set on it, which may be tensors too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +87,11 @@ def _subclass(function: object, kind: object, arguments: object, attributes: obj
     if function.name == "torch._utils._rebuild_wrapper_subclass":
         return PickledObject(WRAPPER + kind.name, (), attributes)
     build = _TENSORS.get(function.name)
-    return build(*arguments[:9]) if build else PickledObject(function.name, arguments)
+    return _with_attributes(build(*arguments[:9]), attributes) if build else PickledObject(function.name, arguments)
+
+
+def _with_attributes(tensor: object, state: object) -> object:
+    return replace(tensor, attributes=PickledObject("", (), state)) if isinstance(tensor, Tensor) else tensor
 
 
 def _mapping(*arguments: object) -> PickledDict:
@@ -123,7 +129,7 @@ BUILDERS: Builders = {
     **_TENSORS,
     "torch._tensor._rebuild_from_type_v2": _subclass,
     "torch._utils._rebuild_parameter": _unwrapped,
-    "torch._utils._rebuild_parameter_with_state": _unwrapped,
+    "torch._utils._rebuild_parameter_with_state": lambda tensor, _grad, _hooks, state: _with_attributes(tensor, state),
     "torch.Size": _unwrapped,
     "collections.OrderedDict": _mapping,
     "collections.defaultdict": _mapping,

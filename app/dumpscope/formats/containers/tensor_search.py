@@ -60,6 +60,10 @@ def _of_object(value: PickledObject) -> _Children:
         return (None, value.items), (None, value.elements)
     if value.name.startswith(WRAPPER) and (local := value.attribute("_local_tensor")) is not None:
         return [(None, local)]
+    if value.name.endswith(".ShardedTensor") and isinstance(value.state, tuple) and value.state:
+        match value.state[0]:  # the shards of the rank that saved it
+            case [PickledObject() as only] if isinstance(local := only.attribute("tensor"), Tensor):
+                return [(None, local)]
     if value.name.startswith("torch.return_types.") and value.arguments and isinstance(value.arguments[0], tuple):
         is_pair = value.name.rpartition(".")[2] in _WITH_INDICES and len(value.arguments[0]) == 2
         return zip(("values", "indices"), value.arguments[0], strict=True) if is_pair else [(None, value.arguments[0])]
@@ -111,6 +115,8 @@ class TensorSearch:
     def _visit(self, value: object, key: str | None, depth: int) -> None:
         if tensor := _as_tensor(value):
             self.found.append((key or "", tensor))
+            if isinstance(tensor, Tensor) and tensor.attributes:
+                self._visit(tensor.attributes, key, depth + 1)
         elif isinstance(value, _CONTAINERS) and id(value) not in self._passed_over:
             if depth >= DEEPEST_NESTING:
                 raise Unreadable(f"its containers nest more than {DEEPEST_NESTING} deep; save a flatter dict")

@@ -52,7 +52,10 @@ def parse(text: bytes) -> dict[str, Any]:
 
 def load_entries(files: Files, path: str) -> dict[str, Any]:
     """The entries of `dump.json` by key, as the file orders them."""
-    entries = parse(read(files, path)).get("data")
+    document = parse(read(files, path))
+    entries = document.get("data")
+    if not entries and document.get("task") == "structure":
+        raise Unreadable('the task "structure" records no tensors; set "task" to "statistics" or "tensor"')
     if not isinstance(entries, dict):
         raise Unreadable('it has no "data" object, so msprobe did not write it; record the step again')
     return {checked_name(key): entry for key, entry in entries.items()}

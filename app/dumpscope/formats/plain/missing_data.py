@@ -1,5 +1,6 @@
 """Reports data that a plain dump should hold but does not give: unread formats, lost shards, unfinished checkpoints."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -17,6 +18,10 @@ _UNFINISHED = "it was begun, but lacks the tensors that the folders beside it ha
 _NO_METADATA = (
     "this index of the .distcp files beside it is missing. It is written last, and its name hides it from `cp *`; "
     "copy it in, or save the checkpoint again"
+)
+_OF_ONE_RANK = re.compile(r"__[0-9]+\.metadata")
+_PER_RANK_METADATA = (
+    "its checkpoint has an index for each rank, which is not read; load it, and save it without use_collectives=False"
 )
 
 
@@ -39,7 +44,9 @@ class MissingData:
         for name, reason in missing_by_name(names):
             self._found.append(Problem(join(path, name), reason, incomplete=True, step=_step(parsed, name)))
         if METADATA not in names and any(name.endswith(SHARDS) for name in names):
-            self._found.append(Problem(join(path, METADATA), _NO_METADATA, incomplete=True, step=_step(parsed, "")))
+            of_rank = next(filter(_OF_ONE_RANK.fullmatch, names), None)
+            file, reason = (of_rank, _PER_RANK_METADATA) if of_rank else (METADATA, _NO_METADATA)
+            self._found.append(Problem(join(path, file), reason, incomplete=not of_rank, step=_step(parsed, "")))
         if names_iteration(path.rpartition("/")[2]):
             self._steps[path] = parsed
         parts = path.split("/")
