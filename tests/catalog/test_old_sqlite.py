@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import closing
 
+import numpy as np
 import pytest
 
 from dumpscope.catalog import nodes
@@ -38,6 +39,8 @@ def test_every_kind_of_job_works(samples, tmp_path, version):
     diagnosis, check, comparison = (json.loads(each.stdout) for each in ran)
     assert diagnosis["origin"]["node"] == check["hits"][0]["tensor"]["node"]
     assert (diagnosis["origin"]["source"]["line"], comparison["first_divergence"]["source"]["line"]) == (25, 24)
+    largest = json.loads(run("stats", healthy, "--sort", "count", "--limit", "1", "--json").stdout)["items"][0]
+    assert largest["summary"]["count"] == max(np.load(file).size for file in healthy.rglob("*.npy"))
 
 
 @pytest.mark.parametrize("command", ["diagnose", "serve"])
