@@ -205,7 +205,10 @@ def _set_aside(groups: Sequence[SetAside]) -> Iterator[_Row]:
             text += f", {numbered('iteration', group.iterations)}"
         if group.reason != "loss_scaling":
             source = group.library_source or group.source
-            text += f", from {file_and_line(source) if source else _short(group.node)}"
+            text += ", from "
+            text += (
+                file_and_line(source) if source else _ending(_short(group.node), max(_WIDTH - _LABEL - len(text), 20))
+            )
         yield "" if place else "Set aside", text, 1
     if len(shown) < len(groups):
         yield "", f"and {len(groups) - len(shown):,} more groups; --json lists them", 1
