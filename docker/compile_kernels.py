@@ -1,11 +1,7 @@
-"""Calls each `warm_up` in `dumpscope.tensors`, so that a container's first job does not wait for the compiler."""
+"""Fills Numba's cache, so that a container's first job does not wait for the compiler."""
 
-from importlib import import_module
-from pkgutil import walk_packages
+from dumpscope.storage import batched_io
+from dumpscope.tensors import pair_errors, summaries
 
-from dumpscope import tensors
-
-for found in walk_packages(tensors.__path__, f"{tensors.__name__}."):
-    if warm_up := getattr(import_module(found.name), "warm_up", None):
-        warm_up()
-        print(f"Compiled the kernels of {found.name}.")
+for module in batched_io, pair_errors, summaries:
+    module.warm_up()

@@ -16,7 +16,7 @@ An example fails on an exception, on any failing `curl`, and on an exit status o
 
 What an example may use:
 
-- the working directory, a scratch one, holds each sample that the page names (`ms20-conv-fault`, `probe-tensor-mix-fault`,
+- the working directory, a scratch one, holds each sample that the page names (`ms20-conv-fault`,
   `hard-cases/probe-growth`, `conformance/dump`, ...);
 - `$URL` and `$TOKEN` (in Python, `URL` and `TOKEN`) are a server of the page's own. DUMPSCOPE_TOKEN is set too. Its
   root is that directory, so a sample's name is a path that it accepts. It has indexed `ms20-conv-fault`,

@@ -7,13 +7,11 @@ A fault strikes at step 1 unless its case says otherwise. Each dump gets a truth
 import inspect
 import json
 import math
-import multiprocessing
 import sys
-import tempfile
 from pathlib import Path
 
 import torch
-from msprobe.pytorch import PrecisionDebugger
+from msprobe_runs import record
 from torch import distributed, nn
 from torch.nn import functional as F
 
@@ -283,10 +281,9 @@ class Net(nn.Module):
         return self.fc2(h), penalty
 
 
-def train(config, middle, ranks=1, steps=3, scale=None, parallel=False, clip=False, spoilt=None):
+def train(marked, middle, ranks=1, steps=3, scale=None, parallel=False, clip=False, spoilt=None):
     torch.use_deterministic_algorithms(True)  # fills new buffers with NaN
-    torch.manual_seed(0)
-    debugger, net = PrecisionDebugger(config_path=config), Net(middle)
+    net = Net(middle)
     if spoilt == "weight":
         net.fc2.weight.data[0, 0] = math.nan
     net = nn.parallel.DistributedDataParallel(net) if parallel else net
@@ -300,56 +297,27 @@ def train(config, middle, ranks=1, steps=3, scale=None, parallel=False, clip=Fal
         if step == 1 and spoilt == "batch":
             x[2, 1] = -INF
         optimizer.zero_grad()
-        debugger.start(model=net)
-        with torch.autocast("cpu", dtype=torch.float16, enabled=bool(scale)):
-            y, penalty = net(x, step == 1)
-            loss = F.mse_loss(y, target) + penalty
-        scaler.scale(loss).backward()
-        for parameter in net.parameters() if ranks > 1 and not parallel else ():
-            distributed.all_reduce(parameter.grad)
-        if clip:
-            scaler.unscale_(optimizer)
-            nn.utils.clip_grad_norm_(net.parameters(), 1)
-        scaler.step(optimizer)
-        scaler.update()
-        debugger.stop()
-        debugger.step()
+        with marked(net):
+            with torch.autocast("cpu", dtype=torch.float16, enabled=bool(scale)):
+                y, penalty = net(x, step == 1)
+                loss = F.mse_loss(y, target) + penalty
+            scaler.scale(loss).backward()
+            for parameter in net.parameters() if ranks > 1 and not parallel else ():
+                distributed.all_reduce(parameter.grad)
+            if clip:
+                scaler.unscale_(optimizer)
+                nn.utils.clip_grad_norm_(net.parameters(), 1)
+            scaler.step(optimizer)
+            scaler.update()
 
 
-def record(out, name, task="statistics", level="L1"):
-    _, truth, options = CASES[name]
-    dump, ranks = out / f"{name}-{task}-{level}", options.get("ranks", 1)
-    with tempfile.TemporaryDirectory() as scratch:
-        config = Path(scratch, "config.json")
-        config.write_text(json.dumps({"task": task, "level": level, "dump_path": str(dump), task: {}}))
-        # msprobe patches torch once per process.
-        arguments = [(f"file://{scratch}/group", rank, str(config), name) for rank in range(ranks)]
-        processes = [multiprocessing.get_context("fork").Process(target=run_rank, args=each) for each in arguments]
-        for process in processes:
-            process.start()
-        for process in processes:
-            process.join()
-            assert process.exitcode == 0, name
-    neutral = {
-        out: "/srv/demo/dumps",
-        Path(__file__).resolve().parent: "/srv/demo/planted",
-        sys.prefix: "/srv/demo/env",
-    }
-    for file in dump.rglob("*.json"):
-        text = file.read_text()
-        for local, recorded in neutral.items():
-            text = text.replace(str(local), recorded)
-        file.write_text(text)
+def write(out, name, task="statistics", level="L1"):
+    middle, truth, options = CASES[name]
+    dump = out / f"{name}-{task}-{level}"
+    record(dump, lambda marked: train(marked, middle, **options), task, level, "FOCUS", options.get("ranks", 1))
     (dump / "truth.json").write_text(json.dumps(truth))
-
-
-def run_rank(group, rank, config, name):
-    middle, _, options = CASES[name]
-    if "ranks" in options:
-        distributed.init_process_group("gloo", group, rank=rank, world_size=options["ranks"])
-    train(config, middle, **options)
 
 
 if __name__ == "__main__":
     for spec in sys.argv[2:] or [*CASES, *(f"{name}:tensor:mix" for name in WITH_VALUES)]:
-        record(Path(sys.argv[1]).resolve(), *spec.split(":"))
+        write(Path(sys.argv[1]).resolve(), *spec.split(":"))

@@ -5,7 +5,7 @@ from collections.abc import Container, Hashable
 from dumpscope.comparison.error_growth import MeasuredPair
 from dumpscope.comparison.operations import Operation
 from dumpscope.formats.framework_names import is_compiled
-from dumpscope.formats.operations.shared_names import DATA_SLOTS, OUT_SLOT, WEIGHT_SLOTS
+from dumpscope.formats.operations.shared_names import OUT_SLOT, WEIGHT_SLOTS
 
 
 def is_weight(pair: MeasuredPair, operation: Operation, weight_values: Container[Hashable]) -> bool:
@@ -13,7 +13,7 @@ def is_weight(pair: MeasuredPair, operation: Operation, weight_values: Container
     tensor = pair.left
     if tensor.io == "parameter" or pair.role == "optimizer_state" or tensor.slot in WEIGHT_SLOTS:
         return True
-    by_place = operation.call.traits.takes_weights and tensor.slot not in DATA_SLOTS
+    by_place = operation.call.traits.has_weight_in(tensor.slot)
     return pair.role != "gradient" and bool(by_place or pair.difference.value in weight_values)
 
 

@@ -8,7 +8,6 @@ from typing import Literal
 
 import numpy as np
 
-from dumpscope.formats.operations.shared_names import DATA_SLOTS, WEIGHT_SLOTS
 from dumpscope.graph.call import Call
 from dumpscope.graph.call_table import Phase
 from dumpscope.graph.step_graph import StepGraph
@@ -167,8 +166,7 @@ class Dataflow:
                 value = self._value(tensor, call, [source])
                 self.values.append(value)
             else:
-                by_place = call.traits.takes_weights and tensor.slot not in DATA_SLOTS
-                self._given(value, None, is_weight=by_place or tensor.slot in WEIGHT_SLOTS)
+                self._given(value, None, is_weight=call.traits.has_weight_in(tensor.slot))
             inputs.append(value)
         for tensor in call.outputs:
             value = self._value(tensor, call, inputs)

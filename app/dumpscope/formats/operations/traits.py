@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from dumpscope.formats.operations.shared_names import DATA_SLOTS, WEIGHT_SLOTS
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Traits:
@@ -101,3 +103,7 @@ class Traits:
     adds_axis: bool = False
     has_zero_slope: bool = False
     is_random: bool = False
+
+    def has_weight_in(self, slot: str) -> bool:
+        """Whether the argument in that slot is a weight, by its keyword or its place."""
+        return slot in WEIGHT_SLOTS or (self.takes_weights and slot not in DATA_SLOTS)
