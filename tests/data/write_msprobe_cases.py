@@ -101,16 +101,6 @@ def one_negative_row(marked):
         torch.log(x).mean()
 
 
-def unusual_mask(marked, apply):
-    """Only step 1 has a class that cannot occur."""
-    layer = nn.Linear(4, 4)
-    for step in 0, 1:
-        prior = torch.rand(2, 4) + 0.1
-        prior[0, 1] *= 1 - step
-        with marked(layer):
-            F.cross_entropy(apply(layer(torch.rand(2, 4)) + torch.log(prior)), torch.zeros(2).long()).backward()
-
-
 def buffer(marked, junk, written_rows):
     """`junk` stands for what torch.empty leaves."""
     x, memory = torch.rand(6, 4), torch.from_numpy(np.full((8, 4), junk, "f4"))
@@ -133,7 +123,5 @@ if __name__ == "__main__":
     record(out / "stages", partial(between_modules, as_pipeline=True), level="L0", ranks=2)
     record(out / "reduced", partial(between_modules, as_pipeline=False), level="L0", ranks=2)
     record(out / "sliced", one_negative_row, level="L1", slice=[{"dim": 0, "size": 8, "begin": 0, "end": 2}])
-    record(out / "prior", partial(unusual_mask, apply=lambda scores: scores), level="L1")
-    record(out / "unknown-reader", partial(unusual_mask, apply=F.softplus), level="L1")
     for junk, rows in (1, 6), (5, 6), (1, 5), (5, 5):
         record(out / f"buffer-{rows}-{junk}", partial(buffer, junk=junk, written_rows=rows), level="L1")

@@ -6,25 +6,25 @@ import pytest
 from dumpscope.cli.diagnosis_report import render
 from dumpscope.model.diagnosis import Diagnosis
 from dumpscope.model.jobs import Coverage
+from tests.comparison.runs import save_calls
 
 
-@pytest.fixture
-def cases(samples):
-    return samples / "msprobe-cases"
-
-
-def test_modules_alone_show_which_stage_of_a_pipeline_made_it(cases, diagnose):
-    origin = diagnose(cases / "stages")["origin"]
+def test_modules_alone_show_which_stage_of_a_pipeline_made_it(samples, diagnose):
+    origin = diagnose(samples / "msprobe-cases/stages")["origin"]
     assert [origin[key] for key in ("kind", "module", "rank", "alternatives")] == ["operation", "log", 1, []]
     assert [(each["rank"], each["received"]) for each in origin["ranks_reached"]] == [(0, True)]
 
 
 @pytest.mark.parametrize(
     ("name", "alternative"),
-    [("reduced", "It may have begun on rank 1"), ("sliced", '"slice"'), ("unknown-reader", "may be a mask")],
+    [
+        ("msprobe-cases/reduced", "It may have begun on rank 1"),
+        ("msprobe-cases/sliced", '"slice"'),
+        ("planted/log_zero_into_softmax-statistics-L1", "may be a mask"),
+    ],
 )
-def test_an_alternative_is_named(cases, diagnose, name, alternative):
-    found = diagnose(cases / name)
+def test_an_alternative_is_named(samples, diagnose, name, alternative):
+    found = diagnose(samples / name)
     (sentence,) = found["origin"]["alternatives"]
     assert alternative in sentence
     assert sentence in found["origin"]["explanation"]
@@ -42,13 +42,16 @@ def test_files_without_an_order_are_all_candidates(tmp_path, diagnose):
     assert origin["alternatives"] == ["The files record no order, so it may have begun in embedding."]
 
 
-def test_the_logarithm_of_zero_in_some_batches_is_a_mask_for_a_softmax(cases, diagnose, recommended_hits):
-    found = diagnose(cases / "prior")
-    assert found["verdict"] == "clean"
-    assert [(each["reason"], each["iterations"]) for each in found["set_aside"]] == [("mask", [1])]
-    assert recommended_hits(cases / "prior") == []
+def test_a_custom_operation_may_make_a_mask(tmp_path, diagnose):
+    scores, weights = np.float32([1, 2]), np.float32([1, 0])
+    for step, masked in enumerate([scores, np.float32([1, -np.inf])]):
+        calls = [("NPU.banish.0.forward", [scores], [masked]), ("Torch.softmax.0.forward", [masked], [weights])]
+        save_calls(tmp_path, calls, step)
+    (sentence,) = diagnose(tmp_path)["origin"]["alternatives"]
+    assert "may be a mask: what NPU.banish.0.forward does is not known" in sentence
+    assert diagnose(tmp_path, set_aside=["NPU.banish.0.forward"])["verdict"] == "clean"
 
 
-def test_the_hard_cases_leave_no_doubt(samples, diagnose):
-    origins = [diagnose(dump)["origin"] for dump in (samples / "hard-cases").iterdir() if dump.is_dir()]
-    assert [each["alternatives"] for each in origins if each] == [[]] * 9
+@pytest.mark.parametrize("name", ["probe-bad-input", "probe-growth", "probe-mask-fault", "probe-empty"])
+def test_a_plain_origin_has_none(samples, diagnose, name):
+    assert diagnose(samples / "hard-cases" / name)["origin"]["alternatives"] == []

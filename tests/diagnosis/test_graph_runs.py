@@ -62,12 +62,13 @@ def test_without_the_graph_a_bad_weights_reader_is_not_said_to_have_made_it(samp
     assert diagnose(samples / "graph-runs/bad_weight-ms20-outputs")["origin"]["alternatives"] == []
 
 
-def test_without_scopes_a_step_that_a_scaler_may_have_skipped_is_undecided(without_graphs, diagnose, recommended_hits):
+def test_without_scopes_a_step_that_a_scaler_may_have_skipped_is_undecided(without_graphs, diagnose, own_api):
     dump = without_graphs("scaling-ms20-outputs")
     found = diagnose(dump)
     assert (found["verdict"], found["origin"]) == ("incomplete", None)
     assert "iterations 0-1, first at Cast-op59" in found["reasons"][0]
-    assert {(hit["met"], *hit["errors"]) for hit in recommended_hits(dump)} == {(False, "no_graph")}
+    check = own_api.run(f"/dumps/{own_api.register(dump)}/checks", {})
+    assert (check["verdict"], "loss scaler" in check["reasons"][0]) == ("incomplete", True)
 
 
 def test_the_execution_order_alone_tells_that_it_was_skipped(copy_of, diagnose):

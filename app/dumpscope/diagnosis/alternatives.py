@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from dumpscope.diagnosis.expected_non_finite import meets_softmax
 from dumpscope.diagnosis.faults import Fault
-from dumpscope.diagnosis.recurrence import is_far_from_overflow
+from dumpscope.diagnosis.recurrence import is_exact, is_far_from_overflow
 from dumpscope.graph.flaws import NAN, NEG_INF, flaws
 from dumpscope.model.wording import named, numbered
 
@@ -12,7 +13,7 @@ def alternatives(fault: Fault, rival_ranks: Sequence[int], has_cause: bool) -> l
     """A sentence for each. `rival_ranks` are those that may have sent the value."""
     if fault.began_at:
         return []
-    found = list(_unknown_mask(fault))
+    found = list(_possible_mask(fault))
     if rival_ranks:
         found.append(
             f"It may have begun on {numbered('rank', rival_ranks)}, and come through a collective between two "
@@ -52,14 +53,16 @@ def _unrecorded_part(fault: Fault) -> Iterator[str]:
         )
 
 
-def _unknown_mask(fault: Fault) -> Iterator[str]:
-    """A custom operation may make a mask, or take one as a softmax does."""
+def _possible_mask(fault: Fault) -> Iterator[str]:
+    """Only its author knows whether a program means a -Inf that does no harm."""
     trace = fault.trace
-    if not fault.influence.is_grave and flaws(trace.tensor) == {NEG_INF}:
-        takers = [call for call, _ in trace.readers if not call.flaws]
-        makers = [] if trace.arrived else [trace.call]
-        if unknown := [call.node for call in (*makers, *takers) if call.traits.is_unknown]:
-            yield (
-                f"It did no harm, and may be a mask: what {unknown[0]} does is not known. If it is one, name "
-                f"{trace.call.node} in set_aside."
-            )
+    if fault.influence.is_grave or flaws(trace.tensor) != {NEG_INF}:
+        return
+    makers, takers = [] if trace.arrived else [trace.call], [call for call, _ in trace.readers if not call.flaws]
+    if unknown := [call.node for call in (*makers, *takers) if call.traits.is_unknown]:
+        why = f"what {unknown[0]} does is not known"
+    elif meets_softmax(trace) and is_exact(trace, fault.step.graph):
+        why = "a softmax gives it a weight of zero"
+    else:
+        return
+    yield f"It did no harm, and may be a mask: {why}. If you mean it, give this node to --set-aside."

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dumpscope.diagnosis.downstream import untraced_calls
-from dumpscope.diagnosis.expected_non_finite import mark_expected, meets_softmax
+from dumpscope.diagnosis.expected_non_finite import mark_expected
 from dumpscope.diagnosis.influence import Influence, Judge, influences
 from dumpscope.diagnosis.origin_kind import OriginKinds
 from dumpscope.diagnosis.recorded_influence import LightJudge, OperationsJudge
@@ -16,7 +16,7 @@ from dumpscope.diagnosis.step_outcome import StepOutcome, is_applying
 from dumpscope.diagnosis.traces import NonFiniteTrace, NonFiniteTraces
 from dumpscope.graph.call import Call
 from dumpscope.graph.call_table import Phase
-from dumpscope.graph.flaws import NAN, NEG_INF, flawed, flaws
+from dumpscope.graph.flaws import NAN, flawed, flaws
 from dumpscope.graph.step_graph import StepGraph
 from dumpscope.model.diagnosis import OriginKind, Reason
 from dumpscope.tensors.indexed_tensor import IndexedTensor
@@ -128,12 +128,7 @@ class StepFaults:
             influence <= Influence.REPLACED and is_exact(root, self.graph) and not may_be_cast
         ):
             return "discarded"
-        if not self.may_recur(root):
-            return None
-        if self._recurs(root.call, influence):
-            return "recurring"
-        # A weight of zero is the right answer for log(0), in whichever batches it comes.
-        return "mask" if flaws(root.tensor) == {NEG_INF} and not root.parents and meets_softmax(root) else None
+        return "recurring" if self.may_recur(root) and self._recurs(root.call, influence) else None
 
     def kept(self, later: IndexedTensor) -> Fault | None:
         """The origin of a value that did no harm in this step, and is like one with which a later step began."""

@@ -16,7 +16,7 @@ class _Reached(NamedTuple):
     kind: OriginKind
     arrived: bool
     phase: Phase
-    index: int
+    call: int
     program: int
 
 
@@ -52,7 +52,7 @@ class RankFaults:
         has_stages = is_made and not origin.step.graph.has_operations
         return [
             each.record.model_copy(update={"received": True})
-            if each.arrived and ((each.phase, each.index) > began or (has_stages and each.program != program))
+            if each.arrived and ((each.phase, each.call) > began or (has_stages and each.program != program))
             else each.record
             for each in self._reached
             if each.record.rank != origin.tensor.rank
