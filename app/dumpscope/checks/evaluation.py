@@ -224,7 +224,7 @@ class Evaluator:
             if watch.watchpoint.excuse_expected and (t.overflowed or (t.stats and t.stats.non_finite))
         }
         expectations = self._expectations.of(list(excusable.values())) if excusable else {}
-        undecidable = self._expectations.undecidable([t for t in excusable.values() if t.id not in expectations])
+        undecidable = self._expectations.undecidable_steps
         small = {
             t.id: t
             for t, watch, result in results
@@ -239,7 +239,8 @@ class Evaluator:
             expectation = expectations.get(tensor.id) if watch.watchpoint.excuse_expected else None
             if watch.excuses_small_gradients and tensor.id in by_construction:
                 continue
-            if result.met and watch.watchpoint.excuse_expected and tensor.id in undecidable:
+            is_excusable = watch.watchpoint.excuse_expected and tensor.id in excusable
+            if is_excusable and result.met and (tensor.iteration, tensor.rank) in undecidable:
                 result = ConditionResult(False, [], ["no_graph"], None)
             is_first = not result.met and "no_previous" in result.errors and result.note is None
             if is_first and watch.watchpoint.optional and self._has_required:

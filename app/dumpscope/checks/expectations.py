@@ -31,6 +31,8 @@ class Expectations:
     def __init__(self, context: JobContext, fresh: FreshDump) -> None:
         self._context = context
         self._fresh = fresh
+        self.undecidable_steps: set[tuple[int, int]] = set()
+        """Among the iterations and ranks asked about: those that a loss scaler may have skipped, for all that shows."""
 
     @cached_property
     def _analyser(self) -> StepAnalyser:
@@ -42,15 +44,10 @@ class Expectations:
         for (iteration, rank), group in groupby(non_finite, attrgetter("iteration", "rank")):
             self._analyser.index(iteration)
             step = self._analyser.step(iteration, rank)
+            if may_be_scaled_gradient(step):
+                self.undecidable_steps.add((iteration, rank))
             found |= {tensor.id: expectation for tensor in group if (expectation := self._expectation(step, tensor))}
         return found
-
-    def undecidable(self, unexpected: Sequence[IndexedTensor]) -> set[int]:
-        """The ids of those that a loss scaler may have dealt with, in a dump that cannot tell."""
-        steps = groupby(unexpected, attrgetter("iteration", "rank"))
-        return {
-            each.id for step, group in steps if may_be_scaled_gradient(self._analyser.step(*step)) for each in group
-        }
 
     def of_small_gradients(self, gradients: Sequence[IndexedTensor]) -> dict[int, Expectation]:
         found: dict[int, Expectation] = {}

@@ -66,12 +66,8 @@ def inferences(fault: Fault) -> Iterator[str]:
         yield "No dumped operation reads or writes this value."
     elif fault.kind == "input" and (call.phase != Phase.FORWARD or (call.index and not graph.has_edges)):
         yield "No recorded operation made this value. It is data, or one that the dump leaves out made it."
-        if (
-            fault.step.outcome.omits_casts
-            and graph.has_inputs
-            and graph.has_operations
-            and graph.structure.nodes.records
-        ):
+        is_of_calls = graph.has_inputs and graph.has_operations and graph.structure.nodes.records
+        if is_of_calls and fault.step.outcome.omits_casts:
             yield 'The dump holds no casts or views: msprobe records them with "risk_level": "ALL".'
     elif fault.kind == "parameter" and fault.tensor.io == "output":
         yield "Weights are saved after the step; that this one was bad before it is inferred from its reader's result."

@@ -95,7 +95,8 @@ def overflow_of(step: StepFaults) -> Overflow | None:
 def may_be_scaled_gradient(step: StepFaults) -> bool:
     """Whether the step would pass for a skipped one, if only its names said which operations are the backward pass."""
     graph = step.graph
-    if graph.has_edges or not step.scalable_roots or not lack_scopes(graph.table.nodes):
+    tests = _finite_tests(step) if step.scalable_roots and not graph.has_edges else []
+    if not tests or not lack_scopes(graph.table.nodes):
         return False
     first = _roots(step)[0]
     call, traits = first.call, first.call.traits
@@ -103,7 +104,7 @@ def may_be_scaled_gradient(step: StepFaults) -> bool:
     is_nonlinear = traits.is_logarithm or traits.ends_in_root or traits.is_exponential or traits.is_arc
     if is_nonlinear or call.phase != Phase.FORWARD or step.fault(first).kind != "operation" or step.reaches_weights:
         return False
-    return any(test.index > call.index for test in _finite_tests(step)) and not _applied(step)
+    return tests[-1].index > call.index and not _applied(step)
 
 
 def _roots(step: StepFaults) -> list[NonFiniteTrace]:
