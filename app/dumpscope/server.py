@@ -23,11 +23,12 @@ from dumpscope.catalog import state_directory
 from dumpscope.catalog.database import Catalog, ensure_usable_sqlite
 from dumpscope.checks.job import check
 from dumpscope.comparison.job import compare
-from dumpscope.diagnosis.job import diagnose
+from dumpscope.diagnosis.job import Diagnoser
 from dumpscope.errors import Invalid, Unavailable
 from dumpscope.following.follower import Follower
 from dumpscope.following.registration import Registrar
 from dumpscope.following.upkeep import Upkeep
+from dumpscope.following.webhook import Webhook
 from dumpscope.indexing.job import index
 from dumpscope.jobs.context import place_at
 from dumpscope.jobs.dask_executor import Cluster
@@ -83,16 +84,18 @@ class Server:
             catalog = self.catalog = Catalog(settings.state / state_directory.CATALOG_FILE, partial(place_at, settings))
             parts.callback(catalog.close)
             workers = parts.enter_context(_workers(settings))
-            kinds = {"index": index, "check": check, "diagnose": diagnose, "compare": compare}
+            kinds = {"index": index, "check": check, "diagnose": Diagnoser().diagnose, "compare": compare}
             runner = Runner(catalog, settings, workers, kinds)
-            follower = Follower(catalog, settings, runner)
+            webhook = Webhook(catalog, settings)
+            follower = Follower(catalog, settings, runner, webhook)
             registrar = Registrar(catalog, settings, runner, follower)
             upkeep = Upkeep(catalog, settings, registrar)
             service = Service(settings, catalog, runner, registrar)
             http = _Http(service)
-            for part in runner, follower, upkeep:
+            for part in runner, webhook, follower, upkeep:
                 parts.callback(part.stop)
             runner.start()
+            webhook.start()
             if not self._embedded:
                 follower.resume()
             upkeep.start(discover=not self._embedded)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from platformdirs import user_state_path
 from pydantic import (
@@ -52,6 +53,18 @@ def _header_safe(token: SecretStr) -> SecretStr:
     if not text or not all("!" <= character <= "~" for character in text):
         raise ValueError("a token is one or more printable ASCII characters, with no space")
     return token
+
+
+def _web_address(address: SecretStr) -> SecretStr:
+    text = address.get_secret_value()
+    try:
+        parts = urlsplit(text)
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:  # its message may quote the secret
+        is_valid = False
+    if not is_valid or not text.isprintable() or " " in text:
+        raise ValueError("give a whole address with no space, such as https://hooks.example/services/KEY")
+    return address
 
 
 Location = Annotated[Path, AfterValidator(Path.expanduser)]
@@ -111,6 +124,8 @@ class Settings(BaseSettings):
     """How often a followed dump is polled."""
     settle_seconds: Duration = 300
     """In a followed dump: how long a half-written file is no problem, and a quiet first step awaits more ranks."""
+    webhook: Annotated[SecretStr, AfterValidator(_web_address)] | None = None
+    """An address that is told of each new fault of a followed dump, such as a Slack incoming webhook."""
     resume_jobs: bool = True
     """Whether a restart resumes unfinished jobs, rather than failing them."""
     stall_seconds: Duration = 600

@@ -6,15 +6,16 @@ from typing import Annotated
 
 from anyio import to_thread
 from fastapi import APIRouter, Query, Response, WebSocket, WebSocketDisconnect
+from sqlalchemy import Connection
 from starlette.concurrency import run_in_threadpool
 
 from dumpscope.api.access import SUBPROTOCOL
 from dumpscope.api.context import Served, Service
 from dumpscope.api.hits import OutcomeQuery
 from dumpscope.api.query_parameters import ListQuery, Several, as_json_page
-from dumpscope.catalog import events
+from dumpscope.catalog import dumps, events, jobs
 from dumpscope.catalog.events import EventFilter
-from dumpscope.errors import Busy, CursorExpired
+from dumpscope.errors import Busy, CursorExpired, NotFound
 from dumpscope.model.base import Id, Page
 from dumpscope.model.events import Event, EventType
 
@@ -51,18 +52,32 @@ def _read(service: Service, query: EventQuery, after: int | None, limit: int) ->
 def list_events(service: Served, query: Annotated[EventListQuery, Query()]) -> Response:
     """The events after a `seq`; this page's `seq` is the next `after`. The same path takes a WebSocket."""
     (after,) = query.paging.after(1) or (query.after,)
+    with service.catalog.reading() as connection:
+        _ensure_known(connection, query)
     messages, reached, more = _read(service, query, after, query.limit)
     while more and not messages:
         messages, reached, more = _read(service, query, reached, query.limit)
     return as_json_page(Page[str].model_construct(items=messages, next=str(reached) if more else None, seq=reached))
 
 
-def _start(service: Service, after: int | None) -> int:
+def _ensure_known(connection: Connection, query: EventQuery) -> None:
+    """A client that resumes may have missed the end of its dump or job, and is still told of that."""
+    for name, get in ("dump", dumps.get), ("job", jobs.get):
+        if (wanted := getattr(query, name)) is not None:
+            try:
+                get(connection, wanted)
+            except NotFound:
+                if query.after is None or not events.any_after(connection, query.after, name, wanted):
+                    raise
+
+
+def _start(service: Service, query: EventQuery) -> int:
     with service.catalog.reading() as connection:
-        if after is None:
+        _ensure_known(connection, query)
+        if query.after is None:
             return events.newest(connection)
-        events.ensure_resumable(connection, after)
-        return after
+        events.ensure_resumable(connection, query.after)
+        return query.after
 
 
 @router.websocket("/events")
@@ -71,7 +86,7 @@ async def stream_events(service: Served, socket: WebSocket, query: Annotated[Eve
         raise Busy(f"{service.sockets:,} WebSockets are open, which is max_sockets. Close some, or raise that setting.")
     service.sockets += 1
     try:
-        after = await run_in_threadpool(_start, service, query.after)
+        after = await run_in_threadpool(_start, service, query)
         await socket.accept(SUBPROTOCOL if SUBPROTOCOL in socket.scope["subprotocols"] else None)
         async with asyncio.TaskGroup() as tasks:
             pushing = tasks.create_task(_push(service, socket, query, after))

@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from dumpscope.api.context import PathId, Served, Service
 from dumpscope.api.query_parameters import ListQuery, as_json
 from dumpscope.catalog import dumps, jobs
-from dumpscope.catalog.selection import ensure_few_patterns
+from dumpscope.catalog.selection import ensure_usable
 from dumpscope.checks import watchpoint_queries
 from dumpscope.checks.checkpoint import CheckPlan
 from dumpscope.checks.definitions import definition_of
@@ -19,7 +19,6 @@ from dumpscope.checks.recommended import RECOMMENDED, includes_recommended
 from dumpscope.errors import Invalid
 from dumpscope.model.base import Id, Page, Request
 from dumpscope.model.jobs import UNFINISHED, CheckRequest, Job, JobKind, JobRequest, JobState
-from dumpscope.model.select import listed
 from dumpscope.model.watchpoints import Definition
 
 router = APIRouter(tags=["jobs"])
@@ -45,7 +44,7 @@ class WaitQuery(Request):
 def admit(service: Service, connection: Connection, dump: int, request: JobRequest) -> None:
     """Raises unless a client's job may be queued: the dump exists, and the patterns and the queue are within limits."""
     dumps.get(connection, dump)
-    ensure_few_patterns(listed(request.select.node if request.select else None) or [], service.settings)
+    ensure_usable(request.select, service.settings)
     service.runner.ensure_room(connection)
 
 

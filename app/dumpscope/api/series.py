@@ -9,12 +9,13 @@ from pydantic import Field
 
 from dumpscope.api.context import PathId, Served
 from dumpscope.api.query_parameters import SlotQuery, StepQuery, as_json, spans_of
-from dumpscope.catalog import dumps, nodes, steps, tensors
+from dumpscope.catalog import dumps, nodes, steps, tensors, trends
 from dumpscope.checks.statistics import OF_SUMMARY
 from dumpscope.errors import Invalid
 from dumpscope.model.base import Page
 from dumpscope.model.dumps import Health
 from dumpscope.model.tensors import Point
+from dumpscope.model.trends import Trends
 from dumpscope.tensors.indexed_tensor import IndexedTensor, public_iteration
 from dumpscope.tensors.stats import TensorStats
 
@@ -51,6 +52,13 @@ def get_series(service: Served, id: PathId, query: Annotated[SeriesQuery, Query(
         wanted = query.slot_filter(nodes.get(connection, id).dump)
         wanted = wanted._replace(nodes=[id], ios=wanted.ios or ["output", "parameter"])
         return as_json(tensors.listing(connection, wanted, query.paging, point))
+
+
+@router.get("/dumps/{id}/trends", response_model=Trends)
+def get_trends(service: Served, id: PathId) -> Response:
+    """The loss, gradient norm, learning rates and layers over iterations, as of the latest whole diagnosis."""
+    with service.catalog.reading() as connection:
+        return as_json(trends.of_dump(connection, dumps.get(connection, id).id))
 
 
 @router.get("/dumps/{id}/overview", response_model=Page[Health])

@@ -13,12 +13,12 @@ from starlette.responses import PlainTextResponse
 from starlette.types import Receive, Scope, Send
 
 from dumpscope.api.context import PathId, Served, Service
-from dumpscope.api.query_parameters import as_json
+from dumpscope.api.query_parameters import Several, as_json
 from dumpscope.api.tensor_access import etag_of, find, opened
 from dumpscope.errors import Invalid, TooLarge
 from dumpscope.model.arrays import Array
 from dumpscope.model.base import Id, Request, Text
-from dumpscope.model.views import Histogram, Preview, Stats, Values
+from dumpscope.model.views import Found, Histogram, Preview, Sought, Stats, Values
 from dumpscope.tensors import serialization, text, views
 from dumpscope.tensors.indexed_tensor import summary_of
 from dumpscope.tensors.reader import whole
@@ -69,6 +69,21 @@ class PreviewQuery(SliceQuery):
 
     rows: Annotated[int, Field(ge=1, le=512)] = 64
     columns: Annotated[int, Field(ge=1, le=512)] = 64
+
+
+class FindQuery(SliceQuery):
+    """Query parameters for finding a value."""
+
+    what: Sought
+    after: Several[Id] = []
+    """For `non_finite`: the index, within the slice, after which to look. The search goes on from the start."""
+
+
+class CellQuery(PreviewQuery):
+    """Query parameters that name one cell of a preview."""
+
+    cell: Several[Id]
+    """Its row and its column."""
 
 
 class _Download(Response):
@@ -177,6 +192,22 @@ async def get_histogram(service: Served, id: PathId, query: Annotated[HistogramQ
     async with opened(service, id) as (tensor, reader):
         selection = select(query.slice, tensor.encoding.shape)
         return as_json(await service.read(views.histogram, reader, selection, query.bins, query.low, query.high))
+
+
+@router.get("/tensors/{id}/find", response_model=Found)
+async def find_value(service: Served, id: PathId, query: Annotated[FindQuery, Query()]) -> Response:
+    """Where the least or greatest finite value is, or the next NaN or Inf."""
+    async with opened(service, id) as (tensor, reader):
+        selection = select(query.slice, tensor.encoding.shape)
+        return as_json(Found(element=await service.read(views.find, reader, selection, query.what, query.after)))
+
+
+@router.get("/tensors/{id}/preview/cell", response_model=Found)
+async def find_cell_value(service: Served, id: PathId, query: Annotated[CellQuery, Query()]) -> Response:
+    """Where the value is that a cell of the preview shows."""
+    async with opened(service, id) as (tensor, reader):
+        grid = select(query.slice, tensor.encoding.shape), query.rows, query.columns
+        return as_json(Found(element=await service.read(views.find_in_cell, reader, *grid, query.cell)))
 
 
 @router.get("/tensors/{id}/preview", response_model=Preview)

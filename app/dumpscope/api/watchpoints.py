@@ -9,9 +9,17 @@ from dumpscope.api.query_parameters import ListQuery, as_json
 from dumpscope.catalog import dumps, events
 from dumpscope.checks import conditions, watchpoint_queries
 from dumpscope.checks.definitions import definition_of
+from dumpscope.checks.preview import preview
 from dumpscope.checks.recommended import RECOMMENDED
 from dumpscope.model.base import Id, Page, Request
-from dumpscope.model.watchpoints import ConditionInfo, Definition, NewWatchpoint, Watchpoint, WatchpointChange
+from dumpscope.model.watchpoints import (
+    ConditionInfo,
+    Definition,
+    NewWatchpoint,
+    Watchpoint,
+    WatchpointChange,
+    WatchpointPreview,
+)
 
 router = APIRouter(tags=["watchpoints"])
 
@@ -33,6 +41,14 @@ def add_watchpoint(service: Served, id: PathId, new: NewWatchpoint) -> Response:
     with service.catalog.writing() as connection:
         added = watchpoint_queries.add(connection, dumps.get(connection, id).id, definition)
     return as_json(added, 201)
+
+
+@router.post("/dumps/{id}/watchpoints/preview", response_model=WatchpointPreview)
+def preview_watchpoint(service: Served, id: PathId, new: NewWatchpoint) -> Response:
+    """Counts the tensors that a watchpoint would watch, and stores nothing."""
+    with service.catalog.reading() as connection:
+        dumps.get(connection, id)
+    return as_json(preview(service.catalog, id, definition_of(new, service.settings)))
 
 
 @router.post(

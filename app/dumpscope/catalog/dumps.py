@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import JSON, Connection, Row, bindparam, func, select, update
 
-from dumpscope.catalog import events, health, problems, schema
+from dumpscope.catalog import events, health, opt_outs, problems, schema
 from dumpscope.catalog.bulk import insert_one, json_rows
 from dumpscope.catalog.cursors import Paging, page
 from dumpscope.errors import NotFound
@@ -76,7 +76,7 @@ def change(connection: Connection, dump: int, **fields: Any) -> None:
     """Sets fields of a `Registration`."""
     if "select" in fields:
         narrowed = fields.pop("select")
-        fields["selection"] = narrowed and narrowed.model_dump_json()
+        fields["selection"] = narrowed.model_dump_json() if narrowed and narrowed.narrows else None
     if fields:
         connection.execute(update(_dumps).where(_dumps.c.id == dump).values(fields))
 
@@ -102,6 +102,7 @@ def forget(connection: Connection, dump: int) -> None:
     """Hides the dump at once; `retention` removes its rows little by little."""
     last = describe(connection, get(connection, dump)).model_copy(update={"deleted": True})
     change(connection, dump, deleted=True)
+    opt_outs.set_to(connection, last.path, "forgotten", True)
     events.announce(connection, "dump", dump, last)
 
 
@@ -134,6 +135,7 @@ def describe(connection: Connection, dump: Registration) -> Dump:
     return Dump(
         **dump._asdict(),
         health=health.of_dump(connection, dump.id),
+        growing=dump.is_growing,
         nets=nets,
         ranks=ranks,
         graphs=graphs,

@@ -58,6 +58,11 @@ def ensure_resumable(connection: Connection, after: int) -> None:
         raise CursorExpired(f"Event {after} {cause}. List again, and subscribe after that list's seq.")
 
 
+def any_after(connection: Connection, after: int, column: str, value: int) -> bool:
+    query = select(_events.c.id).where(_events.c.id > after, _events.c[column] == value)
+    return connection.scalar(query.limit(1)) is not None
+
+
 def read(connection: Connection, after: int, wanted: EventFilter, limit: int) -> tuple[list[str], int]:
     """The next wanted events as JSON, and the `seq` up to which the log has been looked through."""
     ensure_resumable(connection, after)

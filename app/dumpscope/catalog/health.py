@@ -6,7 +6,7 @@ import time
 from sqlalchemy import Connection, bindparam, func, select
 
 from dumpscope.catalog import schema
-from dumpscope.model.dumps import DumpHealth
+from dumpscope.model.dumps import DumpHealth, OriginPlace
 
 _c, _dump, _other = schema.jobs.c, schema.dumps, schema.dumps.alias("other")
 _GROWING = _dump.c.follow & (_dump.c.settles > bindparam("now", callable_=time.time))
@@ -22,6 +22,7 @@ JOBS = select(func.max(_each.id)).where(_each.sets_health, _each.state == "succe
 _LATEST = (
     select(_c.id, _c.kind, _c.version, STALE, func.json_extract(_c.result, "$.verdict").label("verdict"))
     .add_columns(func.json_extract(_c.result, "$.findings").label("findings"))
+    .add_columns(func.json_extract(_c.result, "$.origin").label("origin"))
     .select_from(WITH_DUMPS)
     .where(_c.id.in_(JOBS.where(_each.dump == bindparam("dump"))))
 )
@@ -33,7 +34,14 @@ def of_dump(connection: Connection, dump: int) -> DumpHealth:
     if not jobs:
         return DumpHealth()
     job = max(jobs, key=lambda j: (j.version, not j.stale, _BEST_FIRST.index(j.verdict), j.kind == "diagnose"))
-    kinds = [
-        finding["kind"] for each in jobs if each.version == job.version for finding in json.loads(each.findings or "[]")
-    ]
-    return DumpHealth(verdict=job.verdict, job=job.id, stale=job.stale, findings=list(dict.fromkeys(kinds)))
+    current = [each for each in jobs if each.version == job.version]
+    kinds = [finding["kind"] for each in current for finding in json.loads(each.findings or "[]")]
+    origin = next((OriginPlace.model_validate_json(each.origin) for each in current if each.origin), None)
+    return DumpHealth(
+        verdict=job.verdict, job=job.id, stale=job.stale, findings=list(dict.fromkeys(kinds)), origin=origin
+    )
+
+
+def differ(one: DumpHealth, other: DumpHealth) -> bool:
+    """Whether they say different things of the run, and do not only rest on different jobs."""
+    return (one.verdict, one.origin, one.findings) != (other.verdict, other.origin, other.findings)

@@ -131,12 +131,15 @@ def finish(connection: Connection, job: int, state: JobState, **columns: Any) ->
     row = connection.execute(select(_c.kind, _c.dump, _c.state, _c.sets_health).where(_c.id == job)).first()
     if row is None or row.state not in UNFINISHED:
         return False
+    before = health.of_dump(connection, row.dump) if row.sets_health and state == "succeeded" else None
     advance(connection, job, False, state=state, finished=time.time(), checkpoint=None, **columns)
     if row.kind == "index":
         dumps.change(
             connection, row.dump, indexed="result" in columns and not dumps.pending_steps(connection, row.dump)
         )
-    if row.kind == "index" or (row.sets_health and state == "succeeded"):
-        dumps.announce(connection, row.dump)
+    if row.kind == "index" or before:
+        dump = dumps.announce(connection, row.dump)
+        if before and health.differ(before, dump.health):
+            events.announce(connection, "health", row.dump, dump)
     events.announce(connection, "job", row.dump, get(connection, job), job)
     return True

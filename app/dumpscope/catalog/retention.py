@@ -12,7 +12,7 @@ _MANY_ROWS = 100_000
 # Hits go first: their events are rendered from the tables that follow.
 _DUMP_TABLES = (
     *(schema.hits, schema.structure_files, schema.problems, schema.id_ranges, schema.blocks),
-    *(schema.steps, schema.nodes, schema.folders, schema.revisions, schema.watchpoints),
+    *(schema.steps, schema.nodes, schema.folders, schema.revisions, schema.watchpoints, schema.alerts, schema.trends),
 )
 _BLOB_TABLES = (schema.structures, schema.arguments, schema.layouts, schema.pair_errors)
 # A row that holds a blob takes as long to delete as this many others.

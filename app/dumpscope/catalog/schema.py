@@ -254,6 +254,20 @@ events = _numbered(
     *_optional(Text, "data"),
 )
 
+# The paths that a client has forgotten or unfollowed. They outlive the dump's own row.
+opt_outs = Table("opt_outs", metadata, *_key(Text, "path", "kind"))
+
+# `due` is the time of the next attempt to deliver it, if any. `last_iteration` is the dump's when the fault was found.
+alerts = _numbered(
+    "alerts",
+    *_required(Integer, "dump", "last_iteration", "attempts"),
+    *_required(Text, "fault", "message"),
+    *_optional(Float, "due"),
+    Index("alerts_by_fault", "dump", "fault", unique=True),
+)
+
+trends = Table("trends", metadata, *_key(Integer, "dump"), *_required(Text, "document"))
+
 # A comparison's pairs as columns, some thousands in each row. Their ids run from `first` to `last`.
 pair_blocks = Table(
     "pair_blocks",

@@ -6,7 +6,7 @@ from dumpscope.catalog import name_patterns, nodes
 from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.errors import Invalid
 from dumpscope.model.documents import suggestion
-from dumpscope.model.select import Select, as_spans, listed
+from dumpscope.model.select import Numbers, Select, as_spans, listed
 from dumpscope.settings import Settings
 
 
@@ -17,6 +17,18 @@ def ensure_few_patterns(selectors: list[str], settings: Settings) -> None:
             f"{patterns:,} node patterns are more than max_patterns ({settings.max_patterns:,}). "
             "Use broader patterns, scopes or plain names."
         )
+
+
+def ensure_ranks(ranks: Numbers | None) -> None:
+    """The records let -1 pass, since it is an iteration, and since older catalogs may hold it as a rank."""
+    if any(low < 0 for low, _ in as_spans(ranks) or ()):
+        raise Invalid("There is no rank -1. Ranks count from 0; leave the ranks out to select them all.")
+
+
+def ensure_usable(select: Select | None, settings: Settings) -> None:
+    if select:
+        ensure_ranks(select.ranks)
+        ensure_few_patterns(listed(select.node) or [], settings)
 
 
 def node_ids(

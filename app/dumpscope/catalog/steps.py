@@ -210,6 +210,15 @@ def sizes(connection: Connection, dump: int) -> dict[tuple[int, int], int]:
     return {(iteration, rank): size for iteration, rank, size in json_rows(query)(connection)}
 
 
+def stamps(connection: Connection, dump: int) -> dict[tuple[int, int], int]:
+    """For each iteration and rank, a number that changes with its folders' files. It holds within this process."""
+    query = select(_c.iteration, _c.rank, _c.tensors, _folders.digest, _folders.basis).where(_c.dump == dump)
+    found: dict[tuple[int, int], int] = {}
+    for iteration, rank, *state in json_rows(query.join(schema.folders, _folders.id == _c.folder))(connection):
+        found[iteration, rank] = found.get((iteration, rank), 0) ^ hash(tuple(state))
+    return found
+
+
 def overview(
     connection: Connection, dump: int, iterations: Spans | None, ranks: Spans | None, paging: Paging
 ) -> Page[Health]:

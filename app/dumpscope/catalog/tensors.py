@@ -103,14 +103,18 @@ def count(connection: Connection, wanted: TensorFilter, span: Span = EVERYTHING)
     return number + in_blocks, statistics_only + in_blocks
 
 
-def exceed(connection: Connection, wanted: TensorFilter, number: int) -> bool:
-    """Whether more than this many tensors match. It stops looking once they do."""
-    found = tensor_rows.count_up_to(connection, wanted, number + 1)
+def count_up_to(connection: Connection, wanted: TensorFilter, most: int) -> int:
+    """It stops looking once that many match."""
+    found = tensor_rows.count_up_to(connection, wanted, most)
     for match in blocks.matching(connection, wanted, EVERYTHING):
-        if found > number:
+        if found >= most:
             break
         found += match.count(connection)
-    return found > number
+    return min(found, most)
+
+
+def exceed(connection: Connection, wanted: TensorFilter, number: int) -> bool:
+    return count_up_to(connection, wanted, number + 1) > number
 
 
 def listing(

@@ -214,6 +214,12 @@ def described() -> list[ConditionInfo]:
         ]
 
     return [
-        ConditionInfo(name=condition.name, number=number, meaning=condition.meaning, parameters=parameters(condition))
+        ConditionInfo(
+            name=condition.name,
+            number=number,
+            meaning=condition.meaning,
+            parameters=parameters(condition),
+            default_role=condition.default_role,
+        )
         for number, condition in enumerate(CONDITIONS)
     ]

@@ -1,6 +1,6 @@
 """Validates a watchpoint as a client gives it, and completes it to a definition."""
 
-from dumpscope.catalog.selection import ensure_few_patterns
+from dumpscope.catalog.selection import ensure_few_patterns, ensure_ranks
 from dumpscope.checks import conditions
 from dumpscope.errors import Invalid
 from dumpscope.model.select import listed
@@ -14,6 +14,8 @@ def definition_of(given: WatchpointChange, settings: Settings) -> Definition:
     selectors = [selector for target in targets for selector in listed(target.node) or ()]
     if max(len(targets), len(selectors)) > settings.max_targets:
         raise Invalid(f"There are more targets than max_targets ({settings.max_targets:,}). Use scopes or patterns.")
+    for target in targets:
+        ensure_ranks(target.ranks)
     # A target that names no node takes a pass over all of them, as a pattern does.
     ensure_few_patterns(selectors + ["*" for target in targets if target.node is None], settings)
     return Definition(

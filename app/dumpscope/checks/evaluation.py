@@ -24,6 +24,7 @@ from dumpscope.checks.targets import Scope
 from dumpscope.errors import Unreadable
 from dumpscope.indexing.summariser import Summariser
 from dumpscope.jobs.context import JobContext
+from dumpscope.model.select import LARGEST, Select
 from dumpscope.model.watchpoints import ConditionResult, Obstacle, Watchpoint
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 from dumpscope.tensors.measurements import Measure
@@ -31,6 +32,7 @@ from dumpscope.tensors.stats import TensorStats
 
 # A rank that is this many dumped iterations behind is no longer waited for.
 _PATIENCE = 2
+_LEAST_FOR_MAJORITY = 3
 
 
 class ResolvedWatchpoint(NamedTuple):
@@ -122,7 +124,7 @@ class Evaluator:
         self.reads_values = any(watch.rule.reads_values for watch in watches)
         self._related = RelatedTensors(context.catalog, self.summariser, dump.id)
         # Taken before any peers are loaded, so that a rank which arrives in between is still waited for.
-        waits = context.job.following and any(watch.rule.needs_peers for watch in watches)
+        waits = dump.is_growing and any(watch.rule.needs_peers for watch in watches)
         self._progress = self._ranks_progress() if waits else None
         self._everywhere = [index for index, watch in enumerate(watches) if watch.scope.everywhere]
         self._watching_alike = lru_cache(4096)(self._find_watching)
@@ -197,22 +199,32 @@ class Evaluator:
     def _ranks_progress(self) -> tuple[dict[int, int], list[int], bool]:
         """Each rank's latest iteration, the last few of all, and whether more ranks may yet appear."""
         with self._context.catalog.reading() as connection:
-            every = steps.of_dump(connection, self._dump.id)
-        iterations = sorted({step.iteration for step in every})
-        starting = sum(iteration >= 0 for iteration in iterations) < 2 and self._dump.is_growing
-        return {step.rank: step.iteration for step in every}, iterations[-_PATIENCE:], starting
+            sizes = steps.sizes(connection, self._dump.id)
+        covers = (self._dump.select or Select()).covers()
+        written = sorted(step for step, size in sizes.items() if size)
+        begun = {rank: -LARGEST for _, rank in sizes if rank != steps.ANY_RANK and covers(None, rank)}
+        iterations = sorted({iteration for iteration, _ in written})
+        starting = sum(iteration >= 0 for iteration in iterations) < 2
+        return begun | {rank: iteration for iteration, rank in written}, iterations[-_PATIENCE:], starting
 
     def _awaits_ranks(self, evidence: Evidence, watch: ResolvedWatchpoint, evaluated: Evaluation) -> bool:
-        """Following holds a comparison across ranks until every rank has the tensor, has moved on, or seems dead."""
+        """A growing dump's comparison across ranks waits until every rank has the tensor, has moved on, or seems dead.
+
+        Ranks seem dead only once enough others are far ahead to outvote them.
+        """
         if not (self._progress and watch.rule.needs_peers):
             return False
         tensor, present = evidence.tensor, {peer.rank for peer in evidence.peers.tensors}
         latest, recent, starting = self._progress
-        lagging = any(rank not in present and at <= tensor.iteration for rank, at in latest.items())
-        if not starting and not (lagging and tensor.iteration in recent):
+        lagging = sum(rank not in present and at <= tensor.iteration for rank, at in latest.items())
+        outvoted = tensor.iteration not in recent and len(present) > 2 * lagging
+        following = self._context.job.following
+        if not (lagging and not outvoted) and not (starting and (following or len(present) < _LEAST_FOR_MAJORITY)):
             return False
         evaluated.undecided.add(tensor.id)
         evaluated.waiting.add((tensor.iteration, tensor.rank))
+        if not following:
+            evaluated.obstacles[watch.watchpoint.id, "no_peers", False] += 1
         return True
 
     def _collect(

@@ -1,6 +1,7 @@
 """A rule: a condition bound to a watchpoint's parameters, which judges one tensor at a time."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 
 from dumpscope.catalog.screens import Screen
 from dumpscope.checks import conditions, criteria
@@ -13,6 +14,7 @@ from dumpscope.model.watchpoints import ConditionResult, Obstacle
 
 # Conditions whose own criterion is never met by a summary that is known and all finite.
 _MET_BY_NON_FINITE_ONLY = (None, criteria.has_nan, criteria.has_inf, criteria.non_finite, criteria.device_overflow)
+_NEVER_NEGATIVE = ("abs_", "l2_norm", "sd", "max_min")
 
 
 class Rule:
@@ -43,7 +45,16 @@ class Rule:
 
     @property
     def inert(self) -> bool:
-        return not (self._tests or self.condition.criterion)
+        """Whether nothing can meet it."""
+        return not (self.condition.criterion or any(self._can_pass(*each[1:]) for each in self._thresholds))
+
+    def _can_pass(self, tested: str, passes: Callable[[float, float], bool], threshold: float) -> bool:
+        low = 0.0 if tested.endswith("percentage") or tested.startswith(_NEVER_NEGATIVE) else -math.inf
+        high = 100.0 if tested.endswith("percentage") else math.inf
+        start, end = (self._parameters.get(f"range_{each}_inclusive") for each in ("start", "end"))
+        if tested == "range_percentage" and start is not None and end is not None and start > end:
+            high = 0.0
+        return passes(low, threshold) or passes(high, threshold)
 
     @property
     def first_iteration(self) -> int | None:

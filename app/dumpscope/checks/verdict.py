@@ -20,7 +20,12 @@ from dumpscope.model.wording import counted
 _MOST_NAMED_WATCHPOINTS = 10
 _NARROW = "Narrow its targets, or make it optional."
 _DIAGNOSE = "Diagnose the dump; if those values are masks, give the watchpoint excuse_expected."
-_WAYS_OUT = {"nan": _DIAGNOSE, "inf": _DIAGNOSE, "no_values": "Record values, or use another condition."}
+_WAYS_OUT = {
+    "nan": _DIAGNOSE,
+    "inf": _DIAGNOSE,
+    "no_values": "Record values, or use another condition.",
+    "no_peers": "If ranks are still writing, check again later. Otherwise narrow its targets, or make it optional.",
+}
 
 
 def concluded(
@@ -65,7 +70,7 @@ def _shortfall(context: JobContext, plan: CheckPlan, selected: TensorFilter, wat
     watchpoint = watch.watchpoint
     title = f"The watchpoint {watchpoint.name!r}"
     if watch.rule.inert:
-        return f"{title} has no threshold, so nothing can meet it. Give it a parameter."
+        return f"{title} has no threshold that a tensor can pass, so nothing can meet it. Correct its parameters."
     if undecided := plan.undecided.get(watchpoint.id):
         return f"{title} could not judge {_by_cause(undecided)}. {_WAYS_OUT.get(next(iter(undecided)), _NARROW)}"
     if context.job.following:  # it has checked only the steps that changed

@@ -1,5 +1,6 @@
 """The signatures and help of the commands that read a dump. Each imports its implementation when it runs."""
 
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -93,15 +94,18 @@ def watch(
     common: Common,
     dump: DumpArgument,
     rules: Rules,
-    exit_on_hit: Annotated[bool, Option("--exit-on-hit", help="End with status 1 at the first hit.")] = False,
+    exit_on_hit: Annotated[bool, Option("--exit-on-hit", help="End with status 1 at the first new hit.")] = False,
+    pid: Annotated[int | None, Option(metavar="N", min=1, help="End when this process, the training, has.")] = None,
 ) -> Status:
-    """Follow a run that is still writing, and print each hit.
+    """Follow a run that is still writing, and print each hit and the diagnosis.
 
     The hits that are already there come first. The rules are those of `check`.
     """
+    started = time.time()  # before the imports, during which the run may write
+
     from dumpscope.cli import watch, watchpoint_options
 
-    return watch.watch(common, dump, watchpoint_options.gather(rules), exit_on_hit)
+    return watch.watch(common, dump, watchpoint_options.gather(rules), started if exit_on_hit else None, pid)
 
 
 def diagnose(

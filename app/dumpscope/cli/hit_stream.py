@@ -1,10 +1,14 @@
-"""Yields the hits of a dump that is still being written, as they appear."""
+"""Yields the hits and diagnoses of a dump that is still being written, as they appear."""
 
+import signal
+import threading
 import time
 from collections.abc import Generator, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
-from dumpscope.cli.dump_access import Access
+import psutil
+
+from dumpscope.cli.dump_access import Access, finished
 from dumpscope.cli.terminal import warn
 from dumpscope.cli.wording import unusable
 from dumpscope.client import Dump, Hit, Job, Sync, Watchpoint
@@ -16,22 +20,23 @@ from dumpscope.model.select import listed
 _RECONNECT_SECONDS = 300
 _POLL_SECONDS = 1
 _POLLING_SHARE = 0.2
+_PROCESS_POLL_SECONDS = 0.2
 
 
 class Watcher:
     """Yields the hits of the watchpoints in `ids` as they appear."""
 
-    def __init__(self, access: Access) -> None:
+    def __init__(self, access: Access, pid: int | None) -> None:
         self.ids: list[int] = []
         self.check: Job[Sync] | None = None
         """The last check of the whole selection, once one has ended."""
         self._access = access
+        self._pid = pid
         self._dump = access.dump
         self._start = access.client.events().after
         self._reported: set[tuple[str, str]] = set()
 
-    def hits(self) -> Generator[Hit[Sync], None, None]:
-        """Yields hits without end. A hit can come more than once."""
+    def present_hits(self) -> Generator[Hit[Sync], None, None]:
         if self._dump.counts.tensors:
             for selector in listed(self._access.select.node) or ():
                 try:
@@ -39,9 +44,18 @@ class Watcher:
                 except NotFound as error:
                     warn(f"Warning: so far, {error}")
         yield from self._checked()
-        if self._dump.follow:
-            yield from self._followed()
-        yield from self._polled()
+
+    def news(self) -> Generator[Hit[Sync] | Job[Sync], None, None]:
+        """Yields hits and finished diagnoses until it is interrupted. A hit can come more than once."""
+        with _interrupted_at_exit_of(self._pid):
+            if self._dump.follow:
+                if (job := self._dump.refresh().health.job) and not self._dump.health.stale:
+                    yield from self._diagnoses(self._access.client.job(job))
+                yield from self._followed()
+            yield from self._polled()
+
+    def diagnosis(self) -> Job[Sync]:
+        return finished(self._dump.diagnose(**self._access.job_options))
 
     def last_hits(self) -> Generator[Hit[Sync], None, None]:
         """Runs a last check, which also covers what was written since the last poll."""
@@ -63,30 +77,40 @@ class Watcher:
             with suppress(DumpscopeError):
                 job.cancel()
 
-    def _followed(self) -> Iterator[Hit[Sync]]:
-        """Yields the hits of the server's own checks, until somebody tells it to stop following."""
+    def _diagnoses(self, job: Job[Sync]) -> Iterator[Job[Sync]]:
+        """The server's own are about the whole dump, so a fault is looked for again within a selection."""
+        if job.kind == "diagnose" and job.verdict == "fault":
+            yield self.diagnosis() if self._access.select.narrows else job
+
+    def _followed(self) -> Iterator[Hit[Sync] | Job[Sync]]:
+        """Yields what the server's own jobs find, until somebody tells it to stop following."""
         for event in self._access.client.events(self._start, dump=self._dump.id, patience=_RECONNECT_SECONDS):
             data = event.data
             if isinstance(data, Hit) and data.watchpoint in self.ids:
                 yield data
             elif isinstance(data, Job) and data.following and data.state not in UNFINISHED:
                 self._warn_of_problems(data)
+                yield from self._diagnoses(data)
             elif isinstance(data, Watchpoint) and data.id in self.ids and (data.deleted or not data.enabled):
                 raise NotFound(f"Somebody switched off the watchpoint {data.name!r}. Start again.")
             elif isinstance(data, Dump) and (data.deleted or not data.follow):
                 yield from self._checked()
                 return
 
-    def _polled(self) -> Iterator[Hit[Sync]]:
-        """Indexes and checks in a loop.
+    def _polled(self) -> Iterator[Hit[Sync] | Job[Sync]]:
+        """Indexes, checks and diagnoses in a loop.
 
         This is for a dump that the server does not follow, and whose registration is not ours to change.
         """
+        diagnosed = None
         while True:
             started = time.monotonic()
             self._dump.index(on_error="report").wait(progress=False)
             if self.check is None or self.check.refresh().stale:
                 yield from self._checked()
+            elif diagnosed != self.check.version:  # once it has paused, so that no half-written step is blamed
+                diagnosed = self.check.version
+                yield self.diagnosis()
             time.sleep(max(_POLL_SECONDS, (time.monotonic() - started) / _POLLING_SHARE))
 
     def _warn_of_problems(self, job: Job[Sync]) -> None:
@@ -96,3 +120,25 @@ class Watcher:
             if (problem.file, problem.reason) not in self._reported:
                 self._reported.add((problem.file, problem.reason))
                 warn(f"Warning: {unusable(problem)}")
+
+
+@contextmanager
+def _interrupted_at_exit_of(pid: int | None) -> Iterator[None]:
+    """Sends this thread SIGTERM once that process has ended."""
+    left, own = threading.Event(), threading.get_ident()
+
+    def wait() -> None:
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(pid)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                if left.wait(_PROCESS_POLL_SECONDS):
+                    return
+        if not left.is_set():
+            signal.pthread_kill(own, signal.SIGTERM)
+
+    try:
+        if pid:
+            threading.Thread(target=wait, name="dumpscope-pid", daemon=True).start()
+        yield
+    finally:
+        left.set()

@@ -17,7 +17,7 @@ from dumpscope.settings import Settings
 
 # A settings file may describe a public server. These overrides leave only its settings for reading in effect.
 _LOCAL_ONLY = {"host": "127.0.0.1", "port": 0, "root_path": "", "follow": False, "cors_origins": []}
-_LOCAL_ONLY |= dict.fromkeys(("read_token", "tls_cert", "tls_key"))
+_LOCAL_ONLY |= dict.fromkeys(("read_token", "tls_cert", "tls_key", "webhook"))
 
 _server_by_pid: dict[int, Server] = {}
 _starting = Lock()

@@ -21,7 +21,7 @@ from dumpscope.model import events
 from dumpscope.model.base import Page, Record
 from dumpscope.model.events import EventType
 
-_RESOURCES: dict[str, type[Record]] = {"hit": Hit, "job": Job, "dump": Dump, "watchpoint": Watchpoint}
+_RESOURCES: dict[str, type[Record]] = {"hit": Hit, "job": Job, "dump": Dump, "health": Dump, "watchpoint": Watchpoint}
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
 
 

@@ -119,6 +119,8 @@ def _allowed(wanted: PairFilter, contents: dict[str, list[int]]) -> dict[str, li
 
 def _keys(wanted: PairFilter, rows: Array) -> Array:
     values = rows["id" if wanted.sort == "execution" else wanted.sort].astype(float)
+    if wanted.sort.endswith("error"):  # the errors leave out a NaN that meets a number, which is worse than any
+        values[rows["non_finite_mismatches"] > 0] = np.inf
     keys = np.empty(len(rows), _SORT_KEY)
     keys["lacks"], keys["id"] = np.isnan(values), rows["id"]
     keys["value"] = np.where(keys["lacks"], 0.0, -values if wanted.descending else values)

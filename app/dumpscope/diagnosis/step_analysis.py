@@ -138,6 +138,10 @@ class StepAnalyser:
             self._skips |= {each: SkipDecision(place < skipped, streak) for place, each in enumerate(members)}
         return self._skips[iteration]
 
+    def is_skipping(self, iteration: int) -> bool:
+        """Whether it is known to be in a row of overflows, whose earlier ones were judged by how the row ends."""
+        return iteration in self._skips
+
     def traced_back(self, fault: Fault, iterations: Spans | None) -> Fault:
         """A value that a step begins with may have been made in the one before, and kept in a buffer."""
         while fault.trace.arrived and fault.call.has_operation and fault.step.continues and not fault.began_at:

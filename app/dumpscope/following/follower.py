@@ -1,4 +1,4 @@
-"""Follows live dumps: indexes what a poll finds, and checks the iterations that it touched."""
+"""Follows live dumps: indexes what a poll finds, checks the iterations that it touched, and diagnoses the run."""
 
 import logging
 import time
@@ -13,7 +13,9 @@ from dumpscope.checks import watchpoint_queries
 from dumpscope.checks.checkpoint import CheckPlan
 from dumpscope.checks.rules import Rule
 from dumpscope.errors import Forbidden, Invalid, NotFound
+from dumpscope.following.diagnoses import DiagnosisSchedule
 from dumpscope.following.poller import Poller
+from dumpscope.following.webhook import Webhook
 from dumpscope.formats import detection
 from dumpscope.jobs.context import place_of
 from dumpscope.jobs.runner import Runner
@@ -29,10 +31,11 @@ _POLLS_AFTER_FAILURE = 30
 class Follower:
     """Runs a thread for each followed dump, so that one hung mount holds up no other."""
 
-    def __init__(self, catalog: Catalog, settings: Settings, runner: Runner) -> None:
+    def __init__(self, catalog: Catalog, settings: Settings, runner: Runner, webhook: Webhook) -> None:
         self._catalog = catalog
         self._settings = settings
         self._runner = runner
+        self._webhook = webhook
         self._followed: set[int] = set()
         self._settled: dict[int, int | None] = {}
         """For each dump: its version at its latest check, or None if it was still growing then."""
@@ -72,6 +75,7 @@ class Follower:
 
     def _poll_loop(self, dump_id: int) -> None:
         poller = Poller(self._catalog)
+        diagnoses = DiagnosisSchedule(self._catalog, self._settings, self._runner, self._webhook)
         check = None
         pause = 0.0
         pending, growing = 0, False
@@ -85,6 +89,7 @@ class Follower:
                 succeeded = self._index(dump, poller)
                 if succeeded:
                     check, succeeded = self._check(dump, check)
+                    diagnoses.advance(dump_id)
                 pending, growing = self._announce_if_settled(dump_id, pending, growing)
             except (NotFound, Forbidden):
                 pass  # deleted meanwhile, or not under this server's roots
@@ -148,7 +153,8 @@ class Follower:
         if last is not None and (state := self._job(last).state) != "succeeded":
             return (last, True) if state in UNFINISHED else (None, False)
         with self._catalog.reading() as connection:
-            if any(job.following and job.dump == dump.id for job in jobs.unfinished(connection)):  # resumed
+            own = (job for job in jobs.unfinished(connection) if job.following and job.dump == dump.id)
+            if any(job.kind != "diagnose" for job in own):  # resumed
                 return None, True
             # Answers that wait for ranks yet to appear are due once the dump has settled, even if no step changed.
             dump = dumps.get(connection, dump.id)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from dumpscope.catalog import dumps
+from dumpscope.catalog import dumps, opt_outs
 from dumpscope.catalog.database import Catalog
-from dumpscope.catalog.selection import ensure_few_patterns
+from dumpscope.catalog.selection import ensure_usable
 from dumpscope.errors import Invalid
 from dumpscope.following.follower import Follower
 from dumpscope.formats import detection
@@ -16,7 +16,6 @@ from dumpscope.jobs.context import place_at
 from dumpscope.jobs.runner import Runner
 from dumpscope.model.dumps import Dump, DumpOptions, NewDump
 from dumpscope.model.jobs import IndexRequest
-from dumpscope.model.select import listed
 from dumpscope.settings import Settings
 from dumpscope.storage.files import printable
 from dumpscope.tensors.dtypes import EXTENDED
@@ -37,6 +36,7 @@ class Registrar:
         path, layout = self._locate(new)
         with self._catalog.writing() as connection:
             self._runner.ensure_room(connection)
+            opt_outs.set_to(connection, path, "forgotten", False)
             dump, created = self._add(connection, path, layout, new)
         return self._followed(dump), created
 
@@ -52,7 +52,8 @@ class Registrar:
         return self._followed(changed)
 
     def discover(self) -> None:
-        """Registers each dump under the roots once, so that one which a client deleted stays deleted."""
+        """Registers each dump under the roots once, and leaves it forgotten or unfollowed if a client chose that."""
+        self._drop_outdated_opt_outs()
         for root in self._settings.roots:
             for path in detection.discover(place_at(self._settings, str(root))):
                 if path in self._discovered:
@@ -61,10 +62,22 @@ class Registrar:
                 if printable(path) != path:
                     logging.getLogger("dumpscope").warning("%s is not served: rename it in UTF-8.", printable(path))
                     continue
-                options = NewDump(path=path, follow=True) if self._settings.follow else NewDump(path=path)
                 with self._catalog.writing() as connection:
+                    if path in opt_outs.paths(connection, "forgotten"):
+                        continue
+                    follows = self._settings.follow and path not in opt_outs.paths(connection, "unfollowed")
+                    options = NewDump(path=path, follow=True) if follows else NewDump(path=path)
                     dump, _ = self._add(connection, path, None, options)
                 self._followed(dump)
+
+    def _drop_outdated_opt_outs(self) -> None:
+        """A forgotten directory that was removed may get a new run. One on a missing mount was not removed."""
+        with self._catalog.reading() as connection:
+            forgotten = opt_outs.paths(connection, "forgotten")
+        if gone := [path for path in forgotten if not os.path.lexists(path) and os.path.isdir(os.path.dirname(path))]:
+            with self._catalog.writing() as connection:
+                opt_outs.drop(connection, gone)
+            self._discovered.difference_update(gone)
 
     def _followed(self, dump: Dump) -> Dump:
         if dump.follow:
@@ -99,6 +112,8 @@ class Registrar:
     def _apply(self, connection: Connection, dump: int, options: DumpOptions) -> None:
         if options.opaque_dtype not in (None, *_OPAQUE_TYPES):
             raise Invalid(f"opaque_dtype cannot be {options.opaque_dtype!r}. Use one of: {', '.join(_OPAQUE_TYPES)}.")
-        ensure_few_patterns(listed(options.select.node if options.select else None) or [], self._settings)
+        ensure_usable(options.select, self._settings)
+        if "follow" in options.model_fields_set:
+            opt_outs.set_to(connection, dumps.get(connection, dump).path, "unfollowed", not options.follow)
         given = {name: getattr(options, name) for name in options.model_fields_set & DumpOptions.model_fields.keys()}
         dumps.change(connection, dump, **{name: value for name, value in given.items() if value or name != "name"})

@@ -38,7 +38,8 @@ def locate(place: Place) -> tuple[str, Format]:
     place = place._replace(path=str(PurePath(given.real_path(""), given.only_file or "")))
     shown = printable(place.path)
     if root_of(place.roots, place.path) is None:
-        raise Forbidden(f"{shown} is outside the roots; give a path below one, or serve it as a root too.")
+        roots = ", ".join(map(printable, place.roots))
+        raise Forbidden(f"{shown} is outside the roots ({roots}); give a path below one, or serve it as a root too.")
     if place.private and root_of((place.private,), place.path):
         raise Forbidden(f"{shown} is in the server's state directory, which is never read as data; give a dump's path.")
     with Files(place) as files:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 
 from dumpscope.catalog import dumps, jobs, problems, selection, steps
+from dumpscope.catalog.dumps import Registration
 from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.errors import Unreadable
 from dumpscope.formats.recording import Recording
@@ -53,10 +54,16 @@ def nothing_checked(context: JobContext) -> str:
     return f"No tensor was checked. {advice}."
 
 
+def awaits_ranks(context: JobContext, dump: Registration) -> bool:
+    """A recording's files appear whole, so its pending problems are only late ranks, which following waits for."""
+    return context.job.following and dump.is_growing and dump.format == Recording.name
+
+
 def _of_files(context: JobContext, wanted: TensorFilter) -> Iterator[str]:
     with context.catalog.reading() as connection:
+        settled_only = awaits_ranks(context, dumps.get(connection, wanted.dump))
         count, example = problems.summed_up(
-            connection, wanted.dump, wanted.iterations, wanted.ranks, stages=problems.STAGES
+            connection, wanted.dump, wanted.iterations, wanted.ranks, settled_only, problems.STAGES
         )
         of_which = "" if wanted.dump == context.job.dump else " of the reference"
     if count:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from dumpscope.model.base import Number, Record, Request, Text
+from dumpscope.model.nodes import Frame
 from dumpscope.model.select import OnError, Select
 from dumpscope.model.verdicts import Verdict
 
@@ -34,6 +35,15 @@ class Counts(Record):
     problems: int
 
 
+class OriginPlace(Record):
+    """Where a diagnosis found the origin. The job's result has the rest."""
+
+    node: str
+    iteration: int | None
+    rank: int
+    source: Frame | None
+
+
 class DumpHealth(Record):
     """The worse of the latest diagnosis and the latest recommended check of the whole dump; a current one if any."""
 
@@ -43,6 +53,8 @@ class DumpHealth(Record):
     """The verdict may no longer hold, because the dump has changed since that job."""
     findings: list[str] = Field([], exclude_if=lambda kinds: not kinds)
     """The kinds of the latest diagnosis's findings. Absent if there are none."""
+    origin: OriginPlace | None = Field(None, exclude_if=lambda origin: origin is None)
+    """That diagnosis's origin. Absent if there is none."""
 
 
 class Dump(Record):
@@ -52,6 +64,8 @@ class Dump(Record):
     format: str | None
     """Null while a followed directory is still empty."""
     follow: bool
+    growing: bool = False
+    """It is followed, and has changed within `settle_seconds`."""
     select: Select | None
     opaque_dtype: str | None
     job: int

@@ -7,7 +7,7 @@ from dumpscope.model.dumps import Dump
 from dumpscope.model.jobs import Job
 from dumpscope.model.watchpoints import Hit, Watchpoint
 
-EventType = Literal["hit", "job", "dump", "watchpoint", "heartbeat"]
+EventType = Literal["hit", "job", "dump", "health", "watchpoint", "heartbeat"]
 
 
 class Event(Record):
@@ -18,4 +18,4 @@ class Event(Record):
     dump: int | None
     job: int | None
     data: Hit | Job | Dump | Watchpoint | None
-    """The resource that `type` names; null for a heartbeat."""
+    """The resource that `type` names; the dump for `health`, and null for a heartbeat."""

@@ -75,7 +75,7 @@ class CheckResult(Judged):
     unmatched: list[int] = []
     """Watchpoints whose targets name no node of the dump."""
     inert: list[int] = []
-    """Watchpoints that nothing can meet, because they were given no threshold."""
+    """Watchpoints that nothing can meet, because they have no threshold that a tensor can pass."""
 
 
 class Job(Record):

@@ -1,9 +1,11 @@
 """The records of a tensor's or a slice's statistics, histogram, preview and values. Indices count within the slice."""
 
-from typing import Any
+from typing import Any, Literal
 
 from dumpscope.model.base import Number, Record
 from dumpscope.model.tensors import Summary
+
+Sought = Literal["min", "max", "non_finite"]
 
 
 class Element(Record):
@@ -11,6 +13,12 @@ class Element(Record):
 
     index: list[int]
     value: Number
+
+
+class Found(Record):
+    """The answer to a search among a tensor's values."""
+
+    element: Element | None
 
 
 class Stats(Summary):

@@ -86,6 +86,18 @@ class Watchpoint(Definition):
     """True in the event that says so, and in a revision asked for afterwards."""
 
 
+class WatchpointPreview(Record):
+    """What a watchpoint would watch among the tensors that are indexed."""
+
+    tensors: int
+    more: bool
+    """The count stopped there."""
+    hint: str
+    """A sentence that offers the nearest name, if a target's finds no node; or empty."""
+    inert: bool
+    """Nothing can meet it, because it has no threshold that a tensor can pass."""
+
+
 class ParameterInfo(Record):
     """Describes one parameter of a condition."""
 
@@ -104,6 +116,8 @@ class ConditionInfo(Record):
     number: int
     meaning: str
     parameters: list[ParameterInfo]
+    default_role: Role | None = None
+    """What a watchpoint with no targets watches, if not everything but operations' inputs."""
 
 
 class ParameterResult(Record):

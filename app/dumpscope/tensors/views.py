@@ -4,13 +4,14 @@ Values are seen as float64: bool as 0 and 1, and complex values by magnitude.
 """
 
 import math
-from collections.abc import Iterator
+import operator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from dumpscope.errors import Invalid
 from dumpscope.model.arrays import Array
-from dumpscope.model.views import Element, Histogram, Preview, Stats
+from dumpscope.model.views import Element, Histogram, Preview, Sought, Stats
 from dumpscope.tensors.accumulators import CHUNK, accumulate_chunks, finish, merge
 from dumpscope.tensors.dtypes import as_float64
 from dumpscope.tensors.reader import Reader
@@ -75,11 +76,7 @@ def preview(reader: Reader, selection: Selection, rows: int, columns: int) -> Pr
     """At most `rows` by `columns` cells. The last axis gives the columns, and a lone row or column is wrapped."""
     if rows < 1 or columns < 1:
         raise Invalid(f"a preview cannot have {rows} by {columns} cells; ask for one or more each way")
-    size = math.prod(selection.shape)
-    width = _width(selection.shape, rows, columns)
-    height = -(-size // width) if size else 0
-    row_edges = _even_edges(height, rows)
-    column_edges = _even_edges(width, columns)
+    width, row_edges, column_edges = _grid(selection, rows, columns)
     grid = len(row_edges) - 1, len(column_edges) - 1
     minimum, maximum = np.full(grid, np.nan), np.full(grid, np.nan)
     counts = np.zeros((3, *grid), np.int64)
@@ -109,6 +106,58 @@ def preview(reader: Reader, selection: Selection, rows: int, columns: int) -> Pr
     )
 
 
+def find(reader: Reader, selection: Selection, sought: Sought, after: Sequence[int] | None) -> Element | None:
+    """The first least or greatest finite value; or the next NaN or Inf after an index, going on from the start."""
+    if after and (len(after) != len(selection.shape) or any(map(operator.ge, after, selection.shape))):
+        raise Invalid(f"the index {list(after)} is outside the shape {list(selection.shape)}; give one within it")
+    start = int(np.ravel_multi_index(tuple(after), selection.shape)) + 1 if after else 0
+    best: tuple[int, float] | None = None
+    position, sign = 0, -1 if sought == "min" else 1
+    for values in _floats(reader.chunks(selection.box)):
+        finite = np.isfinite(values)
+        if sought == "non_finite" and len(bad := np.flatnonzero(~finite)):
+            best = best or (position + int(bad[0]), values[bad[0]])
+            for at in bad[bad + position >= start][:1]:
+                return _element(selection, position + at, values[at])
+        elif sought != "non_finite" and finite.any():
+            at = np.where(finite, sign * values, -np.inf).argmax()
+            if best is None or sign * values[at] > sign * best[1]:
+                best = position + int(at), values[at]
+        position += len(values)
+    return _element(selection, *best) if best else None
+
+
+def find_in_cell(reader: Reader, selection: Selection, rows: int, columns: int, cell: Sequence[int]) -> Element | None:
+    """What a cell of the preview shows: its first NaN or Inf, or else its value of largest magnitude."""
+    width, row_edges, column_edges = _grid(selection, rows, columns)
+    if len(cell) != 2 or cell[0] >= len(row_edges) - 1 or cell[1] >= len(column_edges) - 1:
+        raise Invalid(f"the preview has no cell {list(cell)}; give one of its rows and one of its columns")
+    (top, bottom), (left, right) = row_edges[cell[0] : cell[0] + 2], column_edges[cell[1] : cell[1] + 2]
+    best: tuple[int, float] | None = None
+    for row, column, tile in _tiles(_floats(reader.chunks(selection.box)), width):
+        if row >= bottom:
+            break
+        down, across = max(top - row, 0), max(left - column, 0)
+        if (part := tile[down : bottom - row, across : max(right - column, 0)]).size:
+            sizes = np.where(np.isfinite(part), np.abs(part), np.inf)
+            i, j = np.unravel_index(sizes.argmax(), part.shape)
+            if best is None or sizes[i, j] > abs(best[1]):
+                best = (row + down + i) * width + column + across + j, part[i, j]
+            if not math.isfinite(best[1]):
+                break
+    return _element(selection, *best) if best else None
+
+
+def _element(selection: Selection, position: int, value: float) -> Element:
+    return Element(index=[int(each) for each in np.unravel_index(position, selection.shape)], value=float(value))
+
+
+def _grid(selection: Selection, rows: int, columns: int) -> tuple[int, Array, Array]:
+    """A preview's width, and the edges of its rows and columns."""
+    size, width = math.prod(selection.shape), _width(selection.shape, rows, columns)
+    return width, _even_edges(-(-size // width) if size else 0, rows), _even_edges(width, columns)
+
+
 def _stats(reader: Reader, selection: Selection) -> TensorStats:
     return finish(merge([accumulate_chunks(reader.unordered(selection.box))]))[0]
 
@@ -126,8 +175,7 @@ def _first_non_finite(reader: Reader, selection: Selection, wanted: int) -> list
     while len(found) < wanted:
         values = next(chunks)
         for at in np.flatnonzero(~np.isfinite(values))[: wanted - len(found)]:
-            index = np.unravel_index(position + at, selection.shape)
-            found.append(Element(index=[int(i) for i in index], value=float(values[at])))
+            found.append(_element(selection, position + at, values[at]))
         position += len(values)
     return found
 

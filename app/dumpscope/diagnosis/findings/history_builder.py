@@ -1,7 +1,8 @@
 """Collects a rank's steps into a `History` of bounded size."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Sequence
+from copy import copy
 from itertools import takewhile
 
 import numpy as np
@@ -16,7 +17,7 @@ _SERIES: tuple[Kind, ...] = ("weight", "gradient", "update", "output", "batch")
 _FIRST_SAMPLES, _LAST_SAMPLES = 8, 16
 _MOST_LOOPS = 128
 #: `loss` is the largest magnitude. `batch` and `fetched` are equal for equal batches: the model's, and the loader's.
-_TOTALS = ("loss", "gradient_norm", "gradient_count", "scale", "skipped", "batch", "fetched")
+_TOTALS = ("loss", "gradient_norm", "gradient_count", "scale", "skipped", "batch", "fetched", "mean_loss")
 
 
 def is_nonzero(figures: Sequence[float]) -> bool:
@@ -69,6 +70,12 @@ class SeriesBuilder:
         with np.errstate(over="ignore"):
             self._rows[reading.iteration] = self._last[1], reading.figures(self._kind).astype(np.float32)
 
+    def keeping(self, iterations: Container[int]) -> "SeriesBuilder":
+        other = copy(self)
+        other._columns, other._encodings = dict(self._columns), list(self._encodings)
+        other._rows = {iteration: row for iteration, row in self._rows.items() if iteration in iterations}
+        return other
+
     def series(self) -> Series:
         values = np.full((len(self._rows), len(self._columns), 5), np.nan, np.float32)
         present = np.zeros(values.shape[:2], bool)
@@ -78,40 +85,61 @@ class SeriesBuilder:
         return Series(list(self._rows), self._columns, self._encodings, values, present)
 
 
-def build(rank: int, readings: Iterator[Reading], count: int, stride: int) -> History:
-    """Takes about `count` readings. The series keep the first and the last few, and every `stride`th between."""
-    builders = {kind: SeriesBuilder(kind) for kind in _SERIES}
-    iterations, totals = [], []
-    rates: dict[str, Array] = {}
-    loops: dict[Hashable, Loop] = {}
-    initial: dict[str, list[float]] = {}
-    for place, reading in enumerate(readings):
-        iterations.append(reading.iteration)
-        totals.append(_totals(reading))
-        subjects = reading.subjects
+def sample(iterations: Sequence[int], stride: int) -> set[int]:
+    """The first and the last few, and every `stride`th between."""
+    return {*iterations[:_FIRST_SAMPLES], *iterations[-_LAST_SAMPLES:], *(e for e in iterations if not e % stride)}
+
+
+class HistoryBuilder:
+    """Takes a rank's steps in order."""
+
+    def __init__(self, rank: int) -> None:
+        self.rank = rank
+        self.iterations: list[int] = []
+        self._builders = {kind: SeriesBuilder(kind) for kind in _SERIES}
+        self._totals: list[tuple[float, ...]] = []
+        self._rates: dict[str, dict[int, float]] = {}
+        self._loops: dict[Hashable, Loop] = {}
+        self._initial: dict[str, list[float]] = {}
+
+    def add(self, reading: Reading, is_sampled: bool) -> None:
+        subjects, loops = reading.subjects, self._loops
         for name, rate in zip(subjects.names("rate"), reading.stats["max"][subjects.rows("rate")], strict=True):
-            if name not in rates:
-                rates[name] = np.full(count, np.nan)
-            rates[name][place] = rate
-        if place < _FIRST_SAMPLES or place >= count - _LAST_SAMPLES or not reading.iteration % stride:
-            for builder in builders.values():
-                builder.add(reading)
+            self._rates.setdefault(name, {})[len(self.iterations)] = rate
+        self.iterations.append(reading.iteration)
+        self._totals.append(_totals(reading))
+        for builder in self._builders.values() if is_sampled else ():
+            builder.add(reading)
         key = subjects, *map(_shape, reading.events)
         if key not in loops:
             loops[key] = Loop(subjects, reading.events, reading.stacks, [])
-            initial = initial or next((each.weights for each in reading.events if each.weights), {})
+            self._initial = self._initial or next((each.weights for each in reading.events if each.weights), {})
         loops[key].iterations.append(reading.iteration)
         if len(loops) > _MOST_LOOPS:  # a model whose calls vary with its data
             del loops[min(list(loops)[_MOST_LOOPS // 2 : -1], key=lambda each: len(loops[each].iterations))]
-    return History(
-        rank,
-        np.array(iterations, int),
-        dict(zip(_TOTALS, np.array(totals, float).reshape(-1, len(_TOTALS)).T, strict=True)),
-        {name: each[: len(iterations)] for name, each in rates.items()},
-        {kind: builder.series() for kind, builder in builders.items()},
-        list(loops.values()),
-        {name: figures for name, figures in initial.items() if len(figures) > 3},
-    )
+
+    def keeping(self, sampled: Container[int]) -> "HistoryBuilder":
+        """A copy to go on with, whose series have only these iterations."""
+        other = copy(self)
+        other.iterations, other._totals = list(self.iterations), list(self._totals)
+        other._builders = {kind: builder.keeping(sampled) for kind, builder in self._builders.items()}
+        other._rates = {name: dict(rates) for name, rates in self._rates.items()}
+        other._loops = {key: loop._replace(iterations=list(loop.iterations)) for key, loop in self._loops.items()}
+        return other
+
+    def history(self) -> History:
+        rates = {name: np.full(len(self.iterations), np.nan) for name in self._rates}
+        for name, by_place in self._rates.items():
+            rates[name][list(by_place)] = list(by_place.values())
+        return History(
+            self.rank,
+            np.array(self.iterations, int),
+            dict(zip(_TOTALS, np.array(self._totals, float).reshape(-1, len(_TOTALS)).T, strict=True)),
+            rates,
+            {kind: builder.series() for kind, builder in self._builders.items()},
+            list(self._loops.values()),
+            {name: figures for name, figures in self._initial.items() if len(figures) > 3},
+        )
 
 
 def _totals(reading: Reading) -> tuple[float, ...]:
@@ -126,4 +154,5 @@ def _totals(reading: Reading) -> tuple[float, ...]:
         any(is_nonzero(each) for event in events for each in event.overflows),
         _identity(training_call(events)),
         _identity(training_fetch(events)),
+        sum(stats["mean"][rows("loss")].tolist()) / len(losses) if len(losses) else math.nan,
     )

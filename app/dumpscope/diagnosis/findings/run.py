@@ -2,16 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 
 import numpy as np
-from cachetools import LRUCache
 
 from dumpscope.catalog.dumps import Registration
 from dumpscope.diagnosis.findings import history_builder, subjects
 from dumpscope.diagnosis.findings.history import History, Reading, Series
+from dumpscope.diagnosis.findings.history_builder import HistoryBuilder
 from dumpscope.diagnosis.findings.subjects import Kind, Subjects
+from dumpscope.diagnosis.resumption import Resumption
 from dumpscope.diagnosis.step_analysis import StepAnalyser
 from dumpscope.errors import Unreadable
 from dumpscope.formats.recording import Recording, ranks
@@ -25,31 +26,38 @@ _MOST_FIGURES = 2_000_000
 _ROWS_PER_TASK = 20_000
 _STEPS_WITH_OPERATIONS = 12
 _RANKS_WITH_OPERATIONS = 2
+_HARMED_ITERATIONS = 3
 
 
 class Run:
     """Some iterations of some ranks. A rank's history ends where a weight is NaN."""
 
     def __init__(
-        self, context: JobContext, dump: Registration, analyser: StepAnalyser, steps: Sequence[tuple[int, int]]
+        self,
+        context: JobContext,
+        dump: Registration,
+        analyser: StepAnalyser,
+        steps: Sequence[tuple[int, int]],
+        resumption: Resumption,
+        stamps: Mapping[tuple[int, int], int],
     ) -> None:
+        """Given the steps' `stamps`, it goes on from the resumption's histories, and leaves its own there."""
         self.is_recording = dump.format == Recording.name
         self.unreadable: list[str] = []
         self._context = context
         self._dump = dump
         self._analyser = analyser
-        self._subjects: LRUCache[Hashable, Subjects] = LRUCache(8)
+        self._subjects = resumption.subjects
+        self._kept, self._stamps = resumption.histories, stamps
         by_rank = defaultdict(list)
         for iteration, rank in sorted(steps):
             by_rank[rank].append(iteration)
-        histories, stride = [], 0
+        self.histories: list[History] = []
+        stride = 0
         for rank, iterations in sorted(by_rank.items()):
-            readings = self._readings(rank, iterations)
-            if first := next(readings, None):
-                figures = len(first.stats) if self.is_recording else sum(map(len, _rows_of(first.subjects)))
-                stride = stride or math.ceil(max(figures, 1) * len(steps) / _MOST_FIGURES)
-                histories.append(history_builder.build(rank, chain([first], readings), len(iterations), stride))
-        self.histories = histories
+            if stride := stride or self._stride(rank, iterations, len(steps)):
+                builder = self._built(rank, iterations, history_builder.sample(iterations, stride))
+                self.histories += [builder.history()] if builder.iterations else []
         self.is_one_job = not self.is_recording or context.call(dump, ranks.have_process_group)
         """False for processes that only ran side by side."""
 
@@ -59,6 +67,12 @@ class Run:
         for reading in self._readings(rank, iterations):
             builder.add(reading)
         return builder.series()
+
+    def readings_from(self, rank: int, first: int) -> list[Reading]:
+        """A few steps, whatever their weights hold. Of a dump, whose later ones may be unread, only the first."""
+        wanted = range(first, first + (_HARMED_ITERATIONS if self.is_recording else 1))
+        iterations = [each for each in wanted if (each, rank) in self._analyser.sizes]
+        return list((self._recorded if self.is_recording else self._dumped)(rank, iterations))
 
     def graph(self, iteration: int, rank: int) -> StepGraph:
         self._context.report_progress()
@@ -80,14 +94,45 @@ class Run:
             alike[self._analyser.sizes.get((int(history.iterations[0]), history.rank))].append(history)
         return [each for group in alike.values() for each in group[:_RANKS_WITH_OPERATIONS]]
 
+    def _stride(self, rank: int, iterations: Sequence[int], steps: int) -> int:
+        """A power of two, so that a longer run's sample is a part of a shorter one's. 0 if the rank has no figures."""
+        first = next(self._readings(rank, iterations[:1]), None) or next(self._readings(rank, iterations), None)
+        if not first:
+            return 0
+        figures = len(first.stats) if self.is_recording else sum(map(len, _rows_of(first.subjects)))
+        return 1 << (math.ceil(max(figures, 1) * steps / _MOST_FIGURES) - 1).bit_length()
+
+    def _built(self, rank: int, iterations: Sequence[int], sampled: set[int]) -> HistoryBuilder:
+        digest, builder = self._kept.pop(rank, (0, HistoryBuilder(rank)))
+        done = [each for each in iterations if builder.iterations and each <= builder.iterations[-1]]
+        if digest != self._digest(rank, done):
+            builder, done = HistoryBuilder(rank), []
+        builder, unreadable = builder.keeping(sampled), len(self.unreadable)
+
+        def keep() -> None:
+            if self._stamps and builder.iterations and len(self.unreadable) == unreadable:
+                taken = [each for each in iterations if each <= builder.iterations[-1]]
+                self._kept[rank] = self._digest(rank, taken), builder.keeping(sampled)
+
+        for reading in self._readings(rank, iterations[len(done) :]):
+            if reading.iteration == iterations[-1] and not self.is_recording:  # it may be half written
+                keep()
+            builder.add(reading, reading.iteration in sampled)
+        if rank not in self._kept:
+            keep()
+        return builder
+
+    def _digest(self, rank: int, iterations: Sequence[int]) -> int:
+        """A recording moves its light records between files, and never changes one. Another run has another first."""
+        stamped = iterations[:1] if self.is_recording else iterations
+        return hash((*iterations, *(self._stamps.get((each, rank)) for each in stamped)))
+
     def _readings(self, rank: int, iterations: Sequence[int]) -> Iterator[Reading]:
-        for reading in (self._recorded if self.is_recording else self._dumped)(rank, iterations):
-            if (reading.stats["has_nan"][reading.subjects.rows("weight")] == 1).any():
-                return
-            yield reading
+        readings = (self._recorded if self.is_recording else self._dumped)(rank, iterations)
+        return takewhile(lambda each: not (each.stats["has_nan"][each.subjects.rows("weight")] == 1).any(), readings)
 
     def _recorded(self, rank: int, iterations: Sequence[int]) -> Iterator[Reading]:
-        size = min(self._analyser.sizes.get((each, rank)) or 1 for each in iterations)
+        size = min((self._analyser.sizes.get((each, rank)) or 1 for each in iterations), default=1)
         count = max(_ROWS_PER_TASK // size, 1)
         batches = (iterations[start : start + count] for start in range(0, len(iterations), count))
         for some, steps in self._context.map(self._dump, ((each, read_light_steps, (rank, each)) for each in batches)):

@@ -103,15 +103,20 @@ def gaps(files: Files, ranks: list[RankFolder]) -> Iterator[Problem]:
         yield Problem(".", reason + "wrote to their own disks, copy their folders in", incomplete=True)
 
 
-def notes(files: Files) -> list[str]:
+def notes(files: Files, is_growing: bool = False) -> list[str]:
     """What the recorder said about the limits of what it saw, and whether the run has ended."""
     ranks = list_ranks(files, [])
     by_kind = {name.rpartition(".")[2]: (rank, name) for rank in ranks for name in rank.left_notes}
     failed = by_kind.pop(_FAILED, None)
     found = list(filter(None, (_text(files, *each) for each in by_kind.values())))
-    if not failed and any(rank.ended_before is None for rank in ranks):
+    if not failed and not is_growing and any(rank.ended_before is None for rank in ranks):
         found.append("The run is still going, or was killed; the iterations that it finished are here.")
     return found
+
+
+def have_ended(files: Files) -> bool:
+    found = list_ranks(files, [])
+    return bool(found) and all(rank.ended_before is not None for rank in found)
 
 
 def have_process_group(files: Files) -> bool:
