@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
+from pydantic import Field
 
 from dumpscope.api.context import PathId, Served
 from dumpscope.api.query_parameters import ListQuery, as_json
@@ -11,6 +12,7 @@ from dumpscope.catalog.name_patterns import at_source
 from dumpscope.catalog.selection import ensure_few_patterns, node_ids
 from dumpscope.model.base import Id, Page, Request, Text
 from dumpscope.model.nodes import Node, NodeEntry
+from dumpscope.model.tensors import INIT_ITERATION
 from dumpscope.nodes import details
 
 router = APIRouter(tags=["nodes"])
@@ -33,8 +35,9 @@ class NodeListQuery(ListQuery):
 class NodeQuery(Request):
     rank: Id | None = None
     graph: Id | None = None
-    iteration: Id | None = None
-    """Matters where structure is recorded step by step. Each of the three defaults to the first that has the node."""
+    iteration: Annotated[int, Field(ge=INIT_ITERATION, lt=2**53)] | None = None
+    """Each of the three defaults to the first that has the node. Where edges are inferred, the iteration defaults to
+    the first in which the node holds NaN or Inf, or else was read."""
 
 
 @router.get("/dumps/{id}/nodes", response_model=Page[NodeEntry])

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from starlette.responses import Response
 
 from dumpscope.catalog.cursors import Paging
-from dumpscope.catalog.selection import ensure_few_patterns, node_ids
+from dumpscope.catalog.selection import containing, ensure_few_patterns, node_ids
 from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.model.base import MAX_PAGE, Id, Page, Request, Text
 from dumpscope.model.select import Spans, spans
@@ -82,6 +82,8 @@ class TensorQuery(SlotQuery):
     net: Text | None = None
     node: list[Text] = []
     """A full name, its last part, a scope, or a pattern with `*` and `?`. Repeat it for several."""
+    search: Text | None = None
+    """Text anywhere in the node's name, in any case."""
     node_id: Several[Id] = []
     op_type: list[Text] = []
     role: Several[Role] = []
@@ -89,6 +91,9 @@ class TensorQuery(SlotQuery):
     def tensor_filter(self, connection: Connection, dump: int, settings: Settings) -> TensorFilter:
         ensure_few_patterns(self.node, settings)
         nodes = node_ids(connection, dump, self.node or None, self.net, self.op_type or None)
+        if self.search:
+            found = containing(connection, dump, self.search)
+            nodes = found if nodes is None else nodes & found
         if self.node_id:
             nodes = set(self.node_id) if nodes is None else nodes.intersection(self.node_id)
         return self.slot_filter(dump)._replace(nodes=nodes, roles=self.role or None)

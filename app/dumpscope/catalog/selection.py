@@ -50,6 +50,11 @@ def node_ids(
     return {node.id for node in found if chosen is None or node.name in chosen}
 
 
+def containing(connection: Connection, dump: int, text: str) -> set[int]:
+    """The nodes with this text in their name, in any case."""
+    return {node.id for node in nodes.of_dump(connection, dump) if text.casefold() in node.name.casefold()}
+
+
 class NodeSelection:
     """The nodes that selectors find, for a job during which the dump may gain nodes."""
 

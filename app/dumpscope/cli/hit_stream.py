@@ -110,7 +110,8 @@ class Watcher:
                 yield from self._checked()
             elif diagnosed != self.check.version:  # once it has paused, so that no half-written step is blamed
                 diagnosed = self.check.version
-                yield self.diagnosis()
+                if (job := self.diagnosis()).version == diagnosed:
+                    yield job
             time.sleep(max(_POLL_SECONDS, (time.monotonic() - started) / _POLLING_SHARE))
 
     def _warn_of_problems(self, job: Job[Sync]) -> None:

@@ -117,6 +117,8 @@ class Node(Record):
     """All the ranks that have the node."""
     graphs: list[int]
     """All the graphs of this rank that have the node."""
+    iterations: list[int] = []
+    """All the iterations in which this rank and graph have a tensor of it."""
     parent: str | None
     """The module that it ran inside, where the dump records nesting."""
     source: Source | None
@@ -131,3 +133,5 @@ class Node(Record):
     consumers: list[Link]
     edges_inferred: bool
     """The dump has no edges, so these come from the order, shapes and equal statistics of tensors already read."""
+    edges_unread: bool = False
+    """Some tensors of the step have not been read, so inferred edges may be missing."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
-from dumpscope.catalog import dumps, events, nodes, tensors
+from dumpscope.catalog import dumps, events, nodes, steps, tensors
 from dumpscope.catalog.cursors import Paging
 from dumpscope.catalog.nodes import NodeName
 from dumpscope.catalog.structures import NodeIndex
@@ -16,7 +16,7 @@ from dumpscope.graph.step_loader import load_step, load_structure
 from dumpscope.jobs.context import place_of
 from dumpscope.model.base import Page
 from dumpscope.model.nodes import Link, Node, NodeEntry
-from dumpscope.model.tensors import is_operation
+from dumpscope.model.tensors import INIT_ITERATION, is_operation
 from dumpscope.nodes import node_queries
 from dumpscope.nodes.node_queries import Site
 from dumpscope.nodes.source_lines import Sources
@@ -67,8 +67,11 @@ def describe(
     connection: Connection, settings: Settings, node_id: int, rank: int | None, graph: int | None, iteration: int | None
 ) -> Node:
     node = nodes.get(connection, node_id)
-    sites = node_queries.sites(connection, node, iteration)
-    site = next((each for each in sites if rank in (None, each.rank) and graph in (None, each.graph)), None)
+    sites = node_queries.sites(connection, node, None)
+    if iteration is not None and all(each.iteration != iteration for each in sites):
+        sites = node_queries.sites(connection, node, iteration)
+    allowed = [each for each in sites if rank in (None, each.rank) and graph in (None, each.graph)]
+    site = next((each for each in allowed if iteration in (None, each.iteration)), None)
     if site is None and (rank, graph, iteration) != (None, None, None):
         raise NotFound(f"{node.name} is not at that rank, graph and iteration. Leave them out to see where it is.")
     structure = load_structure(connection, [site.folder] if site else [])
@@ -77,7 +80,14 @@ def describe(
     own = tensors.find(connection, TensorFilter(node.dump, [node.id]), limit=1)
     producers, consumers = _recorded_ends(structure.nodes, record) if site and record else ([], [])
     inferred = not (producers or consumers) and is_operation(node.op_type)
+    own_sites = [each for each in allowed if site and (each.rank, each.graph) == (site.rank, site.graph)]
+    unread = False
     if site and inferred:
+        site = _most_telling(connection, node, own_sites) if iteration is None else site
+        structure = load_structure(connection, [site.folder])
+        record = structure.nodes.in_graph(site.graph, node.name) or record
+        step = steps.of_dump(connection, node.dump, ((site.iteration,) * 2,), ((site.rank,) * 2,))
+        unread = any(each.summarised < each.tensors for each in step)
         producers, consumers = _inferred_ends(connection, node, site)
     known = nodes.named(connection, node.dump, node.net, {name for name, _, _ in producers + consumers})
 
@@ -95,8 +105,9 @@ def describe(
         rank=site.rank if site else None,
         graph=site.graph if site else None,
         iteration=public_iteration(site.iteration) if site else None,
-        ranks=sorted({each.rank for each in sites}),
+        ranks=sorted({each.rank for each in sites if iteration in (None, each.iteration)}),
         graphs=sorted({each.graph for each in sites if site and each.rank == site.rank}),
+        iterations=sorted({each.iteration for each in own_sites if each.iteration >= INIT_ITERATION}),
         parent=record.parent if record else None,
         source=sources.of(source_frame(record)),
         stack=frames(record.stack) if record else [],
@@ -106,7 +117,16 @@ def describe(
         producers=links(producers),
         consumers=links(consumers),
         edges_inferred=inferred,
+        edges_unread=unread,
     )
+
+
+def _most_telling(connection: Connection, node: NodeName, sites: Sequence[Site]) -> Site:
+    """Edges are inferred from the values that were read, and a NaN or Inf can be followed furthest."""
+    own = tensors.of_nodes(connection, TensorFilter(node.dump, [node.id], ranks=((sites[0].rank,) * 2,)))
+    read = {each.iteration for each in own if each.stats}
+    flawed = {each.iteration for each in own if each.stats and each.stats.non_finite}
+    return min(sites, key=lambda each: (each.iteration not in flawed, each.iteration not in read))
 
 
 def _recorded_ends(structure: NodeIndex, record: NodeRecord) -> tuple[list[_End], list[_End]]:

@@ -18,7 +18,7 @@ _f, _n, _t, _steps = schema.folders.c, schema.nodes.c, schema.tensors.c, schema.
 
 
 class Site(NamedTuple):
-    """A rank and graph that have a node, with the first iteration at which they do."""
+    """A rank, iteration and graph that have a node."""
 
     rank: int
     iteration: int
@@ -27,17 +27,14 @@ class Site(NamedTuple):
 
 
 def sites(connection: Connection, node: NodeName, iteration: int | None) -> list[Site]:
-    """From the node's tensors; for one that has none, from the structures that hold it."""
+    """In order. From the node's tensors; for one that has none, from the structures that hold it."""
     iterations = None if iteration is None else ((iteration, iteration),)
-    query = select(_t.rank, func.min(_t.iteration), _t.graph, _t.folder).group_by(_t.rank, _t.graph)
+    query = select(_t.rank, _t.iteration, _t.graph, _t.folder).distinct()
     query = query.where(_t.dump == node.dump, _t.node == node.id, in_spans(_t.iteration, iterations))
     found = [Site(*row) for row in connection.execute(query).all()]
     matches = blocks.matching(connection, TensorFilter(node.dump, [node.id], iterations), EVERYTHING)
     found += [Site(block.rank, block.iteration, block.graph, block.folder) for block, *_ in matches]
-    first: dict[tuple[int, int], Site] = {}
-    for site in sorted(found or _sites_in_structures(connection, node, iterations)):
-        first.setdefault((site.rank, site.graph), site)
-    return list(first.values())
+    return sorted(found or _sites_in_structures(connection, node, iterations))
 
 
 def _sites_in_structures(connection: Connection, node: NodeName, iterations: Spans | None) -> list[Site]:

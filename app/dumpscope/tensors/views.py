@@ -117,12 +117,12 @@ def find(reader: Reader, selection: Selection, sought: Sought, after: Sequence[i
         finite = np.isfinite(values)
         if sought == "non_finite" and len(bad := np.flatnonzero(~finite)):
             best = best or (position + int(bad[0]), values[bad[0]])
-            for at in bad[bad + position >= start][:1]:
+            for at in bad[bad + position >= start][:1].tolist():
                 return _element(selection, position + at, values[at])
         elif sought != "non_finite" and finite.any():
-            at = np.where(finite, sign * values, -np.inf).argmax()
+            at = int(np.where(finite, sign * values, -np.inf).argmax())
             if best is None or sign * values[at] > sign * best[1]:
-                best = position + int(at), values[at]
+                best = position + at, values[at]
         position += len(values)
     return _element(selection, *best) if best else None
 
@@ -142,8 +142,8 @@ def find_in_cell(reader: Reader, selection: Selection, rows: int, columns: int, 
             sizes = np.where(np.isfinite(part), np.abs(part), np.inf)
             i, j = np.unravel_index(sizes.argmax(), part.shape)
             if best is None or sizes[i, j] > abs(best[1]):
-                best = (row + down + i) * width + column + across + j, part[i, j]
-            if not math.isfinite(best[1]):
+                best = int((row + down + i) * width + column + across + j), float(part[i, j])
+            if math.isinf(sizes[i, j]):
                 break
     return _element(selection, *best) if best else None
 

@@ -1,16 +1,19 @@
 // The dashboard's entry: picks the view that the address names, and feeds it events.
 
 import { toDump } from "./core/addresses.js";
-import { get, getDump } from "./core/api.js";
+import { ApiError, get, getDump } from "./core/api.js";
 import { fill, h } from "./core/dom.js";
 import { follow } from "./core/events.js";
 import { Page } from "./core/page.js";
+import { enterHistoryEntry } from "./core/scrolling.js";
+import { dismissToast } from "./parts/controls.js";
 import { badge, empty } from "./parts/layout.js";
 import { topBar, whenSignedIn } from "./parts/shell.js";
 import { compareView } from "./views/compare.js";
 import { dumpsView } from "./views/dumps.js";
 import { nodesView } from "./views/nodes.js";
 import { overviewView } from "./views/overview.js";
+import { pairView } from "./views/pair.js";
 import { problemsView } from "./views/problems.js";
 import { tensorView } from "./views/tensor.js";
 import { tensorsView } from "./views/tensors.js";
@@ -50,7 +53,8 @@ function tabs(shown, id, current) {
     load: () => getDump(id).catch(() => null), // the view says what is wrong
     events: (event) => event.type === "dump" && event.dump === id,
     draw: (dump) => {
-      if (dump) document.title = `${dump.name} · ${TABS[current]?.[0] ?? ""} · Dumpscope`;
+      if (!dump) return null;
+      document.title = `${dump.name} · ${TABS[current]?.[0] ?? ""} · Dumpscope`;
       const links = Object.entries(TABS).map(([tab, [title]], index) => {
         const key = index + 1;
         const attributes = {
@@ -58,33 +62,72 @@ function tabs(shown, id, current) {
           "aria-current": tab === current && "page",
           "aria-keyshortcuts": key,
         };
-        const problems = tab === "problems" && dump?.counts.problems;
+        const problems = tab === "problems" && dump.counts.problems;
         return h("a", { ...attributes, title: `Key ${key}` }, title, problems ? badge("warn", problems) : null);
       });
-      return [h("span", { class: "dump-name", title: dump?.path }, dump?.name), links];
+      return [h("span", { class: "dump-name", title: dump.path }, dump.name), links];
     },
+  });
+}
+
+/** A view of a dump, or one notice in its place if there is no such dump. @param {Page} shown @param {number} id @param {() => import("./core/dom.js").Child} view */
+function ofDump(shown, id, view) {
+  return shown.region({
+    events: (event) => event.type === "dump" && event.dump === id && event.data.deleted,
+    // Any other failure is the view's to show, which keeps what was typed into it.
+    load: () =>
+      getDump(id).then(
+        () => true,
+        (error) => !(error instanceof ApiError && [404, 422].includes(error.status)),
+      ),
+    draw: (exists) =>
+      exists
+        ? view()
+        : empty(
+            `There is no dump ${id}`,
+            "It was forgotten, or the link is wrong. ",
+            h("a", { href: "#/" }, "See all dumps"),
+          ),
   });
 }
 
 /** @param {boolean} writable */
 function route(writable) {
+  if (location.hash.startsWith("#token=")) return;
   const [, path, query] = /^#?([^?]*)\??(.*)$/s.exec(location.hash) ?? [];
-  if (page?.path === (path || "/") && page.writable === writable) return page.moveTo(new URLSearchParams(query));
+  const stays = page?.path === (path || "/") && page.writable === writable;
+  enterHistoryEntry(!stays);
+  if (page && stays) return page.moveTo(new URLSearchParams(query));
+  if (page) dismissToast();
   page?.close();
-  page = new Page(path || "/", new URLSearchParams(query), writable);
-  const [, dump, tab = "", tensor] = /^\/dumps\/(\d+)(?:\/(tensors\/(\d+)|\w+))?$/.exec(path) ?? [];
+  const shown = new Page(path || "/", new URLSearchParams(query), writable);
+  page = shown;
+  const [, dump, tab = "", tensor] = /^\/dumps\/(\d+)(?:\/(tensors\/(\d+)|compare\/pair|\w+))?\/?$/.exec(path) ?? [];
+  const id = Number(dump);
   document.title = "Dumpscope";
   fill(
     access,
     !writable && h("span", { class: "chip", title: "This token can look, but not change anything." }, "Read-only"),
   );
-  fill(navigation, dump && tabs(page, Number(dump), tab.split("/")[0]));
+  fill(navigation, dump && tabs(page, id, tab.split("/")[0]));
   main.replaceChildren();
   if (page.path === "/") fill(main, dumpsView(page));
-  else if (tensor) fill(main, tensorView(page, Number(tensor)));
-  else if (dump && Object.hasOwn(TABS, tab)) fill(main, TABS[tab][1](page, Number(dump)));
+  else if (tensor)
+    fill(
+      main,
+      ofDump(shown, id, () => tensorView(shown, id, Number(tensor))),
+    );
+  else if (tab === "compare/pair")
+    fill(
+      main,
+      ofDump(shown, id, () => pairView(shown, id)),
+    );
+  else if (dump && Object.hasOwn(TABS, tab))
+    fill(
+      main,
+      ofDump(shown, id, () => TABS[tab][1](shown, id)),
+    );
   else fill(main, empty("There is no such page", h("a", { href: "#/" }, "See all dumps")));
-  scrollTo(0, 0);
   main.focus({ preventScroll: true });
 }
 

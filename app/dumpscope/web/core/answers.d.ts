@@ -72,6 +72,8 @@ declare namespace Api {
     producers: Link[];
     consumers: Link[];
     edges_inferred: boolean;
+    edges_unread: boolean;
+    iterations: number[];
   }
   interface Operand {
     slot: string;
@@ -186,6 +188,31 @@ declare namespace Api {
     other_origins?: OtherOrigin[];
     set_aside: SetAside[];
     notes: string[];
+  }
+  interface Curve {
+    name: string;
+    iterations: number[];
+    mean: (number | null)[];
+    low: (number | null)[];
+    high: (number | null)[];
+  }
+  interface Plot {
+    title: string;
+    curves: Curve[];
+  }
+  interface LayerMap {
+    kind: "output" | "gradient" | "weight";
+    rank: number;
+    layers: string[];
+    iterations: number[];
+    values: (number | null)[][];
+    non_finite: [row: number, column: number][];
+  }
+  interface Trends {
+    job: number | null;
+    training: Plot[];
+    layers: LayerMap[];
+    evidence: Plot[][];
   }
   interface Side {
     dump: number;

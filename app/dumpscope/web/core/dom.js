@@ -48,3 +48,12 @@ export function fill(element, ...children) {
   const again = focused && place >= 0 && alike(FOCUSABLE, focused)[place];
   if (again instanceof HTMLElement) again.focus({ preventScroll: true });
 }
+
+/** Notes what was typed into an element's fields. The function that it returns types the same into their successors. @param {Element} element */
+export function typedIn(element) {
+  const edited = [...element.querySelectorAll("input")].filter((each) => each.value !== each.defaultValue);
+  return () => {
+    for (const { name, value } of edited)
+      for (const successor of element.querySelectorAll("input")) if (successor.name === name) successor.value = value;
+  };
+}

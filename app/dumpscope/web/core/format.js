@@ -2,13 +2,39 @@
 
 const NON_FINITE = { NaN: "NaN", Infinity: "+Inf", "-Infinity": "-Inf" };
 
-/** Five significant digits. What is unknown shows as a dash, never as 0. @param {Api.Float | null | undefined} value */
-export function number(value) {
+/**
+ * Five significant digits, and all of a modest whole number. What is unknown shows as a dash, never as 0.
+ * @param {Api.Float | null | undefined} value @param {number} digits
+ */
+export function number(value, digits = 5) {
   if (value === null || value === undefined) return "–";
   if (typeof value === "string") return NON_FINITE[value];
+  if (!Number.isFinite(value)) return value > 0 ? "+Inf" : value < 0 ? "-Inf" : "NaN";
   const size = Math.abs(value);
-  if (size === 0 || (size >= 1e-3 && size < 1e5)) return String(Number(value.toPrecision(5)));
-  return value.toExponential(4).replace(/\.?0*e\+?/, "e");
+  if (Number.isInteger(value) && size < 1e7) return String(value);
+  if (size >= 1e-3 && size < 10 ** digits) return String(Number(value.toPrecision(digits)));
+  return value.toExponential(digits - 1).replace(/\.?0*e\+?/, "e");
+}
+
+/** Two numbers, with as many digits as tell them apart. @param {Api.Float | null} one @param {Api.Float | null} other */
+export function apart(one, other) {
+  let digits = 5;
+  while (digits < 17 && one !== other && number(one, digits) === number(other, digits)) digits++;
+  return [number(one, digits), number(other, digits)];
+}
+
+/**
+ * One figure of a summary. An extreme that has no finite value is the NaN or Inf that the tensor is known to hold.
+ * @param {Api.Summary | null | undefined} summary @param {"min" | "max" | "mean" | "sd" | "l2_norm"} name @param {string} dtype
+ */
+export function figure(summary, name, dtype) {
+  const value = summary?.[name];
+  if (!summary || (name !== "min" && name !== "max")) return number(value);
+  if (value !== null) return dtype.includes("int") && Number.isSafeInteger(value) ? String(value) : number(value);
+  const { count: all, has_nan, has_neg_inf, has_pos_inf, neg_inf_count, pos_inf_count } = summary;
+  if (all && (name === "min" ? has_neg_inf : neg_inf_count === all)) return "-Inf";
+  if (all && (name === "max" ? has_pos_inf : pos_inf_count === all)) return "+Inf";
+  return has_nan ? "NaN" : "–";
 }
 
 /** @param {number | null} value */
@@ -23,11 +49,19 @@ export function bytes(value) {
   return `${Number((value / 1000 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB", "PB"][power]}`;
 }
 
-/** @param {number | null} value */
-export const iteration = (value) => (value === null ? "constant" : value === -1 ? "init" : String(value));
+/** A plain file has no `op_type`, and without a number it is a final model. @param {number | null} value @param {{op_type?: string} | null} [of] */
+export const iteration = (value, of) =>
+  value === null ? (of?.op_type === "" ? "final" : "constant") : value === -1 ? "init" : String(value);
 
-/** @param {{iteration: number | null, rank: number}} at */
-export const step = (at) => `${at.iteration === null ? "" : "iteration "}${iteration(at.iteration)}, rank ${at.rank}`;
+/** @param {{iteration: number | null, rank: number, op_type?: string, left?: Api.Tensor | null}} at */
+export const step = (at) =>
+  `${at.iteration === null ? "" : "iteration "}${iteration(at.iteration, at.left ?? at)}, rank ${at.rank}`;
+
+/** Such as "iterations 0-3 and ranks 1". @param {Api.Select} select */
+export const selection = (select) =>
+  Object.entries(select)
+    .flatMap(([what, value]) => (value === null ? [] : `${what} ${value}`))
+    .join(" and ");
 
 /** Sorted numbers as "0–3, 7". @param {number[]} numbers */
 export function spans(numbers) {

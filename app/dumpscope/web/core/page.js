@@ -1,7 +1,7 @@
 // One view while it is shown: the parameters in its address, and the regions that keep themselves up to date.
 
 import { queryString } from "./api.js";
-import { fill, h } from "./dom.js";
+import { fill, h, typedIn } from "./dom.js";
 
 /** @import { Query } from "./api.js" */
 /** @import { Child } from "./dom.js" */
@@ -36,6 +36,18 @@ export class Page {
     return this.query.get(name) ?? "";
   }
 
+  /** A parameter that must be an id. @param {string} name */
+  id(name) {
+    if (!/^\d{1,15}$/.test(this.parameter(name)))
+      throw new Error(`The address has no usable "${name}". Check the link.`);
+    return Number(this.parameter(name));
+  }
+
+  /** A parameter if it is among the options, and else the first of them. @param {string} name @param {[string, string][]} options */
+  oneOf(name, options) {
+    return (options.find(([value]) => value === this.parameter(name)) ?? options[0])[0];
+  }
+
   /** This address with some parameters changed. @param {Query} changes */
   link(changes) {
     return `#${this.path}${queryString({ ...Object.fromEntries(this.query), ...changes })}`;
@@ -50,7 +62,7 @@ export class Page {
   region({ load, draw, parameters = [], events }) {
     const element = h("div", "region", h("p", "waiting", "Loading…"));
     let loading = new AbortController();
-    let [busy, outdated, shown] = [false, false, ""];
+    let [busy, outdated, shown, shownFor] = [false, false, "", ""];
 
     const run = async () => {
       const mine = loading;
@@ -60,13 +72,22 @@ export class Page {
       try {
         const data = await load(signal);
         if (signal.aborted) return;
-        const text = JSON.stringify([data, parameters.map((name) => this.parameter(name))]);
-        if (text !== shown) fill(element, draw(data));
-        shown = text;
+        const address = JSON.stringify(parameters.map((name) => this.parameter(name)));
+        const text = JSON.stringify([data, address]);
+        if (text !== shown) {
+          const retype = address === shownFor ? typedIn(element) : null;
+          fill(element, draw(data));
+          retype?.();
+        }
+        [shown, shownFor] = [text, address];
       } catch (error) {
         if (signal.aborted) return;
         shown = "";
-        fill(element, failure(error, reload));
+        const box = failure(error, reload);
+        const given = parameters.filter((name) => this.parameter(name));
+        const reset = this.changing(Object.fromEntries(given.map((name) => [name, ""])));
+        if (given.length) box.append(h("a", { ...reset, class: "button" }, "Reset"));
+        fill(element, box);
       }
       element.ariaBusy = null;
       // Resting for longer than the load took keeps a slow list from crowding out the job that feeds it.
@@ -127,9 +148,12 @@ export class Page {
   }
 }
 
+/** An error's message, less any sentence that sends a programmer to a route. @param {unknown} error */
+export const inOwnWords = (error) =>
+  (error instanceof Error ? error.message : String(error)).replace(/ (GET|POST) \/api\/v1\/\S+ [^.]*\./g, "");
+
 /** @param {unknown} error @param {() => void} [retry] */
 export function failure(error, retry) {
-  const message = error instanceof Error ? error.message : String(error);
   const button = retry && h("button", { type: "button", onclick: retry }, "Try again");
-  return h("div", { class: "notice bad", role: "alert" }, h("span", "", message), button);
+  return h("div", { class: "notice bad", role: "alert" }, h("span", "grow", inOwnWords(error)), button);
 }

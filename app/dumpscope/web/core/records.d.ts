@@ -4,7 +4,8 @@ declare namespace Api {
   type Float = number | "NaN" | "Infinity" | "-Infinity";
   type Event = { seq: number; dump: number | null } & (
     | { type: "job"; data: Job }
-    | { type: "dump" | "watchpoint" | "heartbeat" }
+    | { type: "dump"; data: Dump }
+    | { type: "watchpoint" | "heartbeat" }
   );
 
   interface Page<Item> {
@@ -28,7 +29,14 @@ declare namespace Api {
     problems: number;
   }
   type Verdict = "clean" | "fault" | "incomplete";
+  interface OriginPlace {
+    node: string;
+    iteration: number | null;
+    rank: number;
+    source: Frame | null;
+  }
   interface DumpHealth {
+    origin: OriginPlace | null;
     verdict: Verdict | "unchecked";
     job: number | null;
     stale: boolean;
@@ -40,6 +48,7 @@ declare namespace Api {
     path: string;
     format: string | null;
     follow: boolean;
+    growing: boolean;
     select: Select | null;
     job: number;
     indexed: boolean;
@@ -95,6 +104,10 @@ declare namespace Api {
     unmatched: number[];
     inert: number[];
   }
+  type ComparisonOptions = Partial<Record<"tolerance" | "jump" | "rtol" | "atol", number | null>> & {
+    roles?: string[] | null;
+    mapping?: Record<string, string>;
+  };
   interface Job<Result = unknown> {
     steps: { done: number; total: number } | null;
     seconds_left: number | null;
@@ -103,7 +116,7 @@ declare namespace Api {
     dump: number;
     state: "queued" | "running" | "succeeded" | "failed" | "cancelled";
     following: boolean;
-    request: { select?: Select | null; left?: Side; right?: Side };
+    request: { select?: Select | null; left?: Side; right?: Side } & ComparisonOptions;
     progress: Progress;
     coverage: Coverage;
     result: Result | null;
@@ -167,6 +180,9 @@ declare namespace Api {
     index: number[];
     value: Float;
   }
+  interface Found {
+    element: Element | null;
+  }
   interface Stats extends Summary {
     dtype: string;
     shape: number[];
@@ -219,9 +235,16 @@ declare namespace Api {
     enabled: boolean;
     optional: boolean;
     excuse_expected: boolean;
+    revision: number;
     id: number;
     dump: number;
     deleted: boolean;
+  }
+  interface WatchpointPreview {
+    tensors: number;
+    more: boolean;
+    hint: string;
+    inert: boolean;
   }
   interface ParameterInfo {
     name: string;
@@ -234,6 +257,7 @@ declare namespace Api {
     number: number;
     meaning: string;
     parameters: ParameterInfo[];
+    default_role: string | null;
   }
   interface ParameterResult {
     name: string;
@@ -245,6 +269,7 @@ declare namespace Api {
     source?: Frame | null;
     id: number;
     watchpoint: number;
+    revision: number;
     name: string;
     condition: string;
     outcome: "met" | "undecided";

@@ -15,12 +15,26 @@ export function restartWith(value) {
   location.reload();
 }
 
-/** Moves the token of `#token=…` from the address and its history entry into the browser. Tells if there was one. */
-export function takeTokenFromAddress() {
-  if (!location.hash.startsWith("#token=")) return false;
+/** Calls back when another tab signs in or out. @param {() => void} listener */
+export function onTokenChange(listener) {
+  addEventListener("storage", (event) => (event.key === KEY || event.key === null) && listener());
+}
+
+/**
+ * Moves the token of `#token=…` from the address and its history entry into the browser.
+ * One that the server refuses does not replace the one that is there.
+ * @returns {Promise<"none" | "taken" | "refused">}
+ */
+export async function takeTokenFromAddress() {
+  if (!location.hash.startsWith("#token=")) return "none";
   // In a fragment a plus sign is no space.
-  const given = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("token");
-  localStorage.setItem(KEY, given ?? "");
+  const given = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("token") ?? "";
   history.replaceState(null, "", location.pathname);
-  return true;
+  if (token() && token() !== given) {
+    const headers = { Authorization: `Bearer ${given}` };
+    const answer = await fetch(new URL("api/v1/access", ROOT), { headers }).catch(() => null);
+    if (!answer?.ok) return "refused";
+  }
+  localStorage.setItem(KEY, given);
+  return "taken";
 }

@@ -27,6 +27,19 @@ function plotly() {
 /** plotly.js reads its labels as a kind of HTML, so every name from a dump passes through here. @param {string} text */
 export const label = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
+/** The cells of a heat map. @param {number[]} x @param {number[]} y Edges. @returns {Figure["data"][number]} */
+export function cellsAt(x, y) {
+  // With no gap at all, plotly.js scales a small image by an inline style, which the content security policy forbids.
+  const gap = Math.max(x.length, y.length) <= 33 ? 1 : 1e-9;
+  return { type: "heatmap", x, y, xgap: gap, ygap: gap };
+}
+
+/** Evenly spaced places among `length`, for ticks. @param {number} length @param {number} most */
+export function someOf(length, most) {
+  const step = Math.ceil(length / most);
+  return Array.from({ length: Math.ceil(length / step) }, (_, index) => index * step);
+}
+
 /** @param {Partial<PlotlyJs.Layout>} layout @returns {Partial<PlotlyJs.Layout>} */
 function themed(layout) {
   const line = colour("line");
@@ -60,6 +73,9 @@ function themed(layout) {
   };
 }
 
+/** The plots of charts that have just left the page. A successor takes one over, so that a live update does not flicker. @type {Map<string | null, HTMLDivElement>} */
+const leaving = new Map();
+
 /** Follows its size and the theme, and frees the plot when it leaves the page. */
 class Chart extends HTMLElement {
   #sizes = new ResizeObserver(() => this.#draw());
@@ -83,12 +99,15 @@ class Chart extends HTMLElement {
       plot.removeAllListeners("plotly_click");
       plot.on("plotly_click", (event) => this.onClick?.(event.points[0]));
     } catch (error) {
-      fill(this, failure(error, this.#draw));
+      if (this.isConnected) fill(this, failure(error, this.#draw));
     }
   };
 
   connectedCallback() {
-    fill(this, h("p", "waiting", "Drawing…"));
+    const inherited = leaving.get(this.ariaLabel);
+    leaving.delete(this.ariaLabel);
+    this.#plot = inherited ?? this.#plot;
+    fill(this, inherited ?? h("p", "waiting", "Drawing…"));
     this.#sizes.observe(this);
     addEventListener("theme", this.#draw);
   }
@@ -96,7 +115,12 @@ class Chart extends HTMLElement {
   disconnectedCallback() {
     this.#sizes.disconnect();
     removeEventListener("theme", this.#draw);
-    Reflect.get(window, "Plotly")?.purge(this.#plot);
+    const plot = this.#plot;
+    if (plot.hasChildNodes()) leaving.set(this.ariaLabel, plot);
+    queueMicrotask(() => {
+      if (leaving.get(this.ariaLabel) === plot) leaving.delete(this.ariaLabel);
+      if (!plot.isConnected) Reflect.get(window, "Plotly")?.purge(plot);
+    });
   }
 }
 

@@ -1,74 +1,51 @@
-// Buttons and forms that show their own waiting and errors.
+// Buttons that show their own waiting and errors.
 
-import { fill, h } from "../core/dom.js";
+import { request } from "../core/api.js";
+import { h } from "../core/dom.js";
 import { failure } from "../core/page.js";
-
-/** @import { Attributes, Child, Children } from "../core/dom.js" */
 
 /** @param {string} text @param {() => Promise<unknown>} act @param {string} style */
 export function action(text, act, style = "") {
   const button = h("button", { type: "button", class: style }, text);
-  button.onclick = async () => {
-    if (button.ariaBusy) return;
+  button.onclick = async (event) => {
+    // By the second click of a double one, another row's button may lie under the pointer.
+    if (button.ariaBusy || event.detail > 1) return;
     button.ariaBusy = "true";
-    await act().catch(toast);
+    const address = location.hash.split("?")[0];
+    dismissToast();
+    await act().catch((error) => address === location.hash.split("?")[0] && toast(error));
     button.ariaBusy = null;
   };
   return button;
 }
 
+/** One that asks first. @param {string} text @param {string} question @param {() => Promise<unknown>} act */
+export const confirmedAction = (text, question, act) => action(text, async () => confirm(question) && act(), "plain");
+
+export const dismissToast = () => document.querySelector(".toast")?.remove();
+
 /** @param {unknown} error */
-function toast(error) {
-  document.querySelector(".toast")?.remove();
+export function toast(error) {
+  dismissToast();
   const box = h("div", "toast", failure(error));
-  box.firstElementChild?.append(h("button", { type: "button", onclick: () => box.remove() }, "Dismiss"));
+  box.firstElementChild?.append(h("button", { type: "button", onclick: dismissToast }, "Dismiss"));
   document.body.append(box);
 }
 
-/** @param {string} style @param {(values: Record<string, string>) => Promise<unknown>} submit @param {Children} fields */
-export function form(style, submit, ...fields) {
-  const outcome = h("div", "outcome");
-  const element = h("form", { class: style, autocomplete: "off" }, fields, outcome);
-  element.onsubmit = async (event) => {
-    event.preventDefault();
-    if (element.ariaBusy) return;
-    element.ariaBusy = "true";
-    fill(outcome);
-    const values = Object.fromEntries([...new FormData(element)].map(([name, value]) => [name, String(value).trim()]));
-    await submit(values).catch((error) => fill(outcome, failure(error)));
-    element.ariaBusy = null;
-  };
-  return element;
+/** Joins parts into a file's name that any system takes. @param {(string | number | false | null)[]} parts @param {string} extension */
+export const fileName = (parts, extension) =>
+  `${parts
+    .filter((part) => part || part === 0)
+    .map((part) =>
+      String(part)
+        .slice(-60)
+        .replace(/[^\w.,+-]+/g, "_"),
+    )
+    .join("-")}.${extension}`;
+
+/** Fetches first, since a plain link cannot send the token. @param {URL} url @param {string} name */
+export async function download(url, name) {
+  const href = URL.createObjectURL(await (await request(url)).blob());
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
-
-/** @param {string} title @param {Child} control @param {Child} [hint] */
-export const field = (title, control, hint) =>
-  h("div", "field", h("label", "", h("span", "", title), control), hint && h("small", "", hint));
-
-/** @param {string} name @param {Attributes} attributes */
-export const input = (name, attributes = {}) => h("input", { name, spellcheck: "false", ...attributes });
-
-/** @param {string} title @param {string} name @param {boolean} checked */
-export const checkbox = (title, name, checked = false) =>
-  h("label", "checkbox", h("input", { type: "checkbox", name, checked }), title);
-
-/** @param {string} name @param {[string | number, string][]} options @param {string} current @param {(value: string) => void} [change] */
-export function select(name, options, current = "", change = undefined) {
-  const items = options.map(([value, text]) => h("option", { value, selected: String(value) === current }, text));
-  const element = h("select", { name }, items);
-  element.onchange = () => change?.(element.value);
-  return element;
-}
-
-/** @param {string} text */
-export const submitButton = (text) => h("button", { type: "submit", class: "primary" }, text);
-
-/** The fields that narrow a registration or a job. */
-export const selectionFields = () => [
-  field("Iterations", input("iterations", { placeholder: "all, or 100-200", size: 13 })),
-  field("Ranks", input("ranks", { placeholder: "all, or 0,2", size: 10 })),
-];
-
-/** Those fields as the API's `select`. @param {Record<string, string>} values */
-export const selectionOf = ({ iterations, ranks }) =>
-  iterations || ranks ? { iterations: iterations || null, ranks: ranks || null } : undefined;

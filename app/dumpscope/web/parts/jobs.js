@@ -26,7 +26,7 @@ export function jobState(job, writable) {
     "div",
     { class: "progress", role: "status" },
     h("span", "", job.state === "queued" ? "Queued" : DOING[job.kind]),
-    h("progress", total ? { max: total, value: done } : {}),
+    h("progress", { "aria-label": "Progress", ...(total ? { max: total, value: done } : {}) }),
     job.steps && muted(`${count(job.steps.done)} of ${counted(job.steps.total, "step")}${timeLeft(job.seconds_left)}`),
     writable && action("Cancel", () => send("POST", `jobs/${job.id}/cancel`)),
   );
@@ -43,8 +43,13 @@ export function caveats({ kind, state, verdict, reasons, stale }) {
 export const isClean = ({ verdict, stale }) => verdict === "clean" && !stale;
 
 /** @param {Api.Job} job */
-export function coverage({ coverage: { checked, statistics_only, undecided, unreadable }, request }) {
-  const narrowed = Object.entries(request.select ?? {}).filter(([, value]) => value !== null);
+export function coverage({
+  coverage: { checked, statistics_only, undecided, unreadable },
+  request,
+  verdict,
+  following,
+}) {
+  const narrowed = Object.entries((!following && request.select) || {}).filter(([, value]) => value !== null);
   return h(
     "span",
     "row coverage",
@@ -53,7 +58,12 @@ export function coverage({ coverage: { checked, statistics_only, undecided, unre
       statistics_only > 0 && `, ${count(statistics_only)} by statistics only`,
     ),
     narrowed.map(([what, value]) => badge("warn", `only ${what} ${value}`)),
-    undecided > 0 && badge("warn", `${count(undecided)} undecided`),
+    undecided > 0 &&
+      (verdict === "clean"
+        ? muted(
+            `· ${count(undecided)} passed over by a rule that does not apply to ${undecided > 1 ? "them" : "it"}, as for want of an earlier iteration or of values`,
+          )
+        : badge("warn", `${count(undecided)} undecided`)),
     unreadable > 0 && badge("warn", `${count(unreadable)} unreadable`),
   );
 }

@@ -13,6 +13,9 @@ export const card = (title, aside, ...body) =>
 /** @param {string} title @param {Children} advice */
 export const empty = (title, ...advice) => h("div", "empty", h("strong", "", title), h("p", "", advice));
 
+/** Lets what is too wide scroll, by the keyboard too. @param {string} style @param {Children} content */
+export const scrolling = (style, ...content) => h("div", { class: `scroll ${style}`, tabindex: 0 }, content);
+
 /** Each tone has a sign as well as a colour. @param {Tone} tone @param {Children} text */
 export const badge = (tone, ...text) => h("span", `badge ${tone}`, text);
 
@@ -45,7 +48,7 @@ export function table(rows, columns, marked) {
   const head = h(
     "tr",
     "",
-    columns.map(([title, , style]) => h("th", { scope: "col", class: style }, title)),
+    columns.map(([title, , style]) => (title ? h("th", { scope: "col", class: style }, title) : h("td"))),
   );
   const body = rows.map((row) =>
     h(
@@ -54,7 +57,7 @@ export function table(rows, columns, marked) {
       columns.map(([, cell, style]) => h("td", style, cell(row))),
     ),
   );
-  return h("div", "scroll", h("table", "", h("thead", "", head), h("tbody", "", body)));
+  return scrolling("", h("table", "", h("thead", "", head), h("tbody", "", body)));
 }
 
 /** Steps through a list whose cursor is in the address. @param {Page} page @param {string} name @param {string | null} next */
@@ -63,9 +66,8 @@ export function pager(page, name, next) {
   return (first || next) && h("footer", "", first, next && h("a", page.changing({ [name]: next }), "Next page »"));
 }
 
-/** One of several values of a parameter; the first is the default. @param {Page} page @param {string} name @param {[string, string][]} options @param {string[]} cleared Parameters that a change outdates. */
-export function choice(page, name, options, cleared = []) {
-  const current = page.parameter(name) || options[0][0];
+/** One of several values of a parameter; the first is the default. @param {Page} page @param {string} name @param {[string, string][]} options @param {string[]} cleared Parameters that a change outdates. @param {string} current */
+export function choice(page, name, options, cleared = [], current = page.oneOf(name, options)) {
   const links = options.map(([value, text]) => {
     const changes = { ...Object.fromEntries(cleared.map((each) => [each, ""])), [name]: value };
     return h("a", { ...page.changing(changes), "aria-current": value === current && "true" }, text);

@@ -3,7 +3,7 @@
 import { toNode, toTensor } from "../core/addresses.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
-import { badge, facts } from "./layout.js";
+import { badge, facts, scrolling } from "./layout.js";
 
 /** Lets a long name wrap between its parts. @param {string} text */
 export const breakable = (text) => text.split(/(?<=[/.])/).map((part) => [part, h("wbr")]);
@@ -15,8 +15,13 @@ export function name(full, href) {
   return h(href ? "a" : "span", { class: "name", href, title: full }, parts);
 }
 
-/** @param {number} dump @param {{node: string, node_id: number}} of @param {number | null} [rank] */
-export const nodeLink = (dump, of, rank) => name(of.node, toNode(dump, of.node_id, { rank }));
+/** @typedef {{rank?: number | null, graph?: number | null, iteration?: number | null}} Site Where a node ran. */
+
+/** @param {Site} site */
+export const siteOf = ({ rank, graph, iteration }) => ({ rank, graph, iteration });
+
+/** @param {number} dump @param {{node: string, node_id: number}} of @param {Site} site */
+export const nodeLink = (dump, of, site) => name(of.node, toNode(dump, of.node_id, siteOf(site)));
 
 /** @param {Api.Tensor} tensor */
 export const tensorLink = (tensor) => h("a", { href: toTensor(tensor.dump, tensor.id) }, format.slot(tensor));
@@ -43,7 +48,7 @@ export function sourceCode(source) {
     h(number === source.line ? "mark" : "div", "line", h("span", "number", number), h("code", "", text)),
   );
   const caption = h("figcaption", "", breakable(source.file), source.function && ` in ${source.function}`);
-  return h("figure", "source", caption, h("div", "scroll", h("div", "lines", rows)));
+  return h("figure", "source", caption, scrolling("", h("div", "lines", rows)));
 }
 
 /** The module, the parameter and the library's line. @param {Api.Located} of @param {number[]} [element] */
@@ -68,8 +73,8 @@ export function traceInWords(trace) {
   return [h("p", "", trace.text), h("p", "chips", markers)];
 }
 
-/** @param {number} dump @param {Api.Forward} forward @param {number | null} rank */
-export function forwardLink(dump, { node, node_id, source }, rank) {
-  const link = node && (node_id === null ? name(node) : nodeLink(dump, { node, node_id }, rank));
+/** @param {number} dump @param {Api.Forward} forward @param {Site} site */
+export function forwardLink(dump, { node, node_id, source }, { rank }) {
+  const link = node && (node_id === null ? name(node) : nodeLink(dump, { node, node_id }, { rank }));
   return h("div", "row", link, source && h("code", "muted", format.place(source)));
 }

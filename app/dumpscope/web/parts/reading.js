@@ -4,14 +4,14 @@ import { getAll, send } from "../core/api.js";
 import { action } from "./controls.js";
 
 // Disabled, so that other checks leave it out.
-const WATCHPOINT = {
+export const WATCHPOINT = {
   name: "NaN or Inf, inputs included",
   condition: "general_overflow",
   targets: [{ io: ["input", "output", "parameter"] }],
   enabled: false,
 };
 
-/** @param {string} text @param {number} dump @param {{node: string}} [select] */
+/** @param {string} text @param {number} dump @param {Partial<Api.Select>} [select] */
 export function readButton(text, dump, select) {
   const button = action(text, async () => {
     /** @type {Api.Watchpoint[]} */

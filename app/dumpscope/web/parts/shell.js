@@ -2,8 +2,9 @@
 
 import { fill, h } from "../core/dom.js";
 import { themeSwitch } from "../core/theme.js";
-import { ROOT, restartWith, takeTokenFromAddress, token } from "../core/token.js";
-import { field, form, input, submitButton } from "./controls.js";
+import { onTokenChange, ROOT, restartWith, takeTokenFromAddress, token } from "../core/token.js";
+import { toast } from "./controls.js";
+import { FieldError, field, form, input, submitButton } from "./forms.js";
 import { notice } from "./layout.js";
 
 /** @import { Child } from "../core/dom.js" */
@@ -17,12 +18,19 @@ export function topBar(navigation, tools) {
 }
 
 /** Runs `start` if there is a token. Asks for one otherwise, and whenever it is refused. @param {() => void} start */
-export function whenSignedIn(start) {
-  takeTokenFromAddress();
-  addEventListener("hashchange", () => takeTokenFromAddress() && location.reload());
+export async function whenSignedIn(start) {
+  const keptOwn = () => toast("The server does not take that link's token, so this browser keeps its own.");
+  const first = await takeTokenFromAddress();
+  addEventListener("hashchange", async () => {
+    const outcome = await takeTokenFromAddress();
+    if (outcome === "taken") location.reload();
+    if (outcome === "refused") keptOwn();
+  });
+  onTokenChange(() => location.reload());
   addEventListener("token-refused", () => askForToken(true), { once: true });
   if (token()) start();
   else askForToken(false);
+  if (first === "refused") keptOwn();
 }
 
 /** The address stays as it is, so a shared link still leads to its view. @param {boolean} refused */
@@ -33,7 +41,8 @@ function askForToken(refused) {
     async (values) => {
       const fromLink = /#token=(.+)/.exec(values.token);
       const given = fromLink ? decodeURIComponent(fromLink[1]) : values.token;
-      if (!/^[!-~]+$/.test(given)) throw new Error("A token is plain ASCII without spaces. Copy it again.");
+      if (!/^[!-~]+$/.test(given))
+        throw new FieldError("token", "A token is plain ASCII without spaces. Copy it again.");
       restartWith(given);
     },
     h("h1", "", "Sign in to Dumpscope"),

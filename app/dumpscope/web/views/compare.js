@@ -1,35 +1,23 @@
 // Comparing a dump with a reference: the question, and the verdict.
 
 import { toDump, toTensor } from "../core/addresses.js";
-import { get, getAll, latestJobs, send, unfinished } from "../core/api.js";
+import { get, getAll, latestJobs, unfinished } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
-import { field, form, input, select, submitButton } from "../parts/controls.js";
+import { select } from "../parts/forms.js";
 import { caveats, coverage, eventsOf, isClean, jobState } from "../parts/jobs.js";
 import { card, empty, facts, notice } from "../parts/layout.js";
 import { fullLocation, nodeLink, sourceCode } from "../parts/names.js";
-import { errorChart, pairTable } from "./pairs.js";
+import { comparesItself, comparisonForm, referencesAmong } from "./comparison-form.js";
+import { toPair } from "./pair.js";
+import { errorChart, pairsDownload, pairTable } from "./pairs.js";
 
 /** @import { Page } from "../core/page.js" */
 /** @typedef {Api.Job<Api.Comparison>} ComparisonJob */
 
 /** @param {Page} page @param {number} dump */
 export function compareView(page, dump) {
-  const question =
-    page.writable &&
-    page.region({
-      events: (event) => event.type === "dump",
-      load: async () => {
-        const dumps = await everyDump();
-        // A run of the same model is the likeliest reference, so those come first.
-        const nodes = dumps.find(({ id }) => id === dump)?.counts.nodes;
-        const byLikeness = dumps.toSorted(
-          (a, b) => Number(b.counts.nodes === nodes) - Number(a.counts.nodes === nodes),
-        );
-        return byLikeness.map(({ id, name }) => ({ id, name }));
-      },
-      draw: (dumps) => questionForm(dump, dumps),
-    });
+  const question = page.writable && questionRegion(page, dump);
   const answer = page.region({
     parameters: ["job"],
     // The reference may change too.
@@ -37,9 +25,8 @@ export function compareView(page, dump) {
     load: async () => {
       /** @type {[ComparisonJob[], Api.Dump[]]} */
       const [jobs, dumps] = await Promise.all([latestJobs(dump, "compare", 20), everyDump()]);
-      /** @type {ComparisonJob | undefined} */
-      const job = page.parameter("job") ? await get(`jobs/${Number(page.parameter("job"))}`) : jobs[0];
-      if (job && job.kind !== "compare") throw new Error(`Job ${job.id} is no comparison. Check the address.`);
+      const job = await chosenJob(page, jobs);
+      if (job && job.dump !== dump) location.replace(toDump(job.dump, "compare", Object.fromEntries(page.query)));
       /** @param {Api.Side} [side] */
       const named = (side) =>
         [
@@ -52,7 +39,7 @@ export function compareView(page, dump) {
       /** @type {[number, string][]} */
       const titles = listed.map(({ id, request }) => [
         id,
-        `${named(request.left)} against ${named(request.right)} (job ${id})`,
+        `${[`${named(request.left)} against ${named(request.right)}`, ...optionsOf(request)].join(" · ")} (job ${id})`,
       ]);
       return { job, titles };
     },
@@ -84,9 +71,9 @@ export function compareView(page, dump) {
             result && verdict(job, result),
             !unfinished(job) && h("footer", "", coverage(job)),
           ),
-          result && card("Error along the execution order", null, errorChart(page, job.id, result)),
+          result && card("Error along the execution order", null, errorChart(page, job, result)),
         ),
-        result && card("Pairs", null, pairTable(page, job.id, result)),
+        result && card("Pairs", [h("span", "grow"), pairsDownload(job)], pairTable(page, job, result)),
       ];
     },
   });
@@ -96,50 +83,45 @@ export function compareView(page, dump) {
 /** @returns {Promise<Api.Dump[]>} */
 const everyDump = () => getAll("dumps");
 
-/** @param {number} dump @param {{id: number, name: string}[]} dumps */
-function questionForm(dump, dumps) {
-  /** @type {[number, string][]} */
-  const references = [
-    ...dumps.filter(({ id }) => id !== dump),
-    { id: dump, name: "this dump, at another rank or iteration" },
-  ].map(({ id, name }) => [id, name]);
-  /** @param {string} text */
-  const numberOf = (text) => (text ? Number(text) : null);
-  /** @param {string} side */
-  const narrowing = (side) => [
-    field(`${side} rank`, input(`${side} rank`, { type: "number", min: 0, placeholder: "each", class: "short" })),
-    field(
-      `${side} iteration`,
-      input(`${side} iteration`, { type: "number", min: -1, placeholder: "each", class: "short" }),
-    ),
-  ];
-  return form(
-    "inline toolbar",
-    async (values) => {
-      /** @param {string} side @param {number} id */
-      const sideOf = (side, id) => ({
-        dump: id,
-        rank: numberOf(values[`${side} rank`]),
-        iteration: numberOf(values[`${side} iteration`]),
-      });
-      const body = {
-        left: sideOf("Left", dump),
-        right: sideOf("Right", Number(values.reference)),
-        tolerance: numberOf(values.tolerance),
-      };
-      /** @type {Api.Job} */
-      const job = await send("POST", "comparisons", body);
-      location.assign(toDump(dump, "compare", { job: job.id }));
+/** The one that the address names, or else the latest. @param {Page} page @param {ComparisonJob[]} latest */
+async function chosenJob(page, latest) {
+  /** @type {ComparisonJob | undefined} */
+  const job = page.parameter("job") ? await get(`jobs/${page.id("job")}`) : latest[0];
+  if (job && job.kind !== "compare") throw new Error(`Job ${job.id} is no comparison. Check the address.`);
+  return job;
+}
+
+/** The form is made once, and only its list of references follows the server. @param {Page} page @param {number} dump */
+function questionRegion(page, dump) {
+  /** @type {ReturnType<typeof comparisonForm> | undefined} */
+  let made;
+  let offered = "";
+  return page.region({
+    events: (event) => event.type === "dump",
+    load: async () => {
+      const dumps = await everyDump().catch((error) => (made ? null : Promise.reject(error)));
+      if (!dumps) return;
+      const references = referencesAmong(dump, dumps);
+      if (!made) {
+        const shown = await chosenJob(page, await latestJobs(dump, "compare")).catch(() => undefined);
+        made = comparisonForm(dump, references, shown?.request ?? {});
+      } else if (offered !== String(references.toSorted())) made.offer(references);
+      offered = String(references.toSorted());
     },
-    narrowing("Left"),
-    field("Right: the reference", select("reference", references)),
-    narrowing("Right"),
-    field(
-      "Tolerance",
-      input("tolerance", { type: "number", min: 0, step: "any", placeholder: "by dtype", class: "short" }),
-    ),
-    submitButton("Compare"),
-  );
+    draw: () => made?.element,
+  });
+}
+
+/** What a comparison was asked, besides its sides. @param {Api.Job["request"]} request */
+function optionsOf({ roles, mapping, select: narrowed, ...bounds }) {
+  const names = Object.keys(mapping ?? {}).length;
+  const given = /** @type {const} */ (["tolerance", "jump", "rtol", "atol"]).filter((name) => bounds[name] != null);
+  return [
+    ...given.map((name) => `${name} ${format.number(bounds[name])}`),
+    ...(roles ? [`only ${roles.join(", ")}`] : []),
+    ...(narrowed ? [`only ${format.selection(narrowed)}`] : []),
+    ...(names ? [`${format.counted(names, "name")} mapped`] : []),
+  ];
 }
 
 /** @param {ComparisonJob} job @param {Api.Comparison} result */
@@ -148,16 +130,25 @@ function verdict(job, { first_divergence: first, matched, unmatched, notes }) {
   const unsaid = [...notes, ...alone].filter(
     (note) => job.verdict !== "incomplete" || !job.reasons.join().includes(note),
   );
+  const usual = job.request.tolerance == null ? ["the usual tolerance of each pair's coarser type"] : [];
+  const asked = h(
+    "p",
+    "muted",
+    `${format.counted(matched, "pair")} · ${[...usual, ...optionsOf(job.request)].join(" · ")}`,
+  );
   const limits = [caveats(job), unsaid.map((note) => notice("warn", note))];
   if (!first) {
-    const whole = isClean(job);
-    const title = whole
-      ? "The runs agree"
-      : matched
-        ? "No divergence in what could be compared"
-        : "Nothing could be compared";
+    const { tolerance } = job.request;
+    const whole = isClean(job) && !comparesItself(job.request);
+    const title = comparesItself(job.request)
+      ? "This compares the dump with itself"
+      : whole
+        ? `The runs agree${tolerance == null ? "" : ` within a tolerance of ${format.number(tolerance)}`}`
+        : matched
+          ? "No divergence in what could be compared"
+          : "Nothing could be compared";
     if (job.verdict === "fault") return h("div", "padded stack", h("h1", "verdict bad", job.reasons[0]), limits);
-    return h("div", "padded stack", h("h1", `verdict ${whole ? "good" : "warn"}`, title), limits);
+    return h("div", "padded stack", h("h1", `verdict ${whole ? "good" : "warn"}`, title), asked, limits);
   }
   const lead = {
     operation: "They part at ",
@@ -169,7 +160,7 @@ function verdict(job, { first_divergence: first, matched, unmatched, notes }) {
     "div",
     "padded stack",
     h("h1", "verdict bad", h("span", "", lead[first.kind], h("code", "", format.placeOf(first)))),
-    h("div", "row nowrap", nodeLink(first.left.dump, first.left, first.rank), h("span", "chip", format.step(first))),
+    h("div", "row nowrap", nodeLink(first.left.dump, first.left, first.left), h("span", "chip", format.step(first))),
     fullLocation(first),
     first.source && sourceCode(first.source),
     h("p", "prose", first.explanation),
@@ -186,6 +177,7 @@ function verdict(job, { first_divergence: first, matched, unmatched, notes }) {
         ],
       ],
     ]),
+    h("div", "row", h("a", { class: "button primary", href: toPair(job.dump, job.id, first) }, "Open the pair"), asked),
     limits,
   );
 }

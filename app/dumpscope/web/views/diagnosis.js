@@ -18,7 +18,7 @@ import {
 import { findingOf, inWords } from "./findings.js";
 import { pathGraph } from "./path.js";
 
-/** @typedef {Api.Job<Api.Diagnosis>} DiagnosisJob */
+/** @import { DiagnosisJob } from "../parts/diagnoses.js" */
 
 /** @type {Record<string, string>} */
 const REASONS = {
@@ -33,8 +33,8 @@ const REASONS = {
   pattern: "By pattern",
 };
 
-/** The answer of a job that succeeded. @param {DiagnosisJob} job @param {Api.Diagnosis} result */
-export function headline(job, { origin, notes, set_aside, findings = [] }) {
+/** The answer of a job that succeeded. @param {DiagnosisJob} job @param {Api.Diagnosis} result @param {boolean} growing @param {Api.Plot[]} [plots] Of the first finding. */
+export function headline(job, { origin, notes, set_aside, findings = [] }, growing, plots) {
   // An incomplete job's reasons say all that its notes do.
   const limits = job.verdict === "incomplete" ? [] : notes.map((note) => notice("warn", note));
   if (origin) {
@@ -45,14 +45,14 @@ export function headline(job, { origin, notes, set_aside, findings = [] }) {
   if (findings.length) {
     const [{ kind, source }] = findings;
     const title = h("span", "", inWords(kind), source && [" at ", h("code", "", format.place(source))]);
-    const first = h("div", "listed", findingOf(findings[0], "bad"));
+    const first = h("div", "listed", findingOf(findings[0], "bad", plots));
     return h("div", "padded stack", caveats(job), h("h1", "verdict bad", title), first, limits);
   }
   const tone = isClean(job) && !job.request.select ? "good" : "warn";
   const title = !job.coverage.checked
     ? "Nothing could be checked"
     : tone === "good"
-      ? "No unexpected NaN or Inf"
+      ? `No unexpected NaN or Inf${growing ? " so far" : ""}`
       : "No origin in what could be checked";
   const link = (/** @type {string} */ tab, /** @type {string} */ text) => h("a", { href: toDump(job.dump, tab) }, text);
   return h(
@@ -85,7 +85,12 @@ function originOf(dump, origin) {
   };
   return [
     h("h1", "verdict bad", h("span", "", lead[origin.kind], h("code", "", format.placeOf(origin)))),
-    h("div", "row nowrap", nodeLink(dump, origin, origin.rank), h("span", "chip", format.step(origin))),
+    h(
+      "div",
+      "row nowrap",
+      nodeLink(dump, origin, origin.tensor.node === origin.node ? origin.tensor : origin),
+      h("span", "chip", format.step(origin)),
+    ),
     fullLocation(origin, origin.kind === "parameter" ? origin.positions[0]?.index : undefined),
     origin.source ? sourceCode(origin.source) : notice("unknown", "The dump records no source line for this node."),
     h("p", "prose", shortened(origin)),
@@ -136,10 +141,7 @@ export function evidence(dump, origin, notes) {
     ["Rows of the batch", !!origin.rows?.length && format.spans(origin.rows)],
     ["Likely cause", origin.cause],
     ["What to change", origin.advice],
-    [
-      "Backward pass of",
-      origin.forward.length > 0 && origin.forward.map((each) => forwardLink(dump, each, origin.rank)),
-    ],
+    ["Backward pass of", origin.forward.length > 0 && origin.forward.map((each) => forwardLink(dump, each, origin))],
     ["In the graph", origin.trace?.text],
     [`Run-up over ${origin.run_up?.over}`, runUp],
     ["Other ranks", ranks.length > 0 && h("span", "chips", ranks)],
@@ -157,8 +159,8 @@ export function evidence(dump, origin, notes) {
             : (input.value ?? (input.tensor ? "–" : muted("not dumped"))),
         "fill",
       ],
-      ["Min", (input) => input.tensor && format.number(input.tensor.summary?.min), "numeric"],
-      ["Max", (input) => input.tensor && format.number(input.tensor.summary?.max), "numeric"],
+      ["Min", (input) => input.tensor && format.figure(input.tensor.summary, "min", input.tensor.dtype), "numeric"],
+      ["Max", (input) => input.tensor && format.figure(input.tensor.summary, "max", input.tensor.dtype), "numeric"],
       ["Zeros", (input) => input.tensor && format.count(input.tensor.summary?.zero_count ?? null), "numeric"],
       ["", (input) => input.tensor && health(input.tensor.summary)],
     ]);
@@ -192,7 +194,7 @@ export function otherOriginsCard(dump, others) {
     "Other origins",
     muted("These do not follow from the one above."),
     table(others, [
-      ["Node", (each) => [nodeLink(dump, each, each.rank), shortLocation(each)], "fill"],
+      ["Node", (each) => [nodeLink(dump, each, each), shortLocation(each)], "fill"],
       ["When", (each) => format.step(each)],
       ["Holds", (each) => h("a", { href: toTensor(dump, each.tensor) }, each.holds)],
       ["Effect", (each) => effects[each.effect]],
@@ -213,7 +215,7 @@ export function setAsideCard(groups) {
       [
         "First in",
         (group) => [
-          nodeLink(group.tensor.dump, group.tensor),
+          nodeLink(group.tensor.dump, group.tensor, group.tensor),
           h(
             "small",
             "",

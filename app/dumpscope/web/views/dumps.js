@@ -4,13 +4,15 @@ import { toDump } from "../core/addresses.js";
 import { get, send, unfinished } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
-import { action, checkbox, field, form, input, selectionFields, selectionOf, submitButton } from "../parts/controls.js";
+import { action, confirmedAction } from "../parts/controls.js";
+import { checkbox, field, form, input, refusedAt, selectionFields, selectionOf, submitButton } from "../parts/forms.js";
 import { jobState } from "../parts/jobs.js";
 import { badge, card, empty, muted, pager, table } from "../parts/layout.js";
 import { breakable } from "../parts/names.js";
+import { isWaiting } from "./overview.js";
 
 /** @import { Page } from "../core/page.js" */
-/** @typedef {{dump: Api.Dump, index: Api.Job, judged: Api.Job<Partial<Api.Diagnosis>> | null}} Row */
+/** @typedef {{dump: Api.Dump, index: Api.Job, judged: Api.Job | null}} Row */
 
 /** @type {Record<Api.Verdict, [import("../parts/layout.js").Tone, string]>} */
 const VERDICTS = {
@@ -46,9 +48,14 @@ export function dumpsView(page) {
         known.clear();
         throw error;
       });
-      return { rows, next };
+      /** @type {{settings: {roots: string[], follow: boolean}} | null} */
+      const config = rows.length ? null : await get("config");
+      return { rows, next, config };
     },
-    draw: ({ rows, next }) => [rows.length ? dumpTable(page, rows) : nothingYet(page), pager(page, "cursor", next)],
+    draw: ({ rows, next, config }) => [
+      config ? nothingYet(page, config.settings) : dumpTable(page, rows),
+      pager(page, "cursor", next),
+    ],
   });
   return [
     card("Dumps", muted("Open one to find where its run went wrong."), list),
@@ -58,7 +65,8 @@ export function dumpsView(page) {
 
 /** The list is as of each dump's last look. This has the server look again, and an event tells of any change. @param {Api.Dump[]} dumps */
 async function lookAtDisk(dumps) {
-  for (const { id, health } of dumps) if (health.job && !health.stale) await get(`dumps/${id}`).catch(() => null);
+  for (const { id, health, follow } of dumps)
+    if (health.job && !health.stale && !follow) await get(`dumps/${id}`).catch(() => null);
 }
 
 /** @param {Api.Dump} dump @returns {Promise<Row>} */
@@ -68,12 +76,21 @@ async function describe(dump) {
   return { dump, index, judged };
 }
 
-/** @param {Page} page */
-function nothingYet(page) {
-  const next = page.writable
-    ? "Add the directory that a training run wrote."
-    : "Someone with the full token can add one.";
-  return empty("No dumps yet", next);
+/** @param {Page} page @param {{roots: string[], follow: boolean}} settings */
+function nothingYet(page, { roots, follow }) {
+  const folder = `${roots[0] ?? "ROOT"}/first-run`;
+  const quoted = /^[\w./-]+$/.test(folder) ? folder : `'${folder.replaceAll("'", `'\\''`)}'`;
+  const then = follow
+    ? "It appears here by itself."
+    : page.writable
+      ? "Then add that directory below."
+      : "Someone with the full token can then add it.";
+  return empty(
+    "No dumps yet",
+    "To record a PyTorch run, put this before your training command: ",
+    h("code", "command", `dumpscope record -o ${quoted} -- python train.py`),
+    ` ${then} Dumps of MindSpore and msprobe, and folders of checkpoints, open too.`,
+  );
 }
 
 /** @param {Page} page @param {Row[]} rows */
@@ -105,10 +122,11 @@ function size({ counts, bytes }) {
 
 /** @param {Row} row */
 function verdictCell({ dump, judged }) {
+  if (isWaiting(dump)) return badge("unknown", "waiting for the run");
   if (!judged) return badge("unknown", "not diagnosed");
   const link = { href: judged.kind === "check" ? toDump(dump.id, "watchpoints") : toDump(dump.id) };
-  if (dump.health.stale) return h("a", link, badge("unknown", "out of date"));
-  const origin = judged.result?.origin;
+  if (dump.health.stale && !dump.follow) return h("a", link, badge("unknown", "out of date"));
+  const { origin } = dump.health;
   if (origin) return [h("a", link, badge("bad", format.placeOf(origin))), h("small", "", format.step(origin))];
   const [kind, ...more] = dump.health.findings ?? [];
   if (kind)
@@ -117,29 +135,32 @@ function verdictCell({ dump, judged }) {
       more.length > 0 && h("small", "", `and ${more.length} more`),
     ];
   const [tone, words] = VERDICTS[judged.verdict ?? "incomplete"];
-  return h("a", { ...link, title: judged.reasons.join(" ") }, badge(tone, words));
+  return h(
+    "a",
+    { ...link, title: judged.reasons.join(" ") },
+    badge(tone, words, dump.growing && tone === "good" && " so far"),
+  );
 }
 
 /** @param {Page} page @param {Row} row */
 function status(page, { dump, index }) {
   const { problems, tensors } = dump.counts;
-  const settled = tensors ? muted(dump.indexed ? "indexed" : "partly indexed") : badge("warn", "no tensors");
+  const settled = tensors
+    ? muted(dump.indexed ? "indexed" : "partly indexed")
+    : !isWaiting(dump) && badge("warn", "no tensors");
   return h(
     "div",
     "row",
-    dump.follow && dump.indexed && unfinished(index) ? settled : (jobState(index, page.writable) ?? settled),
+    index.following && unfinished(index) ? settled : (jobState(index, page.writable) ?? settled),
     dump.follow && h("span", "chip", "following"),
-    dump.select && badge("warn", "partial"),
+    dump.select && badge("warn", `only ${format.selection(dump.select)}`),
     problems > 0 && h("a", { href: toDump(dump.id, "problems") }, badge("warn", format.counted(problems, "problem"))),
   );
 }
 
 /** @param {Row} row */
 function actions({ dump }) {
-  const forget = async () => {
-    const question = `Forget ${dump.name}, with its watchpoints and hits? No file is removed.`;
-    if (confirm(question)) await send("DELETE", `dumps/${dump.id}`);
-  };
+  const question = `Forget ${dump.name}, with its watchpoints and hits? No file is removed.`;
   return [
     action("Re-index", () => send("POST", `dumps/${dump.id}/index`), "plain"),
     action(
@@ -147,7 +168,7 @@ function actions({ dump }) {
       () => send("PATCH", `dumps/${dump.id}`, { follow: !dump.follow }),
       "plain",
     ),
-    action("Forget", forget, "plain"),
+    confirmedAction("Forget", question, () => send("DELETE", `dumps/${dump.id}`)),
   ];
 }
 
@@ -156,7 +177,9 @@ function addForm() {
     "inline padded",
     async ({ path, name, follow, ...values }) => {
       const select = selectionOf(values);
-      await send("POST", "dumps", { path, name: name || undefined, follow: follow ? true : undefined, select });
+      await send("POST", "dumps", { path, name: name || undefined, follow: follow ? true : undefined, select }).catch(
+        refusedAt("path"),
+      );
       element.reset();
     },
     h(

@@ -1,21 +1,23 @@
 // Iterations by ranks, coloured by health. A long run is drawn in blocks, each as bad as its worst part.
 
 import { toDump } from "../core/addresses.js";
-import { get, getAll, latestJobs, unfinished } from "../core/api.js";
+import { get, getAll, getDump, latestJobs, unfinished } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
+import { latestDiagnosis } from "../parts/diagnoses.js";
 import { eventsOf, jobState } from "../parts/jobs.js";
-import { empty, muted } from "../parts/layout.js";
+import { empty, muted, scrolling } from "../parts/layout.js";
 import { readButton } from "../parts/reading.js";
 
 /** @import { Page } from "../core/page.js" */
-/** @typedef {{steps: Api.Health[], problems: Omit<Api.Page<Api.Problem>, "seq">, origin?: Api.Origin | null, setAside: Api.SetAside[], check?: Api.Job}} Survey */
+/** @typedef {{steps: Api.Health[], problems: Omit<Api.Page<Api.Problem>, "seq">, result: Api.Diagnosis | null, plain: boolean, waiting: boolean, check: Api.Job | null}} Survey */
 /** @typedef {(number | null)[]} Block */
 
 const [MOST_COLUMNS, MOST_ROWS] = [20, 16];
 /** Worst first. */
 const STATES = {
   "non-finite": ["✕", "NaN or Inf"],
+  unjudged: ["!", "NaN or Inf that no diagnosis has judged yet"],
   undecided: ["?", "unreadable or undecided"],
   pending: ["…", "still being written"],
   unread: ["", "not read"],
@@ -31,37 +33,49 @@ export function healthMap(page, dump) {
     events: eventsOf(dump),
     /** @returns {Promise<Survey>} */
     load: async (signal) => {
-      /** @type {[Api.Health[], Survey["problems"], Api.Job<Api.Diagnosis>[], Api.Job[]]} */
-      const [steps, problems, [diagnosis], [check]] = await Promise.all([
+      /** @type {[Api.Health[], Survey["problems"], Awaited<ReturnType<typeof latestDiagnosis>>, Api.Job[], Api.Dump]} */
+      const [steps, problems, { answer }, [check], { follow, format: layout }] = await Promise.all([
         getAll(
           `dumps/${dump}/overview`,
           { iteration: page.parameter("iteration"), rank: page.parameter("rank") },
           signal,
         ),
         get(`dumps/${dump}/problems`, { limit: 10_000, pending: "true" }, signal),
-        latestJobs(dump, "diagnose"),
+        latestDiagnosis(dump),
         latestJobs(dump, "check"),
+        getDump(dump),
       ]);
-      const whole = diagnosis?.state === "succeeded" && !diagnosis.request.select && !diagnosis.stale;
-      const setAside = (whole && diagnosis.result?.set_aside) || [];
+      // A followed dump is always a little ahead of its diagnosis, which holds for the steps that it has seen.
+      const result = answer && !answer.request.select && (follow || !answer.stale) ? answer.result : null;
       const items = problems.items.filter(
         ({ iteration, rank }) => within(iteration, page.parameter("iteration")) && within(rank, page.parameter("rank")),
       );
-      return { steps, problems: { items, next: problems.next }, origin: diagnosis?.result?.origin, setAside, check };
+      return {
+        steps,
+        problems: { items, next: problems.next },
+        result,
+        plain: layout === "plain",
+        waiting: follow,
+        check: check && unfinished(check) && !check.following ? check : null,
+      };
     },
     draw: (survey) => {
       const zoomedOut =
         (page.parameter("iteration") || page.parameter("rank")) &&
         h("a", page.changing({ iteration: "", rank: "" }), "Show the whole run");
-      if (!survey.steps.length) return empty("No tensors", zoomedOut || "None has been indexed.");
+      if (!survey.steps.length)
+        return empty(
+          "No tensors",
+          zoomedOut || (survey.waiting ? "None has been written yet." : "None has been indexed."),
+        );
       const cells = grid(page, dump, survey);
       const unread = unreadIn(survey.steps);
       const legend = Object.entries(STATES).flatMap(([state, [sign, words]]) =>
         cells.querySelector(`.${state}`) ? h("span", "row", h("span", `cell ${state}`, sign), words) : [],
       );
-      const reading = survey.check && unfinished(survey.check) && jobState(survey.check, page.writable);
+      const reading = survey.check && jobState(survey.check, page.writable);
       return [
-        h("div", "scroll padded", cells),
+        scrolling("padded", cells),
         h(
           "div",
           "legend",
@@ -84,15 +98,16 @@ export function healthMap(page, dump) {
   });
 }
 
-/** @param {(number | null)[]} values @param {number} most @returns {Block[]} */
-function blocks(values, most) {
+/** @param {(number | null)[]} values @param {number} most @param {boolean} unnumberedLast @returns {Block[]} */
+function blocks(values, most, unnumberedLast = false) {
   const distinct = [...new Set(values)];
   const counted = distinct.flatMap((value) => (value === null || value < 0 ? [] : value)).sort((a, b) => a - b);
   const size = Math.ceil(counted.length / most);
   const runs = Array.from({ length: Math.ceil(counted.length / size) }, (_, index) =>
     counted.slice(index * size, (index + 1) * size),
   );
-  return [...[null, -1].filter((special) => distinct.includes(special)).map((special) => [special]), ...runs];
+  const [unnumbered, init] = [null, -1].map((special) => (distinct.includes(special) ? [[special]] : []));
+  return unnumberedLast ? [...init, ...runs, ...unnumbered] : [...unnumbered, ...init, ...runs];
 }
 
 /** @param {Block} block */
@@ -109,13 +124,15 @@ function within(value, selected) {
 
 /** @param {Page} page @param {number} dump @param {Survey} survey */
 function grid(page, dump, survey) {
-  const { steps, problems, origin } = survey;
-  const excused = excusing(survey);
+  const { steps, problems, result, plain } = survey;
+  const origin = result?.origin;
+  const judge = judging(result);
   // A step whose files are all unusable has no tensors, and must not vanish from the map for that.
   const shown = [...steps, ...problems.items.filter((problem) => problem.iteration !== null && problem.rank !== null)];
   const columns = blocks(
     shown.map((step) => step.iteration),
     MOST_COLUMNS,
+    plain,
   );
   const rows = blocks(
     shown.map((step) => step.rank),
@@ -138,12 +155,13 @@ function grid(page, dump, survey) {
     const places = [here, ...(iterations[0] === null ? [] : [key({ iteration: iterations[0], rank: null })])];
     const troubles = places.flatMap((place) => problemsAt.get(place) ?? []);
     const damaged = problems.next !== null || troubles.some((problem) => !problem.pending);
-    const state = stateOf(held, damaged, troubles.length > 0, excused);
+    const state = stateOf(held, damaged, troubles.length > 0, judge);
     const isOrigin = origin && key(origin) === here;
     const verdict = `${STATES[state][1]}${isOrigin ? ", the origin" : ""}`;
     const bad = `${format.count(sum(held, "non_finite"))} of ${format.counted(sum(held, "tensors"), "tensor")}`;
-    const title = `Iteration ${range(iterations)}, rank ${range(ranks)}: ${verdict}. ${bad} with NaN or Inf, ${format.count(unreadIn(held))} not read.`;
-    const link = held.length ? closerLook(page, dump, iterations, ranks) : { href: toDump(dump, "problems") };
+    const when = iterations[0] === null ? (plain ? "Final" : "Constants") : `Iteration ${range(iterations)}`;
+    const title = `${when}, rank ${range(ranks)}: ${verdict}. ${bad} with NaN or Inf, ${format.count(unreadIn(held))} not read.`;
+    const link = held.length ? closerLook(page, dump, iterations, ranks, plain) : { href: toDump(dump, "problems") };
     return h(
       "td",
       "",
@@ -160,7 +178,11 @@ function grid(page, dump, survey) {
     "",
     h("td", "muted", "iteration"),
     columns.map((block) =>
-      h("th", { scope: "col" }, h("span", "", block[0] === null ? "const" : format.iteration(block[0]))),
+      h(
+        "th",
+        { scope: "col" },
+        h("span", "", block[0] === null ? (plain ? "final" : "const") : format.iteration(block[0])),
+      ),
     ),
   );
   const body = rows.map((ranks) =>
@@ -180,9 +202,11 @@ const sum = (steps, field) => steps.reduce((total, step) => total + step[field],
 /** @param {Api.Health[]} steps */
 const unreadIn = (steps) => sum(steps, "tensors") - sum(steps, "summarised");
 
-/** @param {Api.Health[]} steps @param {boolean} damaged @param {boolean} pending @param {(step: Api.Health) => boolean} excused */
-function stateOf(steps, damaged, pending, excused) {
-  if (steps.some((step) => step.non_finite && !excused(step))) return "non-finite";
+/** @param {Api.Health[]} steps @param {boolean} damaged @param {boolean} pending @param {ReturnType<typeof judging>} judge */
+function stateOf(steps, damaged, pending, judge) {
+  const judged = steps.filter((step) => step.non_finite).map(judge);
+  if (judged.includes("non-finite")) return "non-finite";
+  if (judged.includes("unjudged")) return "unjudged";
   if (damaged || sum(steps, "undecided")) return "undecided";
   if (pending) return "pending";
   if (!sum(steps, "summarised")) return "unread";
@@ -190,18 +214,24 @@ function stateOf(steps, damaged, pending, excused) {
   return sum(steps, "non_finite") ? "expected" : "finite";
 }
 
-/** Tells whether all NaN and Inf of a step were set aside, which is known only before the origin. @param {Survey} survey */
-function excusing({ origin, setAside }) {
-  const iterations = new Set(setAside.flatMap((group) => group.iterations));
-  const end = origin ? (origin.iteration ?? -Infinity) : Infinity;
-  return (/** @type {Api.Health} */ { iteration, tensors, summarised }) =>
-    iteration !== null && iteration < end && iterations.has(iteration) && summarised === tensors;
+/** Tells what a diagnosis makes of a step's NaN and Inf. @param {Api.Diagnosis | null} result */
+function judging(result) {
+  const origin = result?.origin;
+  const setAside = new Set(result?.set_aside.flatMap((group) => group.iterations));
+  const reached = new Set([origin?.rank, ...(origin?.ranks_reached ?? []).map(({ rank }) => rank)]);
+  return (/** @type {Api.Health} */ { iteration, rank }) => {
+    if (origin && iteration === origin.iteration && reached.has(rank)) return "non-finite";
+    if (origin && iteration !== null && iteration > (origin.iteration ?? Infinity)) return "non-finite";
+    const expected =
+      iteration === null ? result?.set_aside.some((group) => group.tensor.iteration === null) : setAside.has(iteration);
+    return expected ? "expected" : "unjudged";
+  };
 }
 
-/** A block zooms in, and a single step lists its tensors. @param {Page} page @param {number} dump @param {Block} iterations @param {Block} ranks */
-function closerLook(page, dump, iterations, ranks) {
+/** A block zooms in, and a single step lists its tensors. @param {Page} page @param {number} dump @param {Block} iterations @param {Block} ranks @param {boolean} plain */
+function closerLook(page, dump, iterations, ranks, plain) {
   const rank = range(ranks);
-  if (iterations[0] === null) return { href: toDump(dump, "tensors", { role: "constant", rank }) };
+  if (iterations[0] === null) return { href: toDump(dump, "tensors", { role: plain ? "" : "constant", rank }) };
   const step = { iteration: range(iterations), rank };
   return iterations.length > 1 || ranks.length > 1 ? page.changing(step) : { href: toDump(dump, "tensors", step) };
 }

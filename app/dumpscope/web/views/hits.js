@@ -1,11 +1,12 @@
 // Hits, counted in groups by the server and listed a page at a time, so that their number does not matter.
 
-import { get, getAll, latestJobs, unfinished } from "../core/api.js";
+import { get, unfinished } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
-import { eventsOf, isClean } from "../parts/jobs.js";
+import { isClean } from "../parts/jobs.js";
 import { badge, choice, empty, muted, pager, table } from "../parts/layout.js";
 import { name, nodeLink, shortLocation, tensorLink } from "../parts/names.js";
+import { checkEvents, latestCheck } from "./checks.js";
 
 /** @import { Page } from "../core/page.js" */
 
@@ -16,6 +17,11 @@ const GROUPINGS = [
   ["op_type", "Operation"],
   ["iteration", "Iteration"],
   ["rank", "Rank"],
+];
+/** @type {[string, string][]} */
+const OUTCOMES = [
+  ["met", "Met"],
+  ["undecided", "Undecided"],
 ];
 /** @type {Record<string, string>} */
 const OBSTACLES = {
@@ -39,7 +45,7 @@ const PLAIN_FINDINGS = {
 export function hitsRegion(page, dump) {
   return page.region({
     parameters: ["of", "outcome", "by", "group", "groups", "cursor"],
-    events: eventsOf(dump, "check"),
+    events: checkEvents(dump),
     load: (signal) => load(page, dump, signal),
     draw: (found) => {
       if (!found)
@@ -47,31 +53,23 @@ export function hitsRegion(page, dump) {
           "Nothing has been checked",
           page.writable && "Add a watchpoint and run a check. Hits appear here as they are found.",
         );
-      const { job, groups, hits, names, by, scopes } = found;
+      const { job, groups, hits, names, by, scopes, watchpoints, edited } = found;
       const cleared = ["group", "groups", "cursor"];
       const filters = h(
         "div",
         "row padded",
         choice(page, "of", scopes, cleared),
-        choice(
-          page,
-          "outcome",
-          [
-            ["met", "Met"],
-            ["undecided", "Undecided"],
-          ],
-          cleared,
-        ),
+        choice(page, "outcome", OUTCOMES, cleared),
         h("span", "grow"),
         muted("Group by"),
         choice(page, "by", GROUPINGS, cleared),
       );
-      if (!groups.items.length) return [filters, nothing(page, job)];
+      if (!groups.items.length) return [filters, nothing(page, job, watchpoints, edited.length > 0)];
       return [
         filters,
         groupList(page, groups.items, by, names),
         pager(page, "groups", groups.next),
-        hitTable(dump, hits.items),
+        hitTable(dump, hits.items, watchpoints),
         pager(page, "cursor", hits.next),
       ];
     },
@@ -80,7 +78,7 @@ export function hitsRegion(page, dump) {
 
 /** @param {Page} page @param {number} dump @param {AbortSignal} signal */
 async function load(page, dump, signal) {
-  const [job] = await latestJobs(dump, "check");
+  const { job, watchpoints, edited } = await latestCheck(dump);
   if (!job) return null;
   /** @type {[string, string][]} */
   const scopes = [
@@ -89,26 +87,38 @@ async function load(page, dump, signal) {
   ];
   // A check that following started lists only what is new.
   if (job.following) scopes.reverse();
-  const path = (page.parameter("of") || scopes[0][0]) === "all" ? `dumps/${dump}/hits` : `jobs/${job.id}/hits`;
-  const [by, outcome] = [page.parameter("by") || "watchpoint", page.parameter("outcome")];
-  /** @type {[Api.Page<Api.HitGroup>, Api.Page<Api.Hit>, Api.Watchpoint[]]} */
-  const [groups, hits, watchpoints] = await Promise.all([
-    get(`${path}/groups`, { by, outcome, limit: 100, cursor: page.parameter("groups") }, signal),
-    get(path, { [by]: page.parameter("group"), outcome, limit: 50, cursor: page.parameter("cursor") }, signal),
-    getAll(`dumps/${dump}/watchpoints`, {}, signal),
-  ]);
+  const path = page.oneOf("of", scopes) === "all" ? `dumps/${dump}/hits` : `jobs/${job.id}/hits`;
+  const [by, outcome] = [page.oneOf("by", GROUPINGS), page.oneOf("outcome", OUTCOMES)];
+  /** @type {Api.Page<Api.HitGroup>} */
+  const groups = await get(`${path}/groups`, { by, outcome, limit: 100, cursor: page.parameter("groups") }, signal);
+  // The address may name a group that a later check no longer has.
+  const group = groups.items.find(({ key }) => String(key) === page.parameter("group"))?.key;
+  /** @type {Api.Page<Api.Hit>} */
+  const hits = await get(path, { [by]: group, outcome, limit: 50, cursor: page.parameter("cursor") }, signal);
   // A hit has the name of a watchpoint that is in no list, such as one of the default set.
   const named = [
     ...hits.items.map((hit) => [hit.watchpoint, hit.name]),
     ...watchpoints.map(({ id, name }) => [id, name]),
   ];
-  return { job, groups, hits, by, scopes, names: Object.fromEntries(named) };
+  return { job, groups, hits, by, scopes, watchpoints, edited, names: Object.fromEntries(named) };
 }
 
-/** @param {Page} page @param {Api.Job} job */
-function nothing(page, job) {
+/** @param {Page} page @param {Api.Job<Api.CheckResult>} job @param {Api.Watchpoint[]} watchpoints @param {boolean} edited */
+function nothing(page, job, watchpoints, edited) {
   if (unfinished(job)) return empty("None so far");
   if (page.parameter("outcome") === "undecided") return empty("No undecided hits");
+  if (edited)
+    return empty("Not checked with these watchpoints", "The latest check had no hits, and ran before they changed.");
+  const idle = watchpoints.filter(
+    ({ id, optional }) => job.result?.inert.includes(id) || (!optional && job.result?.unmatched.includes(id)),
+  );
+  if (idle.length)
+    return empty(
+      "Not every watchpoint could hit",
+      `${idle.map((each) => each.name).join(", ")}: no tensor is selected, or none can pass.`,
+    );
+  if (job.following && job.verdict === "clean")
+    return empty("None so far", "Each new iteration is checked as it arrives.");
   if (isClean(job))
     return empty("No hits", `The latest check judged ${format.counted(job.coverage.checked, "tensor")}.`);
   return empty(
@@ -144,13 +154,18 @@ function groupList(page, groups, by, names) {
   return h("div", "groups bounded", rows);
 }
 
-/** @param {number} dump @param {Api.Hit[]} hits */
-function hitTable(dump, hits) {
+/** @param {number} dump @param {Api.Hit[]} hits @param {Api.Watchpoint[]} watchpoints */
+function hitTable(dump, hits, watchpoints) {
+  /** @param {Api.Hit} hit */
+  const rule = (hit) => {
+    const now = watchpoints.find(({ id }) => id === hit.watchpoint);
+    return [now?.name ?? hit.name, now && now.revision !== hit.revision && h("small", "", "before an edit")];
+  };
   return table(hits, [
-    ["Watchpoint", (hit) => hit.name],
-    ["Node", (hit) => [nodeLink(dump, hit.tensor, hit.tensor.rank), shortLocation(hit)], "fill"],
+    ["Watchpoint", rule],
+    ["Node", (hit) => [nodeLink(dump, hit.tensor, hit.tensor), shortLocation(hit)], "fill"],
     ["Tensor", (hit) => tensorLink(hit.tensor)],
-    ["Iteration", (hit) => format.iteration(hit.tensor.iteration), "numeric"],
+    ["Iteration", (hit) => format.iteration(hit.tensor.iteration, hit.tensor), "numeric"],
     ["Rank", (hit) => hit.tensor.rank, "numeric"],
     ["Found", evidence, "evidence"],
   ]);
@@ -163,13 +178,8 @@ function evidence({ parameters, errors, note, outcome, condition }) {
     .map(({ name, actual, value }) => {
       const [, statistic, comparison] = /^(.*)_(gt|ge|lt|le)$/.exec(name === "param" ? condition : name) ?? [];
       const sign = { gt: ">", ge: "≥", lt: "<", le: "≤" }[comparison];
-      return h(
-        "div",
-        "",
-        muted(statistic ?? name),
-        ` ${format.number(actual)} `,
-        muted(`${sign ?? "against"} ${format.number(value)}`),
-      );
+      const [found, limit] = format.apart(actual, value);
+      return h("div", "", muted(statistic ?? name), ` ${found} `, muted(`${sign ?? "against"} ${limit}`));
     });
   const obstacles = errors.map((error) => badge(outcome === "met" ? "bad" : "warn", OBSTACLES[error] ?? error));
   return passed.length || obstacles.length || note

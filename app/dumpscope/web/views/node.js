@@ -1,12 +1,13 @@
 // One node: where it came from, its neighbours, and its tensors over the run.
 
 import { toDump } from "../core/addresses.js";
-import { get } from "../core/api.js";
+import { ApiError, get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
-import { select } from "../parts/controls.js";
+import { FieldError, form, input, select } from "../parts/forms.js";
 import { badge, card, empty, facts, muted, notice, table } from "../parts/layout.js";
 import { breakable, forwardLink, nodeLink, sourceCode, traceInWords } from "../parts/names.js";
+import { readButton } from "../parts/reading.js";
 import { seriesRegion } from "./series.js";
 import { tensorList } from "./tensors.js";
 
@@ -15,13 +16,23 @@ import { tensorList } from "./tensors.js";
 /** @param {Page} page @param {number} dump @param {(node: Api.Node) => void} onShown */
 export function nodeRegion(page, dump, onShown) {
   return page.region({
-    parameters: ["node", "rank", "graph"],
+    parameters: ["node", "rank", "graph", "iteration"],
+    events: (event) =>
+      event.dump === dump && event.type === "job" && !event.data.following && event.data.state === "succeeded",
     /** @returns {Promise<Api.Node | null>} */
     load: async (signal) => {
-      const id = page.parameter("node");
-      return id
-        ? get(`nodes/${Number(id)}`, { rank: page.parameter("rank"), graph: page.parameter("graph") }, signal)
-        : null;
+      if (!page.parameter("node")) return null;
+      const path = `nodes/${page.id("node")}`;
+      const [rank, graph, iteration] = ["rank", "graph", "iteration"].map((name) => page.parameter(name));
+      /** @type {Api.Node} */
+      const node = await get(path, { rank, graph, iteration }, signal).catch((error) => {
+        // A neighbour, such as a constant, need not be in the graph or the iteration that the link came from.
+        if (error instanceof ApiError && error.status === 404 && (graph || iteration))
+          return get(path, { rank }, signal);
+        throw error;
+      });
+      if (node.dump !== dump) location.replace(toDump(node.dump, "nodes", Object.fromEntries(page.query)));
+      return node;
     },
     draw: (node) => {
       if (!node)
@@ -46,14 +57,14 @@ export function nodeRegion(page, dump, onShown) {
         h(
           "div",
           "columns",
-          neighbours("Producers", node, node.producers),
-          neighbours("Consumers", node, node.consumers),
+          neighbours(page, "Producers", node, node.producers),
+          neighbours(page, "Consumers", node, node.consumers),
         ),
         card("Over the run", null, seriesRegion(page, node)),
         card(
           "Tensors",
           null,
-          tensorList(page, node.dump, [], () => ({ node_id: node.id, limit: 30 })),
+          tensorList(page, node.dump, [], () => ({ node_id: node.id, rank: page.parameter("rank"), limit: 30 })),
         ),
       ];
     },
@@ -66,14 +77,25 @@ function heading(page, node) {
   /** @param {"rank" | "graph"} name @param {number[]} numbers */
   const picker = (name, numbers) => {
     if (numbers.length < 2) return node[name];
-    const box = select(
-      name,
-      numbers.map((each) => [each, String(each)]),
-      String(node[name]),
-      (value) => page.go({ graph: "", [name]: value }),
+    /** @type {[string, string][]} */
+    const options = numbers.map((each) => [String(each), String(each)]);
+    if (name === "rank") options.unshift(["", "all"]);
+    const current = name === "rank" ? page.parameter(name) : String(node.graph);
+    const box = select(name, options, current, (value) =>
+      page.go({ graph: "", iteration: "", cursor: "", [name]: value }),
     );
     return Object.assign(box, { ariaLabel: name });
   };
+  const iteration = form(
+    "",
+    async (values) => {
+      if (values.iteration && !node.iterations.map(String).includes(values.iteration))
+        throw new FieldError("iteration", `It was dumped at ${format.spans(node.iterations)}.`);
+      page.go(values);
+    },
+    h("label", "", input("iteration", { value: node.iteration, class: "short", "aria-label": "Iteration" })),
+  );
+  iteration.onchange = () => iteration.requestSubmit();
   return h(
     "header",
     "heading",
@@ -85,6 +107,7 @@ function heading(page, node) {
       ["Net", node.net],
       ["Rank", picker("rank", node.ranks)],
       ["Graph", picker("graph", node.graphs)],
+      ["Iteration", node.iterations.length > 1 && iteration],
       ["Inside", node.parent],
       [
         "Arguments",
@@ -102,7 +125,7 @@ function provenance(node) {
     [
       "Backward pass of",
       node.forward.length > 0 &&
-        node.forward.map((each) => [forwardLink(node.dump, each, node.rank), stack("Forward stack", each.stack)]),
+        node.forward.map((each) => [forwardLink(node.dump, each, node), stack("Forward stack", each.stack)]),
     ],
     ["Trace", node.trace && traceInWords(node.trace)],
   ]);
@@ -131,13 +154,23 @@ function stack(title, frames) {
   );
 }
 
-/** @param {string} title @param {Api.Node} node @param {Api.Link[]} links */
-function neighbours(title, node, links) {
+/** @param {Page} page @param {string} title @param {Api.Node} node @param {Api.Link[]} links */
+function neighbours(page, title, node, links) {
+  const { dump, rank, iteration, edges_inferred: inferred, edges_unread: unread } = node;
+  const site = { rank: page.parameter("rank") || node.ranks[0] !== rank ? rank : null, graph: node.graph, iteration };
   const list = links.length
     ? table(links, [
-        ["Node", (link) => nodeLink(node.dump, link, node.rank), "fill"],
+        ["Node", (link) => nodeLink(dump, link, site), "fill"],
         ["Out → in", (link) => `${link.output_slot} → ${link.input_slot}`, "numeric"],
       ])
-    : h("p", "padded", muted("None that the dump shows."));
-  return card(title, node.edges_inferred && badge("warn", "inferred"), h("div", "bounded", list));
+    : !unread &&
+      h("p", "padded", muted(inferred ? "No dumped tensor of this iteration matches." : "None that the dump shows."));
+  const when = rank !== null && iteration !== null && muted(format.step({ iteration, rank }));
+  const read = page.writable && readButton("Read it", dump, { iterations: iteration, ranks: rank });
+  return card(
+    title,
+    [when, inferred && badge("warn", "inferred")],
+    h("div", "bounded", list),
+    unread && h("footer", "", muted("Not known in full until this iteration is read."), read),
+  );
 }

@@ -4,7 +4,8 @@ import { apiUrl, request } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { failure } from "../core/page.js";
-import { action, input } from "../parts/controls.js";
+import { action } from "../parts/controls.js";
+import { input } from "../parts/forms.js";
 import { empty, muted } from "../parts/layout.js";
 import { nodeRegion } from "./node.js";
 
@@ -115,7 +116,7 @@ class Tree {
   #leaf(entry) {
     const [scope, last] = format.splitName(entry.label);
     const attributes = {
-      ...this.page.changing({ node: entry.id, rank: "", graph: "", slot: "", cursor: "" }),
+      ...this.page.changing({ node: entry.id, rank: "", graph: "", iteration: "", slot: "", cursor: "" }),
       title: entry.name,
       "data-node": entry.id,
     };

@@ -1,13 +1,15 @@
 // A comparison's pairs of tensors, as a chart and as a table.
 
 import { toTensor } from "../core/addresses.js";
-import { get } from "../core/api.js";
+import { apiUrl, get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { colour } from "../core/theme.js";
 import { chart, label } from "../parts/chart.js";
+import { action, download, fileName } from "../parts/controls.js";
 import { badge, choice, empty, muted, pager, table } from "../parts/layout.js";
 import { nodeLink } from "../parts/names.js";
+import { toPair } from "./pair.js";
 
 /** @import { Page } from "../core/page.js" */
 /** @import { Figure } from "../parts/chart.js" */
@@ -15,16 +17,22 @@ import { nodeLink } from "../parts/names.js";
 const MOST_POINTS = 5000;
 /** @type {Record<string, import("../parts/layout.js").Tone>} */
 const TONES = { identical: "good", close: "good", diverged: "bad", shape_mismatch: "bad", inherited: "warn" };
+/** @type {[string, string][]} */
+const SORTS = [
+  ["", "Execution"],
+  ["rel_l2_error", "Relative error"],
+  ["max_abs_error", "Largest error"],
+];
 const words = (/** @type {string} */ status) => status.replace("_", " ");
 
-/** @param {Page} page @param {number} job @param {Api.Comparison} result */
+/** @param {Page} page @param {Api.Job} job @param {Api.Comparison} result */
 export function errorChart(page, job, { first_divergence: first, matched }) {
   const oneStep = matched > MOST_POINTS && first ? { iteration: first.iteration, rank: first.rank } : null;
   return page.region({
     /** @returns {Promise<Api.Page<Api.Pair>>} */
     load: (signal) =>
       get(
-        `jobs/${job}/pairs`,
+        `jobs/${job.id}/pairs`,
         { status: "identical,close,inherited,diverged,shape_mismatch", limit: MOST_POINTS, ...oneStep },
         signal,
       ),
@@ -34,8 +42,7 @@ export function errorChart(page, job, { first_divergence: first, matched }) {
         "Relative error of each pair in execution order",
         () => figure(items, first),
         (point) => {
-          const { left } = items[Number(point.x)];
-          if (left) location.assign(toTensor(left.dump, left.id));
+          location.assign(toPair(job.dump, job.id, items[Number(point.x)]));
         },
       );
       plot.className = "tall";
@@ -48,7 +55,7 @@ export function errorChart(page, job, { first_divergence: first, matched }) {
         h(
           "footer",
           "",
-          muted("Click a point to open its tensor."),
+          muted("Click a point to open its pair."),
           limits.map((text) => text && badge("warn", text)),
         ),
       ];
@@ -153,7 +160,7 @@ function figure(pairs, first) {
   };
 }
 
-/** @param {Page} page @param {number} job @param {Api.Comparison} result */
+/** @param {Page} page @param {Api.Job} job @param {Api.Comparison} result */
 export function pairTable(page, job, { statuses, first_divergence: first }) {
   /** @type {[string, string][]} */
   const present = Object.entries(statuses).flatMap(([status, many]) =>
@@ -169,9 +176,9 @@ export function pairTable(page, job, { statuses, first_divergence: first }) {
     parameters: ["status", "sort", "cursor"],
     /** @returns {Promise<Api.Page<Api.Pair>>} */
     load: (signal) => {
-      const [sort, status] = [page.parameter("sort"), page.parameter("status") || filters[0][0]];
+      const [sort, status] = [page.oneOf("sort", SORTS), page.oneOf("status", filters)];
       return get(
-        `jobs/${job}/pairs`,
+        `jobs/${job.id}/pairs`,
         {
           status: status === "all" ? null : status,
           sort,
@@ -189,30 +196,26 @@ export function pairTable(page, job, { statuses, first_divergence: first }) {
         choice(page, "status", filters, ["cursor"]),
         h("span", "grow"),
         muted("Sort by"),
-        choice(
-          page,
-          "sort",
-          [
-            ["", "Execution"],
-            ["rel_l2_error", "Relative error"],
-            ["max_abs_error", "Largest error"],
-          ],
-          ["cursor"],
-        ),
+        choice(page, "sort", SORTS, ["cursor"]),
       ),
-      items.length ? rows(items, first) : empty("No such pairs"),
+      items.length ? rows(job, items, first) : empty("No such pairs"),
       pager(page, "cursor", next),
     ],
   });
 }
 
-/** @param {Api.Pair[]} pairs @param {Api.Divergence | null} first */
-function rows(pairs, first) {
+/** @param {Api.Job} job */
+export const pairsDownload = ({ id }) =>
+  action("Download CSV", () =>
+    download(apiUrl(`jobs/${id}/pairs`, { format: "csv" }), fileName(["comparison", id], "csv")),
+  );
+
+/** @param {Api.Job} job @param {Api.Pair[]} pairs @param {Api.Divergence | null} first */
+function rows(job, pairs, first) {
   /** @param {Api.Tensor | null} tensor @param {string} text */
   const link = (tensor, text) => tensor && h("a", { href: toTensor(tensor.dump, tensor.id) }, text);
   /** @param {Api.Pair} pair */
-  const node = (pair) =>
-    [pair.left ?? pair.right].map((tensor) => tensor && nodeLink(tensor.dump, tensor, tensor.rank));
+  const node = (pair) => [pair.left ?? pair.right].map((tensor) => tensor && nodeLink(tensor.dump, tensor, tensor));
   return table(
     pairs,
     [
@@ -225,13 +228,23 @@ function rows(pairs, first) {
       ],
       ["Node", (pair) => [node(pair), pair.note && h("small", "", pair.note)], "fill"],
       ["Tensor", (pair) => `${pair.io} ${pair.slot}`],
-      ["Iteration", (pair) => format.iteration(pair.iteration), "numeric"],
+      ["Iteration", (pair) => format.iteration(pair.iteration, pair.left ?? pair.right), "numeric"],
       ["Rank", (pair) => pair.rank, "numeric"],
       ["Relative L2", (pair) => format.number(pair.metrics?.rel_l2_error), "numeric"],
       ["Largest error", (pair) => format.number(pair.metrics?.max_abs_error), "numeric"],
       ["Cosine", (pair) => format.number(pair.metrics?.cosine), "numeric"],
       ["NaN/Inf apart", (pair) => format.count(pair.metrics?.non_finite_mismatches ?? null), "numeric"],
-      ["Open", (pair) => h("span", "row nowrap", link(pair.left, "left"), link(pair.right, "right"))],
+      [
+        "Open",
+        (pair) =>
+          h(
+            "span",
+            "row nowrap",
+            pair.left && pair.right && h("a", { href: toPair(job.dump, job.id, pair) }, "pair"),
+            link(pair.left, "left"),
+            link(pair.right, "right"),
+          ),
+      ],
     ],
     (pair) => Boolean(first) && pair.left?.id === first?.left.id,
   );

@@ -3,6 +3,7 @@
 import { toTensor } from "../core/addresses.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
+import { scrolling } from "../parts/layout.js";
 
 const BOX = { width: 118, height: 58, across: 146, down: 70 };
 
@@ -69,5 +70,5 @@ export function pathGraph(dump, path) {
     });
     return box;
   });
-  return h("div", "scroll padded", h("div", `graph${path.inferred ? " inferred" : ""}`, lines, boxes));
+  return scrolling("padded", h("div", `graph${path.inferred ? " inferred" : ""}`, lines, boxes));
 }

@@ -4,15 +4,14 @@ import { toTensor } from "../core/addresses.js";
 import { get, getAll } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
-import { colour } from "../core/theme.js";
-import { chart, label } from "../parts/chart.js";
-import { field, select } from "../parts/controls.js";
+import { label } from "../parts/chart.js";
+import { field, select } from "../parts/forms.js";
 import { eventsOf } from "../parts/jobs.js";
 import { badge, empty } from "../parts/layout.js";
+import { lineChart } from "../parts/lines.js";
 import { readButton } from "../parts/reading.js";
 
 /** @import { Page } from "../core/page.js" */
-/** @import { Figure } from "../parts/chart.js" */
 
 /** @type {[string, string][]} */
 const STATISTICS = [
@@ -25,7 +24,6 @@ const STATISTICS = [
   ["sd", "Deviation"],
   ["zero_percentage", "Zeros (%)"],
 ];
-const DASHES = /** @type {const} */ (["solid", "dash", "dot", "dashdot"]);
 const FIRST_PAGE = 10_000;
 const MOST_POINTS = 50_000;
 
@@ -47,7 +45,7 @@ export function seriesRegion(page, node) {
           "inline padded",
           field(
             "Statistic",
-            select("statistic", STATISTICS, page.parameter("statistic"), (statistic) => page.go({ statistic })),
+            select("statistic", STATISTICS, page.oneOf("statistic", STATISTICS), (statistic) => page.go({ statistic })),
           ),
           field(
             "Tensor",
@@ -69,11 +67,7 @@ export function seriesRegion(page, node) {
           ),
         ),
         unknown < points.length || points.some((point) => point.value !== null)
-          ? chart(
-              "The statistic over iterations",
-              () => figure(points, slot),
-              (point) => location.assign(toTensor(node.dump, Number(point.customdata))),
-            )
+          ? seriesChart(node, points, slot, page.oneOf("statistic", STATISTICS))
           : empty(
               "Nothing to draw",
               unread ? "No job has read these tensors yet." : "The dump does not record this statistic.",
@@ -85,71 +79,52 @@ export function seriesRegion(page, node) {
 
 /** The first page names the slots. Of a longer run, only the chosen one is fetched. @param {Page} page @param {Api.Node} node @param {AbortSignal} signal */
 async function load(page, node, signal) {
-  const [path, statistic] = [`nodes/${node.id}/series`, page.parameter("statistic")];
+  const path = `nodes/${node.id}/series`;
+  const query = {
+    statistic: page.oneOf("statistic", STATISTICS),
+    rank: page.parameter("rank"),
+    graph: node.graphs.length > 1 ? node.graph : null,
+  };
   /** @type {Api.Page<Api.Point>} */
-  const { items, next } = await get(path, { statistic, io: "output,parameter,input", limit: FIRST_PAGE }, signal);
+  const { items, next } = await get(path, { ...query, io: "output,parameter,input", limit: FIRST_PAGE }, signal);
   const bySlot = Map.groupBy(items, (point) => `${point.io} ${point.slot}`);
   const slots = [...bySlot.keys()];
   const slot = bySlot.has(page.parameter("slot"))
     ? page.parameter("slot")
     : (slots.find((each) => !each.startsWith("input")) ?? slots[0]);
   let points = bySlot.get(slot) ?? [];
-  if (next) points = await getAll(path, { statistic, io: points[0].io, slot: points[0].slot }, signal, MOST_POINTS);
+  if (next) points = await getAll(path, { ...query, io: points[0].io, slot: points[0].slot }, signal, MOST_POINTS);
   return { slots, slot, points };
 }
 
-/** @param {Api.Point[]} points @param {string} slot @returns {Figure} */
-function figure(points, slot) {
-  /** @param {Api.Point[]} some */
-  const marks = (some) => ({
-    type: /** @type {const} */ ("scatter"),
-    x: some.map((point) => point.iteration ?? -1),
-    customdata: some.map((point) => point.tensor),
-    hovertext: some.map(
+/** @param {Api.Node} node @param {Api.Point[]} points @param {string} slot @param {string} statistic */
+function seriesChart(node, points, slot, statistic) {
+  const numbers = [...new Set(points.flatMap((point) => point.iteration ?? []))];
+  const [before, last] = [numbers.at(-2), numbers.at(-1) ?? 0];
+  // A final model comes a usual step after its checkpoints, and a constant before everything.
+  const unnumbered = node.op_type ? (numbers[0] ?? 0) - 1 : last + (before === undefined ? 1 : last - before);
+  const x = (/** @type {Api.Point} */ point) => point.iteration ?? unnumbered;
+  /** @param {string} name @param {Api.Point[]} some */
+  const line = (name, some) => ({
+    ...{ name, x: some.map(x), ids: some.map((point) => point.tensor) },
+    y: some.map((point) => (typeof point.value === "number" ? point.value : null)),
+    text: some.map(
       (point) =>
-        `${label(slot)}, ${format.step(point)}<br>${format.number(point.value)}${point.non_finite ? "<br>holds NaN or Inf" : ""}`,
+        `${label(slot)}, ${format.step({ ...point, op_type: node.op_type })}<br>${format.number(point.value)}${point.non_finite ? "<br>holds NaN or Inf" : ""}`,
     ),
-    hoverinfo: /** @type {const} */ ("text"),
   });
-  const finite = (/** @type {Api.Point} */ point) => (typeof point.value === "number" ? point.value : null);
-  const byRank = [...Map.groupBy(points, (point) => point.rank)];
-  const bad = points.filter((point) => point.non_finite);
-  const values = points.flatMap((point) => finite(point) ?? []);
-  const logarithmic = Math.min(...values) > 0 && Math.max(...values) > 1000 * Math.min(...values);
-  const iterations = points.map((point) => point.iteration ?? -1);
-  /** @type {Figure["data"]} */
-  const lines = byRank.map(([rank, some], index) => ({
-    ...marks(some),
-    name: `rank ${rank}`,
-    y: some.map(finite),
-    mode: "lines+markers",
-    showlegend: byRank.length <= 8,
-    marker: { size: some.length > 100 ? 3 : 6 },
-    line: { width: 1.5, color: colour(`series-${index % 3}`), dash: DASHES[index % DASHES.length] },
-  }));
-  return {
-    // The statistics leave NaN and Inf out, so those get a strip of their own above the lines.
-    data: [
-      ...lines,
-      {
-        ...marks(bad),
-        name: "holds NaN or Inf",
-        y: bad.map(() => 0),
-        yaxis: "y2",
-        mode: "markers",
-        marker: { symbol: "x", size: 9, color: colour("nan") },
-      },
-    ],
-    layout: {
-      showlegend: true,
-      xaxis: {
-        title: { text: "iteration" },
-        tickformat: "d",
-        showgrid: false,
-        dtick: Math.max(...iterations) - Math.min(...iterations) < 12 ? 1 : undefined,
-      },
-      yaxis: { type: logarithmic ? "log" : "linear", domain: [0, bad.length ? 0.88 : 1] },
-      yaxis2: { domain: [0.9, 1], visible: false, fixedrange: true },
-    },
-  };
+  const inOrder = points.toSorted((a, b) => a.rank - b.rank || x(a) - x(b));
+  const lines = [...Map.groupBy(inOrder, (point) => point.rank)].map(([rank, some]) => line(`rank ${rank}`, some));
+  return lineChart(`${statistic} of ${node.name}, ${slot}, over iterations`, lines, {
+    // The statistics leave NaN and Inf out.
+    flagged: line(
+      "holds NaN or Inf",
+      inOrder.filter((point) => point.non_finite),
+    ),
+    namedEnd: points.some((point) => point.iteration === null)
+      ? { x: unnumbered, text: format.iteration(null, node) }
+      : undefined,
+    legend: true,
+    onClick: (point) => location.assign(toTensor(node.dump, Number(point.customdata))),
+  });
 }

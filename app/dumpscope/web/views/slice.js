@@ -1,5 +1,7 @@
 // A slice as one term for each axis, so that indices within it can be turned into the tensor's own.
 
+import { FieldError } from "../parts/forms.js";
+
 /** @typedef {{start: number, step: number, length: number, kept: boolean}} Axis An integer term does not keep its axis. */
 
 /** @param {string} slice @param {number[]} shape */
@@ -15,13 +17,19 @@ export function axesOf(slice, shape) {
     const size = shape[axis];
     const parts = term.split(":").map((part) => part.trim());
     if (parts.length > 3 || !parts.every((part) => /^([+-]?\d+)?$/.test(part)) || Number(parts[2] || 1) === 0) {
-      throw new Error(`Axis ${axis} has "${term}". Write an index such as 3, or a range such as 0:8 or ::2.`);
+      throw new FieldError(
+        `axis${axis}`,
+        `Axis ${axis} has "${term}". Write an index such as 3, or a range such as 0:8 or ::2.`,
+      );
     }
     const fromEnd = (/** @type {string} */ part) => (Number(part) < 0 ? Number(part) + size : Number(part));
     if (parts.length === 1) {
       const start = fromEnd(term);
       if (start < 0 || start >= size)
-        throw new Error(`Axis ${axis} has length ${size}, so ${term} is outside it. Use a smaller index.`);
+        throw new FieldError(
+          `axis${axis}`,
+          `Axis ${axis} has length ${size}, so ${term} is outside it. Use a smaller index.`,
+        );
       return { start, step: 1, length: 1, kept: false };
     }
     const step = Number(parts[2] || 1);
@@ -37,6 +45,13 @@ export function axesOf(slice, shape) {
 export function absolute(axes, index) {
   const rest = [...index];
   return axes.map(({ start, step, kept }) => start + step * (kept ? (rest.shift() ?? 0) : 0));
+}
+
+/** The reverse; null for an element outside the slice. @param {Axis[]} axes @param {number[]} index */
+export function relative(axes, index) {
+  const offsets = axes.map(({ start, step }, axis) => (index[axis] - start) / step);
+  const inside = offsets.every((offset, axis) => Number.isInteger(offset) && offset >= 0 && offset < axes[axis].length);
+  return inside ? offsets.filter((_, axis) => axes[axis].kept) : null;
 }
 
 /** The slice of a box within a slice, from its first to its last index in the tensor. @param {Axis[]} axes @param {number[]} first @param {number[]} last */

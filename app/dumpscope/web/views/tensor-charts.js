@@ -4,9 +4,10 @@ import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { colour } from "../core/theme.js";
-import { chart } from "../parts/chart.js";
+import { cellsAt, chart, someOf } from "../parts/chart.js";
+import { toast } from "../parts/controls.js";
 import { empty, muted } from "../parts/layout.js";
-import { absolute, axesOf, boxSlice, unravel } from "./slice.js";
+import { absolute, axesOf, unravel } from "./slice.js";
 
 /** @import { Figure } from "../parts/chart.js" */
 
@@ -18,6 +19,7 @@ const KINDS = /** @type {const} */ ([
 ]);
 // A few bad cells are easy to miss, so they get a sign as well as a colour.
 const MOST_SIGNS = 40;
+export const PREVIEW = { rows: 64, columns: 128 };
 
 /** @param {import("../core/page.js").Page} page @param {Api.Tensor} tensor @param {Api.Preview} preview */
 export function heatMap(page, tensor, preview) {
@@ -45,15 +47,35 @@ export function heatMap(page, tensor, preview) {
   const largest = Math.max(...values.flat().map((value) => Math.abs(value ?? 0))) || 1;
   const present = KINDS.filter((kind) => preview[kind.counts].some((line) => line.some(Boolean)));
 
+  // The axes give the tensor's own indices. A vector is wrapped into rows, so its columns are offsets.
+  const varying = axes.flatMap((axis, number) => (axis.length > 1 ? number : []));
+  const wrapped = varying.length < 2 && rows.length > 2;
+  /** @param {number[]} edges @param {(cell: number) => number[]} indexOf @param {number} most */
+  const ticks = (edges, indexOf, most) => {
+    const cells = someOf(edges.length - 1, most);
+    return { tickvals: cells.map((cell) => edges[cell]), ticktext: cells.map((cell) => indexOf(cell).join(", ")) };
+  };
+  /** @param {number[]} index @param {number[]} numbers */
+  const along = (index, numbers) => numbers.map((number) => index[number]);
+  const [lastAxis, leading] = [varying.slice(-1), wrapped ? varying : varying.slice(0, -1)];
+  const across = ticks(
+    columns,
+    (column) => along(corner(0, column), lastAxis).map((index) => index - (wrapped ? corner(0, 0)[lastAxis[0]] : 0)),
+    8,
+  );
+  const down = ticks(rows, (row) => along(corner(row, 0), leading), 8);
+  const titled = (/** @type {number[]} */ numbers) => ({ text: numbers.length ? `axis ${numbers.join(", ")}` : "" });
+
   /** @returns {Figure} */
   const figure = () => ({
     data: [
       {
         ...{
           ...cellsAt(x, y),
-          z: values,
-          zmin: -largest,
-          zmax: largest,
+          // Scaled, since plotly.js overflows near the range of a double.
+          z: values.map((line) => line.map((value) => value && value / largest)),
+          zmin: -1,
+          zmax: 1,
           hoverinfo: "text",
           hovertext: /** @type {never} */ (text),
         },
@@ -62,61 +84,41 @@ export function heatMap(page, tensor, preview) {
           [0.5, colour("zero")],
           [1, colour("positive")],
         ],
-        colorbar: { thickness: 8, outlinewidth: 0, exponentformat: "e" },
+        colorbar: {
+          thickness: 8,
+          outlinewidth: 0,
+          tickvals: [-1, 0, 1],
+          ticktext: [-largest, 0, largest].map((value) => format.number(value, 3)),
+        },
       },
       ...present.flatMap((kind) => overlay(kind, preview[kind.counts], x, y, text)),
     ],
     layout: {
       hoverdistance: 6,
-      xaxis: { showgrid: false, range: [x[0], x.at(-1)], tickformat: ",d", dtick: width < 12 ? 1 : undefined },
-      yaxis: { showgrid: false, range: [y.at(-1), y[0]], tickformat: ",d", dtick: y.length < 12 ? 1 : undefined },
+      xaxis: {
+        showgrid: false,
+        range: [x[0], x.at(-1)],
+        ...across,
+        title: wrapped ? { text: "offset" } : titled(lastAxis),
+      },
+      yaxis: { showgrid: false, range: [y.at(-1), y[0]], ...down, title: titled(leading) },
     },
   });
   const plot = chart("Heat map of the values", figure, async (point) => {
     const [row, column] = /** @type {number[]} */ (/** @type {unknown} */ (point.customdata ?? point.pointIndex));
-    const holdsNonFinite = reduced && present.some((kind) => preview[kind.counts][row][column]);
-    const bad = holdsNonFinite && (await firstBad(tensor, axes, preview, row, column).catch(() => null));
-    if (plot.isConnected) page.go({ at: (bad || corner(row, column)).join() }, "replace");
+    if (position(row, column) >= size) return;
+    const query = { ...PREVIEW, slice: page.parameter("slice"), cell: `${row},${column}` };
+    /** @type {Api.Found | void} */
+    const found = reduced ? await get(`tensors/${tensor.id}/preview/cell`, query).catch(toast) : undefined;
+    const index = found?.element ? absolute(axes, found.element.index) : corner(row, column);
+    if (plot.isConnected) page.go({ at: index.join() }, "replace");
   });
-  const layout = `${format.count(rows.at(-1) ?? 0)} rows of ${format.count(width)}`;
+  const layout = `${format.counted(rows.at(-1) ?? 0, "row")} of ${format.count(width)}`;
   const how = reduced
     ? `${layout}. A cell shows any NaN or Inf in it, or else its value of largest magnitude.`
     : layout;
   const legend = present.toReversed().map((kind) => h("span", `key ${kind.style}`, kind.name));
   return [plot, h("footer", "", legend, muted(how))];
-}
-
-/**
- * Asks for the first NaN or Inf in the smallest box around a cell, which may stand for millions of values.
- * @param {Api.Tensor} tensor @param {import("./slice.js").Axis[]} axes @param {Api.Preview} preview
- * @param {number} row @param {number} column
- */
-async function firstBad(tensor, axes, { row_edges: rows, column_edges: columns, width, shape }, row, column) {
-  const size = shape.reduce((product, length) => product * length, 1);
-  const from = unravel(rows[row] * width + columns[column], shape);
-  const to = unravel(Math.min(size, (rows[row + 1] - 1) * width + columns[column + 1]) - 1, shape);
-  const firstToVary = from.findIndex((index, axis) => index !== to[axis]);
-  const columnAxis = shape.findLastIndex((length) => length > 1);
-  const whole = (/** @type {number} */ axis) => firstToVary >= 0 && axis > firstToVary && axis !== columnAxis;
-  const first = absolute(
-    axes,
-    from.map((index, axis) => (whole(axis) ? 0 : index)),
-  );
-  const last = absolute(
-    axes,
-    to.map((index, axis) => (whole(axis) ? shape[axis] - 1 : index)),
-  );
-  const slice = boxSlice(axes, first, last);
-  /** @type {Api.Stats} */
-  const { first_non_finite: found } = await get(`tensors/${tensor.id}/stats`, { slice });
-  return absolute(axesOf(slice, tensor.shape), found[0].index);
-}
-
-/** @param {number[]} x @param {number[]} y Edges. @returns {Figure["data"][number]} */
-function cellsAt(x, y) {
-  // With no gap at all, plotly.js scales a small image by an inline style, which the content security policy forbids.
-  const gap = Math.max(x.length, y.length) <= 33 ? 1 : 1e-9;
-  return { type: "heatmap", x, y, xgap: gap, ygap: gap };
 }
 
 /** @param {(typeof KINDS)[number]} kind @param {number[][]} counts @param {number[]} x @param {number[]} y @param {string[][]} text @returns {Figure["data"]} */
@@ -160,15 +162,19 @@ function overlay(kind, counts, x, y, text) {
 export function histogram({ edges, counts }) {
   if (!counts.some(Boolean)) return empty("No finite values");
   const text = counts.map(
-    (many, bin) => `${format.number(edges[bin])} to ${format.number(edges[bin + 1])}<br>${format.count(many)}`,
+    (many, bin) => `${format.apart(edges[bin], edges[bin + 1]).join(" to ")}<br>${format.count(many)}`,
   );
   // On a linear scale a few outliers would vanish beside the bulk.
   const logarithmic = Math.max(...counts) > 100 * Math.min(...counts.filter(Boolean));
+  const marks = [0, 1, 2, 3].map((part) => Math.round((part * counts.length) / 3));
+  let digits = 3;
+  while (digits < 17 && new Set(marks.map((at) => format.number(edges[at], digits))).size < marks.length) digits++;
   return chart("Histogram of the finite values", () => ({
     data: [
       {
         type: "bar",
-        x: counts.map((_, bin) => edges[bin] / 2 + edges[bin + 1] / 2),
+        // By number, since plotly.js overflows near the range of a double.
+        x: counts.map((_, bin) => bin + 0.5),
         y: counts,
         hovertext: text,
         hoverinfo: "text",
@@ -177,8 +183,15 @@ export function histogram({ edges, counts }) {
     ],
     layout: {
       bargap: 0.08,
+      margin: { l: 44, r: 36, t: 12, b: 32 },
       hovermode: "x",
-      xaxis: { showgrid: false },
+      xaxis: {
+        showgrid: false,
+        ticks: "outside",
+        tickangle: 0,
+        tickvals: marks,
+        ticktext: marks.map((at) => format.number(edges[at], digits)),
+      },
       yaxis: logarithmic
         ? {
             type: "log",

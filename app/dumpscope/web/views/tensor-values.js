@@ -3,32 +3,36 @@
 import { apiUrl, request } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
-import { empty, muted } from "../parts/layout.js";
+import { empty, muted, scrolling } from "../parts/layout.js";
 import { axesOf, boxSlice } from "./slice.js";
 
 /** @import { Page } from "../core/page.js" */
 /** @typedef {string | boolean | string[]} Value A number as it was sent, a truth value, or a complex number's parts. */
+/** @typedef {NonNullable<ReturnType<typeof windowOf>>} View */
 
 const [ROWS, COLUMNS] = [8, 8];
 /** @type {Record<string, string>} */
 const STYLES = { NaN: "nan", Infinity: "pos-inf", "-Infinity": "neg-inf" };
 
-/** The last two axes that vary are shown; the others stay at `at`. @param {Page} page @param {Api.Tensor} tensor */
-function windowOf(page, tensor) {
-  const axes = axesOf(page.parameter("slice"), tensor.shape);
+/**
+ * The last two axes that vary are shown; the others stay at the `chosen` element.
+ * @param {number[]} shape @param {string} slice @param {string} chosen @param {number} rows @param {number} columns
+ */
+export function windowOf(shape, slice, chosen, rows, columns) {
+  const axes = axesOf(slice, shape);
   if (axes.some((axis) => !axis.length)) return null;
-  const asked = page.parameter("at").split(",").map(Number);
+  const asked = chosen.split(",").map(Number);
   const shown = axes.flatMap((axis, number) => (axis.length > 1 ? [number] : [])).slice(-2);
   const spans = axes.map(({ start, step, length }, number) => {
-    const offset = page.parameter("at") ? Math.round((asked[number] - start) / step) || 0 : 0;
+    const offset = chosen ? Math.round((asked[number] - start) / step) || 0 : 0;
     const at = Math.max(0, Math.min(length - 1, offset));
     const most = !shown.includes(number)
       ? 1
       : shown.length === 1
-        ? ROWS * COLUMNS
+        ? rows * columns
         : number === shown[0]
-          ? ROWS
-          : COLUMNS;
+          ? rows
+          : columns;
     const first = at - (at % most);
     const indices = Array.from({ length: Math.min(most, length - first) }, (_, each) => start + step * (first + each));
     const [before, after] = [first - most, first + most].map((to) =>
@@ -36,7 +40,16 @@ function windowOf(page, tensor) {
     );
     return { at: start + step * at, indices, before, after, varies: length > 1 };
   });
-  return { axes, spans, shown, asked };
+  return { axes, spans, shown, chosen, columns };
+}
+
+/** @param {Api.Tensor} tensor @param {View} view @param {AbortSignal} signal @returns {Promise<Value[]>} */
+export async function valuesOf(tensor, { axes, spans }, signal) {
+  const [first, last] = [0, -1].map((end) => spans.map(({ indices }) => indices.at(end) ?? 0));
+  const url = apiUrl(`tensors/${tensor.id}/data`, { format: "json", slice: boxSlice(axes, first, last) });
+  // Numbers are read as text, because JavaScript would round a 64-bit integer.
+  const quoted = (await (await request(url, { signal })).text()).replace(/(?<=[[,:]\s*)-?\d[\d.eE+-]*/g, '"$&"');
+  return [JSON.parse(quoted).values].flat(tensor.shape.length);
 }
 
 /** @param {Page} page @param {Api.Tensor} tensor */
@@ -44,39 +57,39 @@ export function valuesRegion(page, tensor) {
   return page.region({
     parameters: ["slice", "at"],
     load: async (signal) => {
-      const view = windowOf(page, tensor);
-      if (!view) return null;
-      const [first, last] = [0, -1].map((end) => view.spans.map(({ indices }) => indices.at(end) ?? 0));
-      const slice = boxSlice(view.axes, first, last);
-      const response = await request(apiUrl(`tensors/${tensor.id}/data`, { format: "json", slice }), {
-        signal,
-      });
-      // Numbers are read as text, because JavaScript would round a 64-bit integer.
-      const quoted = (await response.text()).replace(/(?<=[[,:]\s*)-?\d[\d.eE+-]*/g, '"$&"');
-      return { ...view, values: /** @type {Value[]} */ ([JSON.parse(quoted).values].flat(tensor.shape.length)) };
+      const view = windowOf(tensor.shape, page.parameter("slice"), page.parameter("at"), ROWS, COLUMNS);
+      return view && { view, values: await valuesOf(tensor, view, signal) };
     },
-    draw: (view) => (view ? grid(page, tensor, view) : empty("No values", "The slice is empty.")),
+    draw: (found) =>
+      found
+        ? [
+            valuesTable(found.view, found.values, tensor.dtype),
+            found.view.shown.length > 0 && h("footer", "", steppers(page, found.view)),
+          ]
+        : empty("No values", "The slice is empty."),
   });
 }
 
-/** @param {Page} page @param {Api.Tensor} tensor @param {NonNullable<ReturnType<typeof windowOf>> & {values: Value[]}} view */
-function grid(page, tensor, { spans, shown, asked, values }) {
+/** @param {View} view @param {Value[]} values @param {string} dtype @param {boolean} shaded By magnitude. */
+export function valuesTable({ spans, shown, chosen, columns }, values, dtype, shaded = false) {
   const at = spans.map((span) => span.at);
   const [down, across] = shown.map((axis) => spans[axis].indices);
-  const width = across?.length ?? Math.min(COLUMNS, values.length);
+  const width = across?.length ?? Math.min(columns, values.length);
+  const sizes = values.map((value) => Math.hypot(...[value].flat().map(Number)));
+  const largest = Math.max(...sizes.filter(Number.isFinite));
   const cells = values.map((value, position) => {
     let index = down ? at.with(shown[0], down[across ? Math.floor(position / width) : position]) : at;
     if (across) index = index.with(shown[1], across[position % width]);
-    const chosen = page.parameter("at") !== "" && index.join() === asked.join();
     const style = [value]
       .flat()
       .map((part) => STYLES[String(part)])
       .find(Boolean);
-    return h(
-      "td",
-      { class: style, title: `[${index.join(", ")}] = ${value}`, "aria-current": chosen && "true" },
-      printed(value, tensor),
-    );
+    const current = chosen !== "" && index.join() === chosen;
+    const title = `[${index.join(", ")}] = ${value}`;
+    const cell = h("td", { class: style, title, "aria-current": current && "true" }, printed(value, dtype));
+    if (shaded && !style) cell.style.setProperty("--share", `${(35 * sizes[position]) / largest || 0}%`);
+    if (current) requestAnimationFrame(() => cell.scrollIntoView({ block: "nearest", inline: "nearest" }));
+    return cell;
   });
   const rows = Array.from({ length: Math.ceil(cells.length / width) }, (_, row) =>
     h(
@@ -94,19 +107,19 @@ function grid(page, tensor, { spans, shown, asked, values }) {
     h("td"),
     titles.map((title) => h("th", { scope: "col" }, title)),
   );
+  return scrolling("", h("table", "values", h("thead", "", head), h("tbody", "", rows)));
+}
 
-  const steppers = spans.map(({ indices, before, after, varies }, axis) => {
+/** Moves the window along each axis. @param {Page} page @param {View} view */
+export function steppers(page, { spans }) {
+  const at = spans.map((span) => span.at);
+  return spans.map(({ indices, before, after, varies }, axis) => {
     /** @param {number | null} to @param {string} sign @param {string} word */
-    const step = (to, sign, word) =>
-      h(
-        "a",
-        {
-          ...(to === null ? {} : page.changing({ at: at.with(axis, to).join() })),
-          name: `${word}${axis}`,
-          "aria-label": `${word} on axis ${axis}`,
-        },
-        sign,
-      );
+    const step = (to, sign, word) => {
+      if (to === null) return h("a", { "aria-hidden": "true" }, sign);
+      const link = page.changing({ at: at.with(axis, to).join() });
+      return h("a", { ...link, name: `${word}${axis}`, "aria-label": `${word} on axis ${axis}` }, sign);
+    };
     const range = indices.length > 1 ? `${indices[0]}–${indices.at(-1)}` : indices[0];
     return (
       varies &&
@@ -118,18 +131,15 @@ function grid(page, tensor, { spans, shown, asked, values }) {
       )
     );
   });
-  const table = h("table", "values", h("thead", "", head), h("tbody", "", rows));
-  if (page.parameter("at")) requestAnimationFrame(() => table.scrollIntoView({ block: "nearest" }));
-  return [h("div", "scroll", table), shown.length > 0 && h("footer", "", steppers)];
 }
 
-/** @param {Value} value @param {Api.Tensor} tensor @returns {string} */
-function printed(value, tensor) {
+/** @param {Value} value @param {string} dtype @returns {string} */
+function printed(value, dtype) {
   if (Array.isArray(value))
     return `${value
-      .map((part) => printed(part, tensor))
+      .map((part) => printed(part, dtype))
       .join("+")
       .replace(/\+([+-])/g, "$1")}j`;
-  if (typeof value === "boolean" || tensor.dtype.includes("int")) return String(value);
+  if (typeof value === "boolean" || dtype.includes("int")) return String(value);
   return format.number(value in STYLES ? /** @type {Api.Float} */ (value) : Number(value));
 }

@@ -1,14 +1,15 @@
 // One tensor: what it is, its statistics, and its values from afar and up close.
 
-import { toNode } from "../core/addresses.js";
+import { toNode, toTensor } from "../core/addresses.js";
 import { apiUrl, get, request } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
-import { action, field, form, input, submitButton } from "../parts/controls.js";
+import { download, fileName, toast } from "../parts/controls.js";
+import { field, form, input, otherButton, submitButton } from "../parts/forms.js";
 import { card, facts, muted, notice } from "../parts/layout.js";
-import { breakable, health } from "../parts/names.js";
-import { absolute, axesOf, termsOf } from "./slice.js";
-import { heatMap, histogram } from "./tensor-charts.js";
+import { breakable, health, siteOf } from "../parts/names.js";
+import { absolute, axesOf, relative, termsOf } from "./slice.js";
+import { heatMap, histogram, PREVIEW } from "./tensor-charts.js";
 import { valuesRegion } from "./tensor-values.js";
 
 /** @import { Page } from "../core/page.js" */
@@ -16,15 +17,18 @@ import { valuesRegion } from "./tensor-values.js";
 // A browser holds a download whole before it saves it.
 const MOST_DOWNLOADED_ELEMENTS = 250e6;
 
-/** @param {Page} page @param {number} id */
-export function tensorView(page, id) {
+/** @param {Page} page @param {number} dump @param {number} id */
+export function tensorView(page, dump, id) {
   return page.region({
     // With its ETag among what is loaded, a file that is replaced has the whole page drawn again.
-    events: (event) => event.type === "dump",
+    events: (event) => event.type === "dump" && event.dump === dump,
     /** @returns {Promise<[Api.Tensor, string | null]>} */
     load: async () => {
       const response = await request(apiUrl(`tensors/${id}`));
-      return [await response.json(), response.headers.get("ETag")];
+      /** @type {Api.Tensor} */
+      const tensor = await response.json();
+      if (tensor.dump !== dump) location.replace(toTensor(tensor.dump, id, Object.fromEntries(page.query)));
+      return [tensor, response.headers.get("ETag")];
     },
     draw: ([tensor]) => [heading(tensor), tensor.has_values ? withValues(page, tensor) : withoutValues(page, tensor)],
   });
@@ -33,14 +37,14 @@ export function tensorView(page, id) {
 /** @param {Api.Tensor} tensor */
 function heading(tensor) {
   const [scope, last] = format.splitName(tensor.node);
-  const node = h("a", { href: toNode(tensor.dump, tensor.node_id, { rank: tensor.rank }) }, last);
+  const node = h("a", { href: toNode(tensor.dump, tensor.node_id, siteOf(tensor)) }, last);
   return h(
     "header",
     "heading",
     scope && h("p", "muted mono", breakable(scope)),
     h("h1", "", node, " ", muted(format.slot(tensor))),
     facts([
-      ["Iteration", format.iteration(tensor.iteration)],
+      ["Iteration", format.iteration(tensor.iteration, tensor)],
       ["Rank", tensor.rank],
       ["Graph", tensor.graph],
       ["Role", tensor.role],
@@ -75,7 +79,7 @@ function withoutValues(page, tensor) {
 /** @param {Page} page @param {Api.Tensor} tensor */
 function withValues(page, tensor) {
   const picker = page.region({ parameters: ["slice"], load: async () => null, draw: () => slicePicker(page, tensor) });
-  const map = ofSlice(page, tensor, "preview", { rows: 64, columns: 128 }, (/** @type {Api.Preview} */ preview) =>
+  const map = ofSlice(page, tensor, "preview", PREVIEW, (/** @type {Api.Preview} */ preview) =>
     heatMap(page, tensor, preview),
   );
   return [
@@ -104,16 +108,13 @@ function statistics(page, tensor) {
   return ofSlice(page, tensor, "stats", {}, (/** @type {Api.Stats} */ stats) => {
     const axes = axesOf(page.parameter("slice"), tensor.shape);
     const bad = stats.first_non_finite.map((element) => absolute(axes, element.index));
-    const jump =
-      bad.length > 0 &&
-      h(
-        "a",
-        { ...page.changing({ at: bad[0].join() }), class: "button", "aria-keyshortcuts": "n", title: "Key n" },
-        "Jump to the first bad value",
-      );
+    const jumps = tensor.has_values && [
+      stats.min !== null && [jump(page, tensor, "min", "Minimum"), jump(page, tensor, "max", "Maximum")],
+      bad.length > 0 && jump(page, tensor, "non_finite", "Next NaN or Inf", "n"),
+    ];
     const figures = facts([
-      ["Min", format.number(stats.min)],
-      ["Max", format.number(stats.max)],
+      ["Min", format.figure(stats, "min", tensor.dtype)],
+      ["Max", format.figure(stats, "max", tensor.dtype)],
       ["Mean", format.number(stats.mean)],
       ["Mean magnitude", format.number(stats.abs_mean)],
       ["Deviation", format.number(stats.sd)],
@@ -125,8 +126,18 @@ function statistics(page, tensor) {
     return h(
       "div",
       "padded stack figures",
-      h("div", "row", health(stats), muted(format.counted(stats.count, "value"), " in all"), h("span", "grow"), jump),
+      h(
+        "div",
+        "row",
+        health(stats),
+        muted(
+          format.counted(stats.count, "value"),
+          " in all",
+          bad.length > 0 && ". The figures leave out NaN and Inf.",
+        ),
+      ),
       figures,
+      jumps && stats.count > 1 && h("div", "row", muted("Jump to"), jumps),
       bad.length > 1 &&
         h(
           "p",
@@ -138,6 +149,25 @@ function statistics(page, tensor) {
         ),
     );
   });
+}
+
+/** @param {Page} page @param {Api.Tensor} tensor @param {string} what @param {string} text @param {string} [key] */
+function jump(page, tensor, what, text, key) {
+  const find = async () => {
+    const slice = page.parameter("slice");
+    const axes = axesOf(slice, tensor.shape);
+    const after =
+      what === "non_finite" && page.parameter("at")
+        ? relative(axes, page.parameter("at").split(",").map(Number))
+        : null;
+    /** @type {Api.Found} */
+    const { element } = await get(`tensors/${tensor.id}/find`, { what, slice, after: after?.join() });
+    if (element && button.isConnected) page.go({ at: absolute(axes, element.index).join() }, "replace");
+  };
+  // Unlike an action, it may be pressed twice in quick succession.
+  const onclick = () => find().catch(toast);
+  const button = h("button", { type: "button", onclick, "aria-keyshortcuts": key, title: key && `Key ${key}` }, text);
+  return button;
 }
 
 /** @param {Page} page @param {Api.Tensor} tensor */
@@ -152,29 +182,37 @@ function slicePicker(page, tensor) {
   );
   return form(
     "inline toolbar",
-    async (values) => {
+    async (values, kind) => {
       const chosen = tensor.shape.map((_, axis) => values[`axis${axis}`] || ":").join();
       axesOf(chosen, tensor.shape);
-      page.go({ slice: /^[:,]*$/.test(chosen) ? "" : chosen, at: "" });
+      const typed = /^[:,]*$/.test(chosen) ? "" : chosen;
+      if (kind) await save(tensor, typed, kind);
+      if (typed !== slice) page.go({ slice: typed, at: "" });
     },
     boxes.length > 0 && [boxes, submitButton("Slice")],
     slice
       ? h("a", { ...page.changing({ slice: "" }), class: "button" }, "Whole tensor")
       : boxes.length > 0 && h("small", "beside", "An index such as 3, or a range such as 0:8."),
     h("span", "grow"),
-    ["npy", "safetensors"].map((kind) => action(`Download .${kind}`, () => download(tensor, slice, kind))),
+    ["npy", "safetensors"].map((kind) => otherButton(`Download .${kind}`, kind)),
   );
 }
 
 /** @param {Api.Tensor} tensor @param {string} slice @param {string} kind */
-async function download(tensor, slice, kind) {
+async function save(tensor, slice, kind) {
   const url = apiUrl(`tensors/${tensor.id}/data`, { slice, format: kind });
-  const file = `tensor-${tensor.id}.${kind}`;
+  const when = `${tensor.iteration === null ? "" : "iteration"}${format.iteration(tensor.iteration, tensor)}`;
+  const parts = [
+    format.splitName(tensor.node)[1],
+    format.slot(tensor),
+    when,
+    `rank${tensor.rank}`,
+    `tensor${tensor.id}`,
+  ];
+  const file = fileName([...parts, slice && `slice${slice.replaceAll(":", "to")}`], kind);
   if (axesOf(slice, tensor.shape).reduce((size, axis) => size * axis.length, 1) > MOST_DOWNLOADED_ELEMENTS) {
-    const command = `curl -H "Authorization: Bearer $DUMPSCOPE_TOKEN" -o ${file} '${url}'`;
+    const command = `curl -H "Authorization: Bearer $DUMPSCOPE_TOKEN" -o ./${file} '${url}'`;
     throw new Error(`This is too large for a browser. Take a smaller slice, or run: ${command}`);
   }
-  const href = URL.createObjectURL(await (await request(url)).blob());
-  h("a", { href, download: file }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  await download(url, file);
 }

@@ -2,7 +2,7 @@
 
 import { get } from "../core/api.js";
 import * as format from "../core/format.js";
-import { field, form, input, select, submitButton } from "../parts/controls.js";
+import { field, form, input, rangesIn, select, submitButton } from "../parts/forms.js";
 import { eventsOf } from "../parts/jobs.js";
 import { card, empty, muted, pager, table } from "../parts/layout.js";
 import { health, nodeLink, tensorLink } from "../parts/names.js";
@@ -13,7 +13,7 @@ const FILTERS = ["iteration", "rank", "node", "role"];
 /** @type {[string, string][]} */
 export const ROLES = ["", "activation", "gradient", "weight", "optimizer_state", "input", "constant"].map((role) => [
   role,
-  role || "any",
+  role.replace("_", " ") || "any",
 ]);
 
 /** @param {Page} page @param {number} dump */
@@ -24,7 +24,13 @@ export function tensorsView(page, dump) {
     draw: () =>
       form(
         "inline toolbar",
-        async (values) => page.go({ ...values, cursor: "" }),
+        async (values) =>
+          page.go({
+            ...values,
+            iteration: rangesIn(values, "iteration", "iteration"),
+            rank: rangesIn(values, "rank", "rank"),
+            cursor: "",
+          }),
         field(
           "Iterations",
           input("iteration", { value: page.parameter("iteration"), placeholder: "all, or 100-200", size: 13 }),
@@ -32,13 +38,20 @@ export function tensorsView(page, dump) {
         field("Ranks", input("rank", { value: page.parameter("rank"), placeholder: "all, or 0,2", size: 10 })),
         field(
           "Node",
-          input("node", { value: page.parameter("node"), placeholder: "a name, scope or pattern with *", size: 36 }),
+          input("node", {
+            value: page.parameter("node"),
+            placeholder: "part of a name, or a pattern with *",
+            size: 36,
+          }),
         ),
         field("Role", select("role", ROLES, page.parameter("role"))),
         submitButton("Filter"),
       ),
   });
-  const query = () => Object.fromEntries(FILTERS.map((name) => [name, page.parameter(name)]));
+  const query = () => {
+    const { node, ...others } = Object.fromEntries(FILTERS.map((name) => [name, page.parameter(name)]));
+    return { ...others, [/[*?]/.test(node) ? "node" : "search"]: node };
+  };
   return [filters, card("Tensors", muted("in execution order"), tensorList(page, dump, FILTERS, query))];
 }
 
@@ -60,14 +73,14 @@ export function tensorList(page, dump, parameters, query) {
       if (!items.length) return empty("No tensors", "None that matches was dumped.");
       /** @type {Parameters<typeof table<Api.Tensor>>[1]} */
       const columns = [
-        ["Node", (tensor) => nodeLink(dump, tensor, tensor.rank), "fill"],
+        ["Node", (tensor) => nodeLink(dump, tensor, tensor), "fill"],
         ["Tensor", tensorLink],
-        ["Iteration", (tensor) => format.iteration(tensor.iteration), "numeric"],
+        ["Iteration", (tensor) => format.iteration(tensor.iteration, tensor), "numeric"],
         ["Rank", (tensor) => tensor.rank, "numeric"],
         ["Type", (tensor) => tensor.dtype],
         ["Shape", (tensor) => format.shape(tensor.shape)],
-        ["Min", (tensor) => format.number(tensor.summary?.min), "numeric"],
-        ["Max", (tensor) => format.number(tensor.summary?.max), "numeric"],
+        ["Min", (tensor) => format.figure(tensor.summary, "min", tensor.dtype), "numeric"],
+        ["Max", (tensor) => format.figure(tensor.summary, "max", tensor.dtype), "numeric"],
         ["Values", (tensor) => health(tensor.summary)],
       ];
       return [table(items, query().node_id ? columns.slice(1) : columns), pager(page, "cursor", next)];
