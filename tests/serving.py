@@ -3,6 +3,8 @@
 import json
 import time
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
 
 import numpy as np
 
@@ -49,3 +51,36 @@ def save_tensor(dump, name, values, iteration=0, rank=0, io="output", timestamp=
     file.parent.mkdir(parents=True, exist_ok=True)
     np.save(file, values if isinstance(values, np.ndarray) else np.array(values, np.float32))
     return file
+
+
+@contextmanager
+def webhook_receiver(*statuses):
+    """Yields an address on loopback, and the list of what is posted there. It answers these statuses, and then 200."""
+    posted, left = [], list(statuses)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posted.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(left.pop(0) if left else 200)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/secret-key", posted
+        finally:
+            server.shutdown()
+
+
+def diagnosed(api, dump, last_iteration):
+    """Waits until following has diagnosed the dump up to that iteration, and returns the job."""
+
+    def current():
+        found = api.ok("GET", f"/dumps/{dump}", refresh=False)
+        health = found["health"]
+        return found["iterations"][-1:] == [last_iteration] and not health["stale"] and health["job"]
+
+    return api.ok("GET", f"/jobs/{eventually(current)}")

@@ -3,10 +3,10 @@ import pytest
 from rich.console import Console
 
 from dumpscope.cli.comparison_report import render
-from dumpscope.cli.mapping_file import read_mapping
 from dumpscope.errors import Invalid
 from dumpscope.model.comparison import Comparison
 from dumpscope.model.jobs import Coverage
+from dumpscope.model.mapping_file import read_mapping
 from tests.comparison.runs import compared, save_plain
 
 

@@ -1,11 +1,14 @@
 """The commands that keep running, and what only a real process shows."""
 
 import json
+import os
+import re
 import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -108,10 +111,39 @@ def test_an_ended_watch_answers_for_all_that_was_written(dumpscope, tmp_path, mo
     assert dumpscope("watch", "dump", *options).status == status
 
 
-def test_watch_exits_on_a_hit_that_is_already_there(dumpscope, samples):
-    ran = dumpscope("watch", samples / "ms20-conv-2rank-fault", "--exit-on-hit")
-    (line,) = ran.out.splitlines()
-    assert (ran.status, line.startswith("iteration 2, rank 1"), "Log-op47" in line) == (1, True, True)
+def batch_script(tmp_path, training):
+    """Runs the manual's recipe, with a `train.py` of these lines and an `scancel` that leaves a file."""
+    (recipe,) = re.findall(
+        r"```sh\n([^`]*scancel[^`]*)```", (Path(__file__).parents[2] / "docs/commands.md").read_text()
+    )
+    (tmp_path / "train.py").write_text(f"import time, pathlib\nfrom tests.serving import save_tensor\n{training}")
+    commands = f'python() {{ exec {sys.executable} "$@"; }}; dumpscope() {{ {sys.executable} -m dumpscope "$@"; }}\n'
+    commands += "scancel() { touch cancelled; kill $training; }\n"
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2]), "DUMPSCOPE_POLL_SECONDS": "0.05"}
+    return subprocess.run(
+        ["bash", "-c", commands + recipe], env=environment, capture_output=True, text=True, timeout=90
+    )
+
+
+def test_the_batch_recipe_passes_over_an_old_runs_fault_and_ends_with_the_new_run(tmp_path):
+    save_tensor(tmp_path / "dump", "Log-op1", [np.nan], iteration=5)
+    ran = batch_script(tmp_path, "save_tensor(pathlib.Path('dump'), 'Log-op1', [1])")
+    assert (ran.returncode, (tmp_path / "cancelled").exists()) == (0, False)
+    assert ran.stdout.startswith("iteration 5")
+    assert "No new hits" in ran.stderr
+
+
+def test_the_batch_recipe_stops_a_new_fault_and_prints_its_origin(tmp_path):
+    ran = batch_script(tmp_path, "save_tensor(pathlib.Path('dump'), 'Log-op1', [float('nan')], 2); time.sleep(80)")
+    assert (tmp_path / "cancelled").exists()
+    assert ran.stdout.startswith("iteration 2, rank 0")
+    assert "Origin: iteration 2, rank 0" in ran.stdout
+
+
+def test_watch_prints_the_origin_while_it_goes_on(launch, samples):
+    process = launch("watch", samples / "ms20-conv-2rank-fault", "-c", "max_gt:param=1e30")
+    assert next(line for line in process.stdout if "Origin" in line) == "Origin: iteration 2, rank 1\n"
+    assert process.poll() is None
 
 
 @pytest.mark.parametrize("follow", [True, False, None], ids=["followed", "not followed", "not registered"])

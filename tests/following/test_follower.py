@@ -3,7 +3,6 @@ import time
 from itertools import product
 
 import numpy as np
-import pytest
 
 from dumpscope.catalog import dumps
 from dumpscope.catalog.database import Catalog
@@ -11,15 +10,6 @@ from dumpscope.following.poller import Poller
 from dumpscope.storage.confinement import Place
 from dumpscope.storage.files import Files
 from tests.serving import eventually, receive_until, save_tensor, serving
-
-
-@pytest.fixture
-def live(tmp_path):
-    """A server, and the id and path of an empty dump that it follows."""
-    path = tmp_path / "root/run"
-    path.mkdir(parents=True)
-    with serving([path.parent], tmp_path / "state", poll_seconds=0.05) as api:
-        yield api, api.register(path, follow=True), path
 
 
 def next_hit(socket):
@@ -103,6 +93,22 @@ def test_the_first_step_waits_for_ranks_that_have_yet_to_appear(live):
         indexed(api, dump, 3)
         save_tensor(path, "fc.weight", [2], 1, 0)
         assert next_hit(socket) == ("fc.weight", 0, 0)
+
+
+def test_ranks_that_are_far_behind_are_waited_for_while_they_could_outvote_the_rest(live):
+    api, dump, path = live
+    for rank in range(4):
+        save_tensor(path, "fc.weight", [1], 0, rank)
+    for iteration, rank in product(range(1, 6), range(2)):
+        save_tensor(path, "fc.weight", [9 if (iteration, rank) == (1, 0) else 1], iteration, rank)
+    indexed(api, dump, 14)
+    job, hits = api.check(dump, "rank_mismatch")
+    assert (job["verdict"], hits) == ("incomplete", [])
+    with api.socket() as socket:
+        save_tensor(path, "fc.weight", [1], 1, 2)
+        save_tensor(path, "fc.weight", [1], 1, 3)
+        assert next_hit(socket) == ("fc.weight", 1, 0)
+    assert len(api.all(f"/dumps/{dump}/hits")) == 1
 
 
 def test_a_run_of_one_step_is_judged_once_it_has_settled(tmp_path):

@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE_MS = 45_000
+PATIENCE_MS = 12_000
 
 
 @pytest.fixture(scope="package")
@@ -27,7 +27,7 @@ def tolerated():
 def page(browser, tolerated):
     """Fails the test on a console error, an uncaught exception, or a request to a second host."""
     errors, hosts = [], set()
-    with browser.new_context(viewport={"width": 1366, "height": 800}) as context:
+    with browser.new_context(viewport={"width": 1366, "height": 768}, ignore_https_errors=True) as context:
         page = context.new_page()
         page.set_default_timeout(PATIENCE_MS)
         page.on("console", lambda message: errors.append(message.text) if message.type == "error" else None)

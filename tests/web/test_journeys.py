@@ -10,15 +10,7 @@ import numpy as np
 from playwright.sync_api import expect
 
 from tests.serving import save_tensor
-
-
-def card(page, title):
-    return page.get_by_role("region", name=title, exact=True)
-
-
-def statistics(value):
-    stats = dict.fromkeys(("Max", "Min", "Mean", "Norm"), value)
-    return {"type": "torch.Tensor", "dtype": "torch.float32", "shape": [1], **stats}
+from tests.web.pages import card, statistics
 
 
 def test_the_demos_link_leads_to_the_source_line_in_one_click(page, samples):
@@ -171,7 +163,7 @@ def test_a_lone_nan_is_seen_sliced_and_downloaded(page, api, visit, tmp_path):
     expected = values[-2, 400:300:-1, ::3]
     expect(card(page, "Statistics")).to_contain_text(f"{expected.size:,} values in all")
     expect(page.locator(".values tbody td").nth(9)).to_have_attribute("title", f"[2, 399, 3] = {expected[1, 1]}")
-    page.get_by_role("link", name="Jump to the first bad value").click()
+    page.get_by_role("button", name="Next NaN or Inf").click()
     expect(chosen).to_have_attribute("title", "[2, 321, 456] = NaN")
 
     with page.expect_download() as download:

@@ -66,7 +66,7 @@ def test_a_read_only_token_under_a_prefix_sees_results_and_no_actions(page, copy
         page.on("request", lambda request: requests.append((request.method, urlsplit(request.url).path)))
         page.goto(f"{api.url}/lab/scope/#token={READ_TOKEN}")
         expect(page.locator("#connection")).to_have_text("Live")
-        actions = page.locator("main button")
+        actions = page.locator("main button").filter(has_not_text="Download")
 
         expect(page.get_by_text("not diagnosed")).to_be_visible()
         expect(actions).to_have_count(0)

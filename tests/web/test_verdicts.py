@@ -43,7 +43,7 @@ def test_a_cut_file_of_a_followed_dump_is_pending_and_then_a_problem(page, visit
         expect(cell).to_have_text("✓")
         save_tensor(tmp_path / "run", "Add-op2", [1]).write_bytes(b"\x93NUM")
         expect(cell).to_have_text("…")
-        expect(page.get_by_text("has changed since this diagnosis")).to_be_visible()
+        expect(page.get_by_role("heading", level=1)).to_have_text("No origin in what could be checked")
         expect(cell).to_have_text("?")
         page.goto("about:blank")
 

@@ -18,6 +18,7 @@ from dumpscope.api import (
     events,
     hits,
     jobs,
+    mappings,
     nodes,
     series,
     server_info,
@@ -43,6 +44,7 @@ _RESOURCES = (
     series,
     diagnoses,
     comparisons,
+    mappings,
     server_info,
 )
 _PROBLEM = {

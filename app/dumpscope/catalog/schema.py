@@ -257,7 +257,7 @@ events = _numbered(
 # The paths that a client has forgotten or unfollowed. They outlive the dump's own row.
 opt_outs = Table("opt_outs", metadata, *_key(Text, "path", "kind"))
 
-# `due` is the time of the next attempt to deliver it, if any. `last_iteration` is the dump's when the fault was found.
+# `due` is the time of the next attempt to deliver it, if any. `last_iteration` is the furthest that the run has got.
 alerts = _numbered(
     "alerts",
     *_required(Integer, "dump", "last_iteration", "attempts"),

@@ -7,12 +7,12 @@ from typing import Any
 from dumpscope.cli import comparison_report
 from dumpscope.cli.conclusion import conclude
 from dumpscope.cli.dump_access import finished, opened
-from dumpscope.cli.mapping_file import read_mapping
 from dumpscope.cli.options import Common
 from dumpscope.cli.output_file import STANDARD_OUTPUT, writing
 from dumpscope.cli.status import Status
 from dumpscope.cli.terminal import as_json, draw, say
 from dumpscope.errors import Invalid
+from dumpscope.model.mapping_file import read_mapping
 
 
 def compare(

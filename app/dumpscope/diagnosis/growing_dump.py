@@ -11,8 +11,6 @@ from dumpscope.formats.recording import Recording, ranks
 from dumpscope.jobs.context import JobContext
 from dumpscope.settings import Settings
 
-# Warm-up, accumulation and layers that start at zero all look like faults in a run's first few iterations.
-LEAST_ITERATIONS_FOR_FINDINGS = 8
 # A rank that is this many iterations behind is no longer waited for.
 _PATIENCE = 8
 _LEAST_QUIET_SECONDS = 2

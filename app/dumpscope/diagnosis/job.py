@@ -12,7 +12,7 @@ from dumpscope.diagnosis import explanation
 from dumpscope.diagnosis.faults import Fault
 from dumpscope.diagnosis.findings.run import Run
 from dumpscope.diagnosis.findings.search import search
-from dumpscope.diagnosis.growing_dump import LEAST_ITERATIONS_FOR_FINDINGS, GrowingDump, is_growing
+from dumpscope.diagnosis.growing_dump import GrowingDump, is_growing
 from dumpscope.diagnosis.origin_report import OriginReporter
 from dumpscope.diagnosis.rank_order import RankFaults
 from dumpscope.diagnosis.resumption import Resumption, WalkState
@@ -170,10 +170,6 @@ class _Walk:
     def _add_findings(self, result: Diagnosis, run: Run) -> None:
         sources = Sources(place_of(self._context.settings, self._dump), self._context.settings.source_map)
         result.findings, result.remarks, result.silenced, result.not_applied = search(run, sources, self._silence)
-        is_young = all(len(each.iterations) < LEAST_ITERATIONS_FOR_FINDINGS for each in run.histories)
-        if self._growing and is_young and result.findings:
-            result.findings, result.remarks = [], [*result.findings, *result.remarks]
-            self._awaited.append("The run has only just begun, so what may be findings are remarks for now.")
 
     def _gaps(self) -> list[str]:
         found = coverage_gaps.of_job(self._context, [self._wanted])

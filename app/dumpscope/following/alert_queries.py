@@ -20,12 +20,19 @@ class Alert(NamedTuple):
     due: float
 
 
-def add_new(connection: Connection, dump: int, messages: Mapping[str, str], deliver: bool) -> None:
-    """Takes a message for each fault. A dump that has lost iterations holds another run, whose faults are all new."""
+def add_new(connection: Connection, dump: int, messages: Mapping[str, str], is_current: bool, deliver: bool) -> None:
+    """Takes a message for each fault of a diagnosis, and whether that is about the dump as it is now.
+
+    A dump that has lost its last iterations holds another run, whose faults are all new.
+    """
     steps = schema.steps.c
     last = connection.scalar(select(func.max(steps.iteration)).where(steps.dump == dump, steps.tensors > 0))
     replaced = [] if last is None else [_c.last_iteration > last]
-    connection.execute(delete(schema.alerts).where(_c.dump == dump, _c.due.is_(None), *replaced))
+    if is_current or not messages:
+        connection.execute(delete(schema.alerts).where(_c.dump == dump, _c.due.is_(None), *replaced))
+    connection.execute(
+        update(schema.alerts).where(_c.dump == dump).values(last_iteration=func.max(_c.last_iteration, last or 0))
+    )
     row = {"dump": dump, "last_iteration": last or 0, "attempts": 0, "due": time.time() if deliver else None}
     for fault, message in messages.items():
         connection.execute(insert(schema.alerts).prefix_with("OR IGNORE"), row | {"fault": fault, "message": message})

@@ -56,8 +56,9 @@ class Webhook:
         with self._catalog.writing() as connection:
             if job.verdict == "clean":
                 alert_queries.drop_origins(connection, job.dump)
-            messages = dict(_messages(dumps.get(connection, job.dump), job))
-            alert_queries.add_new(connection, job.dump, messages, deliver=bool(self._url))
+            dump = dumps.get(connection, job.dump)
+            messages = dict(_messages(dump, job))
+            alert_queries.add_new(connection, dump.id, messages, job.version == dump.version, deliver=bool(self._url))
         self._wake.set()
 
     def _deliver_all(self) -> None:
@@ -111,7 +112,8 @@ def _messages(dump: Registration, job: Job) -> Iterator[tuple[str, str]]:
 
     if origin := result.origin:
         code = origin.source.code if origin.source else None
-        yield f"origin {origin.iteration}", message("origin", explanation.event(origin), code, origin.advice)
+        place = f"{origin.source.file}:{origin.source.line}" if origin.source else origin.node
+        yield f"origin {place}", message("origin", explanation.event(origin), code, origin.advice)
     for finding in result.findings:
         line = f"{finding.source.file}:{finding.source.line}" if finding.source else ""
         yield f"{finding.kind} {line}", message(finding.kind, finding.explanation, line, finding.advice)

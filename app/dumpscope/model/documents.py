@@ -15,14 +15,22 @@ _UNION_MEMBERS = ("int", "str", "constrained-str", "constrained-int")
 
 def read_document(path: Path) -> Any:
     """Parses a file as TOML, unless its name ends in `.json`."""
-    kind = "JSON" if path.suffix.lower() == ".json" else "TOML"
+    return parse_document(path, read_text(path, "UTF-8"))
+
+
+def read_text(path: Path, save_as: str) -> str:
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        return json.loads(text, object_pairs_hook=_without_repeats) if kind == "JSON" else tomllib.loads(text)
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise Invalid(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
-        raise Invalid(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        raise Invalid(f"{path} is not UTF-8 text. Save it as {save_as}.") from None
+
+
+def parse_document(path: Path, text: str) -> Any:
+    kind = "JSON" if path.suffix.lower() == ".json" else "TOML"
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats) if kind == "JSON" else tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise Invalid(f"{path} is not valid {kind}: {error}. {_advice(path, text)}") from None
 

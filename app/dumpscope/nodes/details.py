@@ -27,6 +27,8 @@ from dumpscope.tensors.indexed_tensor import public_iteration
 #: The other node, the producer's slot and the consumer's.
 _End = tuple[str, str, str]
 
+_MOST_CANDIDATE_ITERATIONS = 200
+
 
 def listing(connection: Connection, found: Sequence[NodeName], scope: str | None, paging: Paging) -> Page[NodeEntry]:
     """By id, which a scope takes from its first node, so that nodes indexed meanwhile do not shift a page."""
@@ -123,7 +125,9 @@ def describe(
 
 def _most_telling(connection: Connection, node: NodeName, sites: Sequence[Site]) -> Site:
     """Edges are inferred from the values that were read, and a NaN or Inf can be followed furthest."""
-    own = tensors.of_nodes(connection, TensorFilter(node.dump, [node.id], ranks=((sites[0].rank,) * 2,)))
+    first, last = sites[0], sites[:_MOST_CANDIDATE_ITERATIONS][-1]
+    wanted = TensorFilter(node.dump, [node.id], ((first.iteration, last.iteration),), ((first.rank,) * 2,))
+    own = tensors.of_nodes(connection, wanted)
     read = {each.iteration for each in own if each.stats}
     flawed = {each.iteration for each in own if each.stats and each.stats.non_finite}
     return min(sites, key=lambda each: (each.iteration not in flawed, each.iteration not in read))

@@ -15,7 +15,8 @@ export function h(tag, attributes = {}, ...children) {
   for (const [name, value] of Object.entries(typeof attributes === "string" ? { class: attributes } : attributes)) {
     if (typeof value === "function") element.addEventListener(name.slice(2), value);
     else if (value === true) element.setAttribute(name, "");
-    else if (value || value === 0 || (value === "" && name === "value")) element.setAttribute(name, String(value));
+    else if (value || value === 0 || (value === "" && (name === "value" || name === "alt")))
+      element.setAttribute(name, String(value));
   }
   element.append(fragment(children));
   return element;

@@ -36,7 +36,7 @@ declare namespace Api {
     source: Frame | null;
   }
   interface DumpHealth {
-    origin: OriginPlace | null;
+    origin?: OriginPlace;
     verdict: Verdict | "unchecked";
     job: number | null;
     stale: boolean;

@@ -29,8 +29,11 @@ const MOST_IN_A_ROW = 5;
 const LARGEST = 1e300;
 
 /** @param {string} description @param {Line[]} lines @param {Options} options */
-export const lineChart = (description, lines, options = {}) =>
-  chart(description, () => figure(description, lines, options), options.onClick);
+export function lineChart(description, lines, options = {}) {
+  const element = chart(description, () => figure(description, lines, options), options.onClick);
+  if (lines.length > COLOURS) element.className = "tall"; // for its legend
+  return element;
+}
 
 /** @param {(number | null)[]} values */
 function extent(values) {
@@ -115,6 +118,8 @@ function figure(description, lines, { flagged, mark, namedEnd, legend = lines.le
       },
       yaxis: {
         type: low > 0 && high > 1000 * low ? "log" : "linear",
+        // By itself, plotly.js would give a constant line a range of one to each side.
+        ...(low === high && low !== 0 && { range: [0, (2 * low) / unit].sort((a, b) => a - b) }),
         domain: [0, strip ? 0.88 : 1],
         ...(unit > 1 && { title: { text: `× ${format.number(unit)}` } }),
       },

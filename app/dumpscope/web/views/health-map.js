@@ -13,7 +13,7 @@ import { readButton } from "../parts/reading.js";
 /** @typedef {{steps: Api.Health[], problems: Omit<Api.Page<Api.Problem>, "seq">, result: Api.Diagnosis | null, plain: boolean, waiting: boolean, check: Api.Job | null}} Survey */
 /** @typedef {(number | null)[]} Block */
 
-const [MOST_COLUMNS, MOST_ROWS] = [20, 16];
+const [MOST_COLUMNS, MOST_ROWS] = [innerWidth < 700 ? 12 : 20, 16];
 /** Worst first. */
 const STATES = {
   "non-finite": ["✕", "NaN or Inf"],

@@ -66,7 +66,7 @@ const described = (tensor, known = tensor.node) =>
   h(
     "a",
     { href: toTensor(tensor.dump, tensor.id) },
-    [tensor.node !== known && tensor.node, format.step(tensor), tensor.dtype, format.shape(tensor.shape)]
+    [tensor.node !== known && tensor.node, format.step(tensor), tensor.dtype, `shape ${format.shape(tensor.shape)}`]
       .filter(Boolean)
       .join(" · "),
   );

@@ -1,4 +1,4 @@
-"""Reads the file of `compare --mapping`, which pairs nodes or scopes on the left with their names on the right."""
+"""Reads a comparison's mapping file, which pairs nodes or scopes on the left with their names on the right."""
 
 import csv
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dumpscope.errors import Invalid
 from dumpscope.model.csv_rows import csv_rows
-from dumpscope.model.documents import read_document
+from dumpscope.model.documents import parse_document, read_text
 
 _LEFT_TITLES = ("left", "left node", "left name", "source", "npu name")
 _RIGHT_TITLES = ("right", "right node", "right name", "reference", "target", "bench name")
@@ -14,23 +14,22 @@ _LAYOUT = "Write two columns, headed left and right."
 
 
 def read_mapping(path: Path) -> dict[str, str]:
+    return parse_mapping(path, read_text(path, "CSV UTF-8" if path.suffix.lower() == ".csv" else "UTF-8"))
+
+
+def parse_mapping(path: Path, text: str) -> dict[str, str]:
     """A JSON or TOML object of names, or else a table of two columns."""
     if path.suffix.lower() in (".json", ".toml"):
-        return _from_document(path)
+        return _from_document(path, text)
     try:
-        text = path.read_text(encoding="utf-8-sig")
         rows = [(line, cells) for line, cells in csv_rows(text) if not cells[0].startswith(("#", "sep="))]
-    except OSError as error:
-        raise Invalid(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise Invalid(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
     except csv.Error as error:
         raise Invalid(f"{path} is not a valid table: {error}. {_LAYOUT}") from None
     return _checked(path, _names(path, rows))
 
 
-def _from_document(path: Path) -> dict[str, str]:
-    document = read_document(path)
+def _from_document(path: Path, text: str) -> dict[str, str]:
+    document = parse_document(path, text)
     if not isinstance(document, dict) or not all(isinstance(name, str) for name in document.values()):
         raise Invalid(f'{path} must give each left name its right one, both in quotes: "encoder.fc1" and "enc.dense".')
     return _checked(path, ((f"key {left!r}", left.strip(), right.strip()) for left, right in document.items()))
