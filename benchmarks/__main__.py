@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import checkpoints, large_models, large_tensors, many_files, recording, start_up
+from benchmarks import checkpoints, following, large_models, large_tensors, many_files, recording, start_up
 from benchmarks.bench import Bench
 
 _ALL = (
@@ -25,6 +25,7 @@ _ALL = (
     large_models.early_answer,
     large_models.huge_step,
     large_models.meanwhile,
+    following.announcement,
     recording.overhead,
     recording.recorder_memory,
     recording.many_ranks,

@@ -1,6 +1,7 @@
 """The Compare tab."""
 
 import csv
+import re
 
 import numpy as np
 import pytest
@@ -46,6 +47,53 @@ def test_a_mapped_pair_opens_at_its_worst_element_and_downloads(page, api, visit
     page.go_back()
     expect(page.get_by_label("Right: the reference")).to_have_value(str(runs[1]))
     expect(page.get_by_label("Keep the mapping of 1 name")).to_be_checked()
+
+
+def compared(api, folder, left, right, slices=None):
+    """The address of the comparison of two files of arrays."""
+    sides = {}
+    for side, arrays in ("left", left), ("right", right):
+        np.savez(folder / f"{side}.npz", **arrays)
+        sides[side] = {"dump": api.register(folder / f"{side}.npz"), "slice": (slices or {}).get(side)}
+    api.run("/comparisons", sides)
+    return f"/dumps/{sides['left']['dump']}/compare"
+
+
+@pytest.mark.parametrize(
+    ("name", "stored", "slices", "wrong", "at"),
+    [
+        ("hidden", lambda values: values.reshape(1, 5, 6, 700), {}, -1, "0, 2, 5, 9"),
+        ("fc.weight", lambda values: values.T.copy(), {}, np.nan, "9, 17"),
+        ("hidden", lambda values: np.pad(values[4:], [(0, 0), (3, 0)]), {"left": "4:", "right": ":, 3:"}, -1, "13, 12"),
+    ],
+    ids=["reshaped", "transposed", "sliced"],
+)
+def test_a_pair_shows_the_elements_that_were_compared(page, api, visit, tmp_path, name, stored, slices, wrong, at):
+    values = np.arange(21_000, dtype=np.float32).reshape(30, 700)
+    right = stored(values.copy())
+    values[17, 9] = wrong
+    visit(compared(api, tmp_path, {name: values}, {name: right}, slices))
+    card(page, "Largest errors").get_by_role("link").click()
+    expect(card(page, "Left").locator("[aria-current]")).to_have_attribute("title", re.compile(r"^\[17, 9]"))
+    expect(card(page, "Right").locator("[aria-current]")).to_have_attribute("title", f"[{at}] = 11909.0")
+    expect(link(card(page, "Right"), "Open the tensor")).to_have_attribute("href", re.compile(at.replace(", ", "%2C")))
+    expect(card(page, "Difference").get_by_role("cell", name="0", exact=True)).to_have_count(47)
+
+
+def test_a_suggested_mapping_is_one_click_and_then_the_layers_show(page, api, visit, tmp_path):
+    right = {f"blocks.{n}.weight": np.random.default_rng(n).normal(size=(4, 5)) for n in range(3)}
+    left = {name.replace("blocks", "layers"): values for name, values in right.items()}
+    left["layers.1.weight"] = left["layers.1.weight"] * 1.5
+    visit(compared(api, tmp_path, left | {"extra.weight": np.ones(2)}, right))
+    expect(card(page, "Not compared")).to_contain_text("blocks.0.weight")
+    button(page, "Compare with this mapping").click()
+    expect(card(page, "Layers that differ").locator("tbody tr")).to_have_text(
+        ["extra1", "layers.11layers.1.weight0.5"]
+    )
+    page.get_by_label("Ignore").fill("extra.*, layers.1")
+    button(page, "Compare").click()
+    expect(headline(page)).to_have_text("The runs agree")
+    expect(card(page, "Result")).to_contain_text("ignoring extra.*, layers.1")
 
 
 def test_the_form_outlives_a_live_update(page, api, visit, runs, tmp_path):

@@ -16,7 +16,7 @@ from dumpscope.catalog.database import Catalog
 from dumpscope.comparison import pair_queries
 from dumpscope.errors import Conflict
 from dumpscope.model.arrays import Array
-from dumpscope.model.base import Page
+from dumpscope.model.base import Id, Page
 from dumpscope.model.comparison import ComparisonRequest, Metrics, Pair, PairSort, PairStatus, SortOrder
 from dumpscope.model.jobs import Job
 
@@ -35,6 +35,8 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 class PairQuery(StepQuery):
     status: Several[PairStatus] = []
+    left_id: Id | None = None
+    """Only the pair of this left tensor. Its `iteration` and `rank` make the search quick."""
     sort: PairSort = "execution"
     order: SortOrder = "asc"
     format: Literal["json", "csv"] = "json"
@@ -54,9 +56,8 @@ def start_comparison(service: Served, request: ComparisonRequest) -> Response:
 @router.get("/jobs/{id}/pairs", response_model=Page[Pair], responses={200: {"content": {"text/csv": {}}}})
 def list_pairs(service: Served, id: PathId, query: Annotated[PairQuery, Query()]) -> Response:
     """A comparison's pairs so far, and the tensors that found no partner."""
-    wanted = pair_queries.PairFilter(
-        id, query.status, query.sort, query.order == "desc", spans_of(query.iteration), spans_of(query.rank)
-    )
+    steps = spans_of(query.iteration), spans_of(query.rank)
+    wanted = pair_queries.PairFilter(id, query.status, query.sort, query.order == "desc", *steps, query.left_id)
     with service.catalog.reading() as connection:
         if (kind := jobs.get(connection, id).kind) != "compare":
             raise Conflict(f"Job {id} is of kind {kind}, which has no pairs. POST /api/v1/comparisons starts one.")

@@ -7,6 +7,7 @@ from operator import mul
 from typing import NamedTuple
 
 from dumpscope.errors import Invalid
+from dumpscope.model.comparison import PairAlignment
 from dumpscope.tensors import slices
 from dumpscope.tensors.aligned_views import View
 from dumpscope.tensors.dtypes import DTYPES
@@ -39,6 +40,11 @@ class Alignment(NamedTuple):
     def in_words(self) -> str:
         done = {"as a slice": self.is_sliced, "transposed": self.right.order, "times its scale": self.is_scaled}
         return " and ".join(words for words, applies in done.items() if applies)
+
+    def record(self) -> PairAlignment:
+        left, right = (slices.as_text(view.box) if view.box else None for view in self)
+        axes = list(self.right.order) if self.right.order else None
+        return PairAlignment(left_slice=left, right_slice=right, right_axes=axes, scaled=self.is_scaled)
 
 
 AS_THEY_ARE = Alignment()

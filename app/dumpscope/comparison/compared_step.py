@@ -142,6 +142,7 @@ class ComparedStep:
                 metrics.append(differences.metrics_of(outcome, tuple(map(len, box)) if box else left.encoding.shape))
                 if alignment != AS_THEY_ARE:
                     self.table.objects["note"][place] = f"Compared {alignment.in_words}."
+                    self.table.objects["alignment"][place] = alignment.record().model_dump_json()
         self.table.set_values(np.array(list(found), np.int64), metrics)
         return found
 

@@ -33,6 +33,7 @@ class PairFilter(NamedTuple):
     descending: bool
     iterations: Spans | None
     ranks: Spans | None
+    left_id: int | None
 
 
 def packed(job: int, table: PairTable) -> list[dict[str, Any]]:
@@ -101,6 +102,8 @@ def _sort_keys(connection: Connection, wanted: PairFilter, after: int | None) ->
         allowed = _allowed(wanted, contents)
         if all(allowed.values()) and (table := _block_of(connection, wanted.job, first)):
             passing = np.logical_and.reduce([np.isin(table.rows[name], values) for name, values in allowed.items()])
+            if wanted.left_id is not None:
+                passing &= table.rows["left"] == wanted.left_id
             yield _keys(wanted, table.with_errors()[passing])
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from dumpscope.catalog import packing
 from dumpscope.comparison.differences import COMPARED, STATISTICS_DIFFERENCE, least_errors
 from dumpscope.model.arrays import Array
-from dumpscope.model.comparison import Metrics, Pair, PairedBy, PairStatus
+from dumpscope.model.comparison import Metrics, Pair, PairAlignment, PairedBy, PairStatus
 from dumpscope.model.tensors import Tensor
 from dumpscope.tensors.indexed_tensor import public_iteration
 from dumpscope.tensors.stats_columns import UNKNOWN
@@ -32,8 +32,8 @@ PAIR = np.dtype(
     + STATISTICS_DIFFERENCE.descr
 )
 _FIELDS = list(PAIR.names or ())
-#: Columns of texts and of indices.
-_OBJECTS = ("node", "io", "slot", "note", "max_abs_error_at", "max_rel_error_at")
+#: Columns of texts and of indices. An alignment is JSON.
+_OBJECTS = ("node", "io", "slot", "note", "max_abs_error_at", "max_rel_error_at", "alignment")
 _STORED = np.dtype(PAIR.descr + [(name, "<i4") for name in _OBJECTS])
 
 
@@ -78,7 +78,8 @@ class PairTable(NamedTuple):
     @classmethod
     def unpack(cls, data: bytes) -> "PairTable":
         header, stored = packing.unpack(data)
-        return cls(stored, {name: objects(header[name])[stored[name]] for name in _OBJECTS})
+        columns = {name: objects(values)[stored[name]] for name, values in header.items()}
+        return cls(stored, {"alignment": np.full(len(stored), None)} | columns)  # a migrated block has none
 
     def with_errors(self) -> Array:
         """The rows, with the errors that their statistics prove."""
@@ -120,6 +121,7 @@ def _record(fields: dict[str, Any], tensors: Mapping[int, Tensor]) -> Pair:
         left=tensors.get(fields["left"]),
         right=tensors.get(fields["right"]),
         paired_by=PAIRED_BY[fields["paired_by"]],
+        alignment=fields["alignment"] and PairAlignment.model_validate_json(fields["alignment"]),
         metrics=metrics,
         **{name: fields[name] for name in ("id", "node", "io", "slot", "rank", "carried_error", "tolerance", "note")},
     )

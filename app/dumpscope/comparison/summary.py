@@ -58,6 +58,7 @@ def _summary(step: ComparedStep, place: int, errors: Array) -> PairSummary:
         right_node=step.right.columns.node[step.matches.right[place]],
         iteration=public_iteration(int(row["iteration"])),
         rank=int(row["rank"]),
+        left_id=int(row["left"]),
         status=STATUSES[row["status"]],
         basis=BASES[row["basis"]],
         error=None if np.isnan(errors[place]) else float(errors[place]),

@@ -1,8 +1,8 @@
 """The records of a comparison: the request, each pair of tensors, and the result.
 
 `POST /comparisons` takes a `ComparisonRequest` and answers 202 with a job, whose `result` is a `Comparison`.
-`GET /jobs/{id}/pairs` gives a `Page[Pair]`, filtered by `status`, `iteration` and `rank`, and arranged by `sort` and
-`order`. With `format=csv` it gives all those rows as one file.
+`GET /jobs/{id}/pairs` gives a `Page[Pair]`, filtered by `status`, `iteration`, `rank` and `left_id`, and arranged by
+`sort` and `order`. With `format=csv` it gives all those rows as one file.
 """
 
 from typing import Annotated, Literal
@@ -115,6 +115,18 @@ class Metrics(Record):
     """With `statistics`: left minus right, for each figure that both have."""
 
 
+class PairAlignment(Record):
+    """How a pair was laid over each other. What these leave of the two tensors is compared in C order."""
+
+    left_slice: str | None = None
+    """With a range for each axis. The indices in `metrics` count within it."""
+    right_slice: str | None = None
+    right_axes: list[int] | None = None
+    """The order of the right tensor's axes, as `numpy.transpose` takes it."""
+    scaled: bool = False
+    """A quantised side was multiplied by its stored scale."""
+
+
 class Pair(Record):
     """Two tensors, or one that found no partner. `node` to `rank` are those of the left one, if there is one."""
 
@@ -128,6 +140,8 @@ class Pair(Record):
     left: Tensor | None
     right: Tensor | None
     paired_by: PairedBy | None = None
+    alignment: PairAlignment | None = None
+    """Null if the values were compared as they are stored, whatever their shapes."""
     metrics: Metrics | None = None
     carried_error: Number | None = None
     """The relative L2 error that came in with the operation's inputs."""
@@ -172,6 +186,8 @@ class PairSummary(Record):
     io: Io
     slot: str
     right_node: str
+    left_id: int
+    """Of its left tensor, by which the list of pairs finds it."""
     iteration: int | None
     rank: int
     status: PairStatus

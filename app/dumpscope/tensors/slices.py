@@ -55,6 +55,12 @@ def select(text: str | None, shape: tuple[int, ...]) -> Selection:
     return Selection(tuple(box), tuple(result))
 
 
+def as_text(box: Box) -> str:
+    """A slice that selects the box, and keeps every axis."""
+    ranges = (f"{each.start}:{'' if each.stop < 0 else each.stop}:{each.step}" for each in box)
+    return ",".join(each.removesuffix(":1") for each in ranges)
+
+
 def check_syntax(text: str) -> None:
     """Raises what `select` would for any shape."""
     for term in _terms(text):

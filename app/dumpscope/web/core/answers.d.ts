@@ -218,6 +218,13 @@ declare namespace Api {
     dump: number;
     rank: number | null;
     iteration: number | null;
+    slice?: string | null;
+  }
+  interface PairAlignment {
+    left_slice: string | null;
+    right_slice: string | null;
+    right_axes: number[] | null;
+    scaled: boolean;
   }
   interface Metrics {
     basis: "values" | "statistics";
@@ -246,6 +253,8 @@ declare namespace Api {
     rank: number;
     left: Tensor | null;
     right: Tensor | null;
+    paired_by: "mapping" | "name" | "order" | "value" | null;
+    alignment: PairAlignment | null;
     metrics: Metrics | null;
     carried_error: Float | null;
     tolerance: Float | null;
@@ -264,7 +273,35 @@ declare namespace Api {
     tolerance: Float;
     explanation: string;
   }
+  interface PairSummary {
+    node: string;
+    io: Pair["io"];
+    slot: string;
+    right_node: string;
+    left_id: number;
+    iteration: number | null;
+    rank: number;
+    status: Pair["status"];
+    basis: Metrics["basis"] | null;
+    error: Float | null;
+    note: string | null;
+  }
+  interface Layer {
+    name: string;
+    identical: number;
+    changed: number;
+    left_only: number;
+    right_only: number;
+    worst: PairSummary | null;
+  }
   interface Comparison {
+    final?: PairSummary | null;
+    worst?: PairSummary[];
+    misshaped?: PairSummary[];
+    left_only?: string[];
+    right_only?: string[];
+    layers?: Layer[];
+    suggested_mapping?: Record<string, string>;
     first_divergence: Divergence | null;
     matched: number;
     unmatched: number;

@@ -106,6 +106,7 @@ declare namespace Api {
   }
   type ComparisonOptions = Partial<Record<"tolerance" | "jump" | "rtol" | "atol", number | null>> & {
     roles?: string[] | null;
+    ignore?: string[];
     mapping?: Record<string, string>;
   };
   interface Job<Result = unknown> {

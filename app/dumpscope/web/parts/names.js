@@ -41,6 +41,18 @@ export function health(summary) {
   return kinds.some(([, has]) => has === null) ? badge("warn", "undecided") : badge("good", "finite");
 }
 
+/** @type {Record<string, import("./layout.js").Tone>} */
+export const PAIR_TONES = {
+  identical: "good",
+  close: "good",
+  diverged: "bad",
+  shape_mismatch: "bad",
+  inherited: "warn",
+};
+
+/** @param {Api.Pair["status"]} status */
+export const pairStatus = (status) => badge(PAIR_TONES[status] ?? "unknown", status.replace("_", " "));
+
 /** The line in its context, or alone when the file is not at hand. @param {Api.Source} source */
 export function sourceCode(source) {
   const lines = source.lines?.length ? source.lines : [{ number: source.line, text: source.code }];

@@ -1,6 +1,6 @@
 // Comparing a dump with a reference: the question, and the verdict.
 
-import { toDump, toTensor } from "../core/addresses.js";
+import { toDump, toPair } from "../core/addresses.js";
 import { get, getAll, latestJobs, unfinished } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
@@ -9,7 +9,7 @@ import { caveats, coverage, eventsOf, isClean, jobState } from "../parts/jobs.js
 import { card, empty, facts, notice } from "../parts/layout.js";
 import { fullLocation, nodeLink, sourceCode } from "../parts/names.js";
 import { comparesItself, comparisonForm, referencesAmong } from "./comparison-form.js";
-import { toPair } from "./pair.js";
+import { changedLayers, finalOutput, largestErrors, notCompared } from "./comparison-summary.js";
 import { errorChart, pairsDownload, pairTable } from "./pairs.js";
 
 /** @import { Page } from "../core/page.js" */
@@ -71,8 +71,16 @@ export function compareView(page, dump) {
             result && verdict(job, result),
             !unfinished(job) && h("footer", "", coverage(job)),
           ),
-          result && card("Error along the execution order", null, errorChart(page, job, result)),
+          result &&
+            h(
+              "div",
+              "",
+              card("Error along the execution order", null, errorChart(page, job, result)),
+              largestErrors(job, result),
+            ),
         ),
+        result && changedLayers(job, result),
+        job.result && !unfinished(job) && notCompared(job, job.result, page.writable),
         result && card("Pairs", [h("span", "grow"), pairsDownload(job)], pairTable(page, job, result)),
       ];
     },
@@ -113,19 +121,22 @@ function questionRegion(page, dump) {
 }
 
 /** What a comparison was asked, besides its sides. @param {Api.Job["request"]} request */
-function optionsOf({ roles, mapping, select: narrowed, ...bounds }) {
+function optionsOf({ left, right, roles, mapping, ignore, select: narrowed, ...bounds }) {
   const names = Object.keys(mapping ?? {}).length;
   const given = /** @type {const} */ (["tolerance", "jump", "rtol", "atol"]).filter((name) => bounds[name] != null);
   return [
     ...given.map((name) => `${name} ${format.number(bounds[name])}`),
     ...(roles ? [`only ${roles.join(", ")}`] : []),
     ...(narrowed ? [`only ${format.selection(narrowed)}`] : []),
+    ...Object.entries({ left, right }).flatMap(([name, side]) => (side?.slice ? `${name} slice [${side.slice}]` : [])),
+    ...(ignore?.length ? [`ignoring ${ignore.length > 3 ? `${ignore.length} names` : ignore.join(", ")}`] : []),
     ...(names ? [`${format.counted(names, "name")} mapped`] : []),
   ];
 }
 
 /** @param {ComparisonJob} job @param {Api.Comparison} result */
-function verdict(job, { first_divergence: first, matched, unmatched, notes }) {
+function verdict(job, result) {
+  const { first_divergence: first, matched, unmatched, notes } = result;
   const alone = unmatched ? [`${format.counted(unmatched, "tensor")} found no partner.`] : [];
   const unsaid = [...notes, ...alone].filter(
     (note) => job.verdict !== "incomplete" || !job.reasons.join().includes(note),
@@ -148,14 +159,20 @@ function verdict(job, { first_divergence: first, matched, unmatched, notes }) {
           ? "No divergence in what could be compared"
           : "Nothing could be compared";
     if (job.verdict === "fault") return h("div", "padded stack", h("h1", "verdict bad", job.reasons[0]), limits);
-    return h("div", "padded stack", h("h1", `verdict ${whole ? "good" : "warn"}`, title), asked, limits);
+    return h(
+      "div",
+      "padded stack",
+      h("h1", `verdict ${whole ? "good" : "warn"}`, title),
+      finalOutput(job, result),
+      asked,
+      limits,
+    );
   }
   const lead = {
     operation: "They part at ",
     input: "They get different input at ",
     parameter: "A parameter differs at ",
   };
-  const at = first.metrics.max_abs_error_at?.join();
   return h(
     "div",
     "padded stack",
@@ -168,16 +185,9 @@ function verdict(job, { first_divergence: first, matched, unmatched, notes }) {
       ["Relative L2 error", format.number(first.metrics.rel_l2_error)],
       ["Carried in", format.number(first.carried_error)],
       ["Tolerance", format.number(first.tolerance)],
-      [
-        "Tensors",
-        [
-          h("a", { href: toTensor(first.left.dump, first.left.id, { at }) }, "left"),
-          " · ",
-          h("a", { href: toTensor(first.right.dump, first.right.id, { at }) }, "right"),
-        ],
-      ],
     ]),
-    h("div", "row", h("a", { class: "button primary", href: toPair(job.dump, job.id, first) }, "Open the pair"), asked),
+    finalOutput(job, result),
+    h("div", "row", h("a", { class: "button primary", href: toPair(job, first.left.id) }, "Open the pair"), asked),
     limits,
   );
 }

@@ -40,6 +40,9 @@ export function comparisonForm(dump, references, last) {
     /** @type {const} */ (["rank", "iteration"]).map((part) =>
       field(`${side} ${part}`, input(`${side} ${part}`, { value: given?.[part], placeholder: "each", class: "short" })),
     );
+  /** @param {"Left" | "Right"} side @param {Api.Side} [given] */
+  const slicing = (side, given) =>
+    field(`${side} slice`, input(`${side} slice`, { value: given?.slice, placeholder: "such as :, :11", size: 12 }));
   const element = form(
     "inline toolbar",
     async (values) => {
@@ -50,6 +53,7 @@ export function comparisonForm(dump, references, last) {
       const body = {
         ...{ left: sideOf(values, "Left", dump), right: sideOf(values, "Right", Number(values.reference)), tolerance },
         roles: roles.length ? roles : null,
+        ignore: values.ignore.split(",").flatMap((each) => each.trim() || []),
         mapping: file.files?.length ? await mappingOf(file.files[0]) : values.keep ? last.mapping : {},
       };
       if (comparesItself(body))
@@ -65,6 +69,9 @@ export function comparisonForm(dump, references, last) {
     field("Right: the reference", reference),
     narrowing("Right", last.right),
     field("Tolerance", input("tolerance", { value: last.tolerance, placeholder: "by dtype", class: "short" })),
+    slicing("Left", last.left),
+    slicing("Right", last.right),
+    field("Ignore", input("ignore", { value: last.ignore?.join(", "), placeholder: "names or patterns", size: 16 })),
     field("Mapping file", file),
     kept > 0 && checkbox(`Keep the mapping of ${format.counted(kept, "name")}`, "keep", true),
     h(
@@ -88,7 +95,10 @@ function sideOf(values, side, dump) {
       throw new FieldError(`${side} ${part}`, `Write one ${part}, counted from 0, or leave it empty.`);
     return text ? Number(text) : null;
   });
-  return { dump, rank, iteration };
+  const slice = values[`${side} slice`];
+  if (!/^([\d\s:,+\-[\]…]|\.\.\.|None)*$/.test(slice))
+    throw new FieldError(`${side} slice`, "Write a slice as in NumPy, such as :, :11, or leave it empty.");
+  return { dump, rank, iteration, slice: slice || null };
 }
 
 /** The server reads it as `dumpscope compare --mapping` does. @param {File} file @returns {Promise<Record<string, string>>} */

@@ -1,6 +1,6 @@
 // A comparison's pairs of tensors, as a chart and as a table.
 
-import { toTensor } from "../core/addresses.js";
+import { toPair, toTensor } from "../core/addresses.js";
 import { apiUrl, get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
@@ -8,15 +8,12 @@ import { colour } from "../core/theme.js";
 import { chart, label } from "../parts/chart.js";
 import { action, download, fileName } from "../parts/controls.js";
 import { badge, choice, empty, muted, pager, table } from "../parts/layout.js";
-import { nodeLink } from "../parts/names.js";
-import { toPair } from "./pair.js";
+import { nodeLink, PAIR_TONES, pairStatus } from "../parts/names.js";
 
 /** @import { Page } from "../core/page.js" */
 /** @import { Figure } from "../parts/chart.js" */
 
 const MOST_POINTS = 5000;
-/** @type {Record<string, import("../parts/layout.js").Tone>} */
-const TONES = { identical: "good", close: "good", diverged: "bad", shape_mismatch: "bad", inherited: "warn" };
 /** @type {[string, string][]} */
 const SORTS = [
   ["", "Execution"],
@@ -42,7 +39,7 @@ export function errorChart(page, job, { first_divergence: first, matched }) {
         "Relative error of each pair in execution order",
         () => figure(items, first),
         (point) => {
-          location.assign(toPair(job.dump, job.id, items[Number(point.x)]));
+          location.assign(toPair(job, items[Number(point.x)].left?.id));
         },
       );
       plot.className = "tall";
@@ -166,7 +163,7 @@ export function pairTable(page, job, { statuses, first_divergence: first }) {
   const present = Object.entries(statuses).flatMap(([status, many]) =>
     many ? [[status, `${words(status)} ${format.count(many)}`]] : [],
   );
-  const notable = present.map(([status]) => status).filter((status) => TONES[status] !== "good");
+  const notable = present.map(([status]) => status).filter((status) => PAIR_TONES[status] !== "good");
   /** @type {[string, string][]} */
   const filters = [["all", "all"], ...present];
   // What does not agree comes first, since that is what a person looks for.
@@ -216,17 +213,14 @@ function rows(job, pairs, first) {
   const link = (tensor, text) => tensor && h("a", { href: toTensor(tensor.dump, tensor.id) }, text);
   /** @param {Api.Pair} pair */
   const node = (pair) => [pair.left ?? pair.right].map((tensor) => tensor && nodeLink(tensor.dump, tensor, tensor));
+  /** @param {Api.Pair} pair */
+  const partner = ({ left, right, paired_by }) =>
+    left && right && left.node !== right.node && h("small", "", `with ${right.node}, paired by ${paired_by}`);
   return table(
     pairs,
     [
-      [
-        "Status",
-        (pair) => [
-          badge(TONES[pair.status] ?? "unknown", words(pair.status)),
-          pair.metrics?.basis === "statistics" && muted(" by statistics"),
-        ],
-      ],
-      ["Node", (pair) => [node(pair), pair.note && h("small", "", pair.note)], "fill"],
+      ["Status", (pair) => [pairStatus(pair.status), pair.metrics?.basis === "statistics" && muted(" by statistics")]],
+      ["Node", (pair) => [node(pair), partner(pair), pair.note && h("small", "", pair.note)], "fill"],
       ["Tensor", (pair) => `${pair.io} ${pair.slot}`],
       ["Iteration", (pair) => format.iteration(pair.iteration, pair.left ?? pair.right), "numeric"],
       ["Rank", (pair) => pair.rank, "numeric"],
@@ -240,7 +234,7 @@ function rows(job, pairs, first) {
           h(
             "span",
             "row nowrap",
-            pair.left && pair.right && h("a", { href: toPair(job.dump, job.id, pair) }, "pair"),
+            pair.left && pair.right && h("a", { href: toPair(job, pair.left.id) }, "pair"),
             link(pair.left, "left"),
             link(pair.right, "right"),
           ),

@@ -54,15 +54,6 @@ export function relative(axes, index) {
   return inside ? offsets.filter((_, axis) => axes[axis].kept) : null;
 }
 
-/** The slice of a box within a slice, from its first to its last index in the tensor. @param {Axis[]} axes @param {number[]} first @param {number[]} last */
-export function boxSlice(axes, first, last) {
-  const terms = axes.map(({ step }, axis) => {
-    const stop = last[axis] + step;
-    return `${first[axis]}:${stop < 0 ? "" : stop}:${step}`;
-  });
-  return terms.join();
-}
-
 /** The index of the element at a position in C order. @param {number} position @param {number[]} shape */
 export function unravel(position, shape) {
   let rest = position;

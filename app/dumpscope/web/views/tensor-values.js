@@ -4,13 +4,14 @@ import { apiUrl, request } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { empty, muted, scrolling } from "../parts/layout.js";
-import { axesOf, boxSlice } from "./slice.js";
+import { axesOf } from "./slice.js";
 
 /** @import { Page } from "../core/page.js" */
 /** @typedef {string | boolean | string[]} Value A number as it was sent, a truth value, or a complex number's parts. */
 /** @typedef {NonNullable<ReturnType<typeof windowOf>>} View */
 
 const [ROWS, COLUMNS] = [8, 8];
+const MOST_FETCHED = 1024;
 /** @type {Record<string, string>} */
 const STYLES = { NaN: "nan", Infinity: "pos-inf", "-Infinity": "neg-inf" };
 
@@ -40,17 +41,38 @@ export function windowOf(shape, slice, chosen, rows, columns) {
     );
     return { at: start + step * at, indices, before, after, varies: length > 1 };
   });
-  return { axes, spans, shown, chosen, columns };
+  /** The index of each element shown, in C order. */
+  const cells = spans.reduce(
+    (heads, { indices }) => heads.flatMap((head) => indices.map((index) => [...head, index])),
+    /** @type {number[][]} */ ([[]]),
+  );
+  return { spans, shown, chosen, columns, cells };
 }
 
-/** @param {Api.Tensor} tensor @param {View} view @param {AbortSignal} signal @returns {Promise<Value[]>} */
-export async function valuesOf(tensor, { axes, spans }, signal) {
-  const [first, last] = [0, -1].map((end) => spans.map(({ indices }) => indices.at(end) ?? 0));
-  const url = apiUrl(`tensors/${tensor.id}/data`, { format: "json", slice: boxSlice(axes, first, last) });
+/** Fetches a box around the elements, or several if they lie far apart. @param {Api.Tensor} tensor @param {number[][]} indices @param {AbortSignal} signal @returns {Promise<Value[]>} */
+export async function valuesAt(tensor, indices, signal) {
+  const box = tensor.shape.map((_, axis) => {
+    const along = indices.map((index) => index[axis]);
+    const start = Math.min(...along);
+    const step = along.reduce((divisor, index) => commonDivisor(divisor, index - start), 0) || 1;
+    return { start, step, length: (Math.max(...along) - start) / step + 1 };
+  });
+  if (box.reduce((size, { length }) => size * length, 1) > MOST_FETCHED) {
+    const halves = [indices.slice(0, indices.length >> 1), indices.slice(indices.length >> 1)];
+    return (await Promise.all(halves.map((half) => valuesAt(tensor, half, signal)))).flat();
+  }
+  const slice = box.map(({ start, step, length }) => `${start}:${start + step * length}:${step}`).join();
+  const url = apiUrl(`tensors/${tensor.id}/data`, { format: "json", slice });
   // Numbers are read as text, because JavaScript would round a 64-bit integer.
   const quoted = (await (await request(url, { signal })).text()).replace(/(?<=[[,:]\s*)-?\d[\d.eE+-]*/g, '"$&"');
-  return [JSON.parse(quoted).values].flat(tensor.shape.length);
+  const { values } = JSON.parse(quoted);
+  return indices.map((index) =>
+    box.reduce((part, { start, step }, axis) => part[(index[axis] - start) / step], values),
+  );
 }
+
+/** @param {number} a @param {number} b @returns {number} */
+const commonDivisor = (a, b) => (b ? commonDivisor(b, a % b) : a);
 
 /** @param {Page} page @param {Api.Tensor} tensor */
 export function valuesRegion(page, tensor) {
@@ -58,7 +80,7 @@ export function valuesRegion(page, tensor) {
     parameters: ["slice", "at"],
     load: async (signal) => {
       const view = windowOf(tensor.shape, page.parameter("slice"), page.parameter("at"), ROWS, COLUMNS);
-      return view && { view, values: await valuesOf(tensor, view, signal) };
+      return view && { view, values: await valuesAt(tensor, view.cells, signal) };
     },
     draw: (found) =>
       found
@@ -70,22 +92,23 @@ export function valuesRegion(page, tensor) {
   });
 }
 
-/** @param {View} view @param {Value[]} values @param {string} dtype @param {boolean} shaded By magnitude. */
-export function valuesTable({ spans, shown, chosen, columns }, values, dtype, shaded = false) {
-  const at = spans.map((span) => span.at);
+/**
+ * `shaded` shades by magnitude. `indices` are those of the values, if they are another tensor's than the window's.
+ * @param {View} view @param {Value[]} values @param {string} dtype @param {{shaded?: boolean, indices?: number[][]}} options
+ */
+export function valuesTable(view, values, dtype, { shaded = false, indices = view.cells } = {}) {
+  const { spans, shown, chosen, columns } = view;
   const [down, across] = shown.map((axis) => spans[axis].indices);
   const width = across?.length ?? Math.min(columns, values.length);
   const sizes = values.map((value) => Math.hypot(...[value].flat().map(Number)));
   const largest = Math.max(...sizes.filter(Number.isFinite));
   const cells = values.map((value, position) => {
-    let index = down ? at.with(shown[0], down[across ? Math.floor(position / width) : position]) : at;
-    if (across) index = index.with(shown[1], across[position % width]);
     const style = [value]
       .flat()
       .map((part) => STYLES[String(part)])
       .find(Boolean);
-    const current = chosen !== "" && index.join() === chosen;
-    const title = `[${index.join(", ")}] = ${value}`;
+    const current = chosen !== "" && view.cells[position].join() === chosen;
+    const title = `[${indices[position].join(", ")}] = ${value}`;
     const cell = h("td", { class: style, title, "aria-current": current && "true" }, printed(value, dtype));
     if (shaded && !style) cell.style.setProperty("--share", `${(35 * sizes[position]) / largest || 0}%`);
     if (current) requestAnimationFrame(() => cell.scrollIntoView({ block: "nearest", inline: "nearest" }));
