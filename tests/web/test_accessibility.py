@@ -46,7 +46,7 @@ def test_no_view_has_a_serious_finding(page, own_api, visit, samples, recorded_s
     }.items():
         visit(view, api)
         examine(view, shown)
-    link(page, "pair").nth(1).click()
+    link(page, "Open the pair").click()
     examine("pair", ".values")
     link(page, "Watchpoints").click()
     button(page, "New").click()

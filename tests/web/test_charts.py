@@ -20,7 +20,7 @@ def test_a_recordings_overview_plots_its_curves_layers_and_evidence(page, api, v
     expect(card(page, "Diagnosis").locator(".plots figcaption").first).to_contain_text("embed.weight")
     expect(card(page, "Diagnosis").locator("plot-chart").first.locator(".point")).to_have_count(8)
     link(page, "Weights").click()
-    expect(card(page, "Layers").locator(".ytick").first).to_contain_text("weight")
+    expect(card(page, "Layers").locator(".ytick text").first).to_contain_text("weight")
     click_chart(card(page, "Layers").locator("plot-chart"), 3, 0)
     expect(page.get_by_label("Iterations")).to_have_value("3")
     expect(page.locator("tbody .name").first).to_contain_text(page.get_by_label("Node").input_value())
@@ -46,7 +46,7 @@ def test_a_final_model_is_plotted_after_its_checkpoints(page, api, visit, tmp_pa
     dump = api.register(tmp_path)
     api.check(dump, "has_nan")
     visit(node_view(api, dump, "*fc.weight"))
-    expect(page.locator(".xtick")).to_have_text(["10", "20", "final"])
+    expect(page.locator(".xtick text")).to_have_text(["10", "20", "final"])
     assert page.locator(".js-plotly-plot").evaluate("plot => plot.data[0].y") == [1, 2, 3]
     expect(page.locator("main")).not_to_contain_text("constant")
 
@@ -99,7 +99,7 @@ def test_figures_keep_the_digits_that_matter(page, api, visit, tmp_path):
 
 def test_values_near_the_largest_double_are_drawn(page, api, visit, tmp_path):
     visit(tensor_view(api, tmp_path, [-1.7e308, 0, 1.7e308]))
-    expect(card(page, "Histogram").locator(".xtick").last).to_have_text("1.7e308")
+    expect(card(page, "Histogram").locator(".xtick text").last).to_have_text("1.7e308")
     bars = card(page, "Histogram").locator(".point path")
     assert bars.evaluate_all("bars => bars.filter((bar) => bar.getBBox().height > 10).length") == 3
 
@@ -109,8 +109,8 @@ def test_a_sliced_heat_map_has_the_tensors_indices_and_leads_to_its_outlier(page
     values[433, 777] = 50
     visit(tensor_view(api, tmp_path, values) + "?slice=200:,300:")
     plot = card(page, "Heat map").locator("plot-chart")
-    expect(plot.locator(".xtick").first).to_have_text("300")
-    expect(plot.locator(".ytick").first).to_have_text("200")
+    expect(plot.locator(".xtick text").first).to_have_text("300")
+    expect(plot.locator(".ytick text").first).to_have_text("200")
     click_chart(plot, 777 - 300, 433 - 200)
     expect(page.locator(".values [aria-current]")).to_have_attribute("title", "[433, 777] = 50.0")
 

@@ -21,7 +21,8 @@ def runs(api, tmp_path):
     return api.register(tmp_path / "port"), api.register(tmp_path / "reference")
 
 
-def test_a_mapped_pair_opens_at_its_worst_element_and_downloads(page, api, visit, runs, tmp_path):
+def test_a_mapped_pair_opens_at_its_worst_element_and_downloads(page, api, visit, runs, tolerated, tmp_path):
+    tolerated.append("422")
     visit(f"/dumps/{runs[0]}/compare")
     page.get_by_label("Right: the reference").select_option(str(runs[1]))
     page.get_by_label("weight", exact=True).check()
@@ -55,7 +56,7 @@ def compared(api, folder, left, right, slices=None):
     for side, arrays in ("left", left), ("right", right):
         np.savez(folder / f"{side}.npz", **arrays)
         sides[side] = {"dump": api.register(folder / f"{side}.npz"), "slice": (slices or {}).get(side)}
-    api.run("/comparisons", sides)
+    api.ended(api.ok("POST", "/comparisons", sides))
     return f"/dumps/{sides['left']['dump']}/compare"
 
 
@@ -87,9 +88,7 @@ def test_a_suggested_mapping_is_one_click_and_then_the_layers_show(page, api, vi
     visit(compared(api, tmp_path, left | {"extra.weight": np.ones(2)}, right))
     expect(card(page, "Not compared")).to_contain_text("blocks.0.weight")
     button(page, "Compare with this mapping").click()
-    expect(card(page, "Layers that differ").locator("tbody tr")).to_have_text(
-        ["extra1", "layers.11layers.1.weight0.5"]
-    )
+    expect(card(page, "Layers that differ").locator("tbody tr")).to_have_text(["extra1", "layers.11layers.1.weight0.5"])
     page.get_by_label("Ignore").fill("extra.*, layers.1")
     button(page, "Compare").click()
     expect(headline(page)).to_have_text("The runs agree")

@@ -37,7 +37,7 @@ def test_a_socket_a_webhook_and_the_page_each_learn_a_real_runs_origin(page, vis
         expect(page.get_by_text("Waiting for the run")).to_be_visible()
         with subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as training:
             try:
-                expect(headline(page)).to_have_text("No unexpected NaN or Inf so far")
+                expect(headline(page)).to_have_text("No unexpected NaN or Inf so far", timeout=90_000)  # torch starts
                 assert posted == []
                 training.stdin.close()
 

@@ -17,7 +17,8 @@ def dump(api, tmp_path):
     return api.register(tmp_path)
 
 
-def test_the_form_counts_matches_and_refuses_at_the_field(page, api, visit, dump):
+def test_the_form_counts_matches_and_refuses_at_the_field(page, api, visit, dump, tolerated):
+    tolerated.append("422")
     visit(f"/dumps/{dump}/watchpoints")
     button(page, "New").click()
     expect(page.get_by_text("Matches 6 tensors.")).to_be_visible()

@@ -36,8 +36,9 @@ class NodeQuery(Request):
     rank: Id | None = None
     graph: Id | None = None
     iteration: Annotated[int, Field(ge=INIT_ITERATION, lt=2**53)] | None = None
-    """Each of the three defaults to the first that has the node. Where edges are inferred, the iteration defaults to
-    the first in which the node holds NaN or Inf, or else was read."""
+    """Each of the three defaults to the first that has the node."""
+    prefer_non_finite: bool = False
+    """Where edges are inferred, the iteration defaults to the first in which it holds NaN or Inf, or else was read."""
 
 
 @router.get("/dumps/{id}/nodes", response_model=Page[NodeEntry])
@@ -60,4 +61,4 @@ def list_nodes(service: Served, id: PathId, query: Annotated[NodeListQuery, Quer
 def get_node(service: Served, id: PathId, query: Annotated[NodeQuery, Query()]) -> Response:
     """Its source, forward operations, trace, producers and consumers."""
     with service.catalog.reading() as connection:
-        return as_json(details.describe(connection, service.settings, id, query.rank, query.graph, query.iteration))
+        return as_json(details.describe(connection, service.settings, id, **dict(query)))

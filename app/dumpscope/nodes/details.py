@@ -66,7 +66,13 @@ def _label(name: str, scope: str, is_node: bool) -> str:
 
 
 def describe(
-    connection: Connection, settings: Settings, node_id: int, rank: int | None, graph: int | None, iteration: int | None
+    connection: Connection,
+    settings: Settings,
+    node_id: int,
+    rank: int | None,
+    graph: int | None,
+    iteration: int | None,
+    prefer_non_finite: bool,
 ) -> Node:
     node = nodes.get(connection, node_id)
     sites = node_queries.sites(connection, node, None)
@@ -85,7 +91,9 @@ def describe(
     own_sites = [each for each in allowed if site and (each.rank, each.graph) == (site.rank, site.graph)]
     unread = False
     if site and inferred:
-        site = _most_telling(connection, node, own_sites) if iteration is None else site
+        site = (
+            _first_non_finite_or_read(connection, node, own_sites) if iteration is None and prefer_non_finite else site
+        )
         structure = load_structure(connection, [site.folder])
         record = structure.nodes.in_graph(site.graph, node.name) or record
         step = steps.of_dump(connection, node.dump, ((site.iteration,) * 2,), ((site.rank,) * 2,))
@@ -123,7 +131,7 @@ def describe(
     )
 
 
-def _most_telling(connection: Connection, node: NodeName, sites: Sequence[Site]) -> Site:
+def _first_non_finite_or_read(connection: Connection, node: NodeName, sites: Sequence[Site]) -> Site:
     """Edges are inferred from the values that were read, and a NaN or Inf can be followed furthest."""
     first, last = sites[0], sites[:_MOST_CANDIDATE_ITERATIONS][-1]
     wanted = TensorFilter(node.dump, [node.id], ((first.iteration, last.iteration),), ((first.rank,) * 2,))

@@ -83,7 +83,11 @@ export function comparisonForm(dump, references, last) {
     submitButton("Compare"),
   );
   /** @param {[number, string][]} now */
-  const offer = (now) => fill(reference, [...select("", now, reference.value).options]);
+  const offer = (now) => {
+    const chosen = now.findIndex(([id]) => String(id) === reference.value);
+    fill(reference, [...select("", now).options]);
+    reference.selectedIndex = Math.max(chosen, 0);
+  };
   return { element, offer };
 }
 

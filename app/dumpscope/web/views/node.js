@@ -25,7 +25,7 @@ export function nodeRegion(page, dump, onShown) {
       const path = `nodes/${page.id("node")}`;
       const [rank, graph, iteration] = ["rank", "graph", "iteration"].map((name) => page.parameter(name));
       /** @type {Api.Node} */
-      const node = await get(path, { rank, graph, iteration }, signal).catch((error) => {
+      const node = await get(path, { rank, graph, iteration, prefer_non_finite: true }, signal).catch((error) => {
         // A neighbour, such as a constant, need not be in the graph or the iteration that the link came from.
         if (error instanceof ApiError && error.status === 404 && (graph || iteration))
           return get(path, { rank }, signal);
