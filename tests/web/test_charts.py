@@ -39,6 +39,17 @@ def test_sixteen_ranks_have_a_legend_a_filter_and_a_top_that_can_be_clicked(page
     expect(page.locator(".heading")).to_contain_text("Iteration1Rank11")
 
 
+def test_a_series_of_over_ten_thousand_points_is_drawn_to_its_end(page, api, visit, tmp_path):
+    heading = "Op Type,Op Name,Task ID,Stream ID,Timestamp,IO,Slot,Data Size,Data Type,Shape,L2Norm Value\n"
+    for iteration in range(11):
+        rows = (f'Add,Default_Add-op1,0,0,{each + 1},output,0,4,float32,"(1)",{iteration}\n' for each in range(1000))
+        (folder := tmp_path / f"rank_0/Net/0/{iteration}").mkdir(parents=True)
+        (folder / "statistic.csv").write_text(heading + "".join(rows))
+    visit(node_view(api, api.register(tmp_path), "*Add-op1"))
+    drawn = page.locator(".js-plotly-plot").evaluate("plot => plot.data[0].y")
+    assert (len(drawn), drawn[-1]) == (11_000, 10)
+
+
 def test_a_final_model_is_plotted_after_its_checkpoints(page, api, visit, tmp_path):
     for folder, value in ("checkpoint-10", 1), ("checkpoint-20", 2), (".", 3):
         (tmp_path / folder).mkdir(exist_ok=True)
@@ -65,6 +76,14 @@ def test_neighbours_are_those_of_an_iteration_and_unknown_until_read(page, api, 
     expect(card(page, "Consumers")).to_contain_text("iteration 1, rank 0")
 
 
+def test_a_node_opens_at_its_first_nan_however_late(page, api, visit, tmp_path, monkeypatch):
+    monkeypatch.setattr("dumpscope.nodes.details._MOST_CANDIDATE_ITERATIONS", 2)
+    for step in range(6):
+        save_statistics(tmp_path, [statistics(np.nan if step > 3 else 1.0)], step)
+    visit(node_view(api, api.register(tmp_path), "Torch.add.0.forward"))
+    expect(page.get_by_label("Iteration", exact=True)).to_have_value("4")
+
+
 def test_a_link_to_a_neighbour_stays_in_its_graph(page, api, visit, samples):
     dump = api.register(samples / "ms20-flow-fault")
     node = api.ok("GET", f"/nodes/{api.all(f'/dumps/{dump}/nodes', node='SqrtGrad-op160')[0]['id']}")
@@ -78,8 +97,9 @@ def test_no_value_is_cut_off(page, api, visit, tmp_path, width):
     page.set_viewport_size({"width": width, "height": 768})
     visit(tensor_view(api, tmp_path, np.full((8, 8), -1.2345e-300)))
     cells = page.locator(".values tbody td")
-    expect(cells).to_have_text(["-1.2345e-300"] * 64)
-    assert cells.evaluate_all("cells => cells.every((cell) => cell.scrollWidth <= cell.clientWidth)")
+    expect(cells).to_have_text(["-1.2345e-300"] * (48 if width > 700 else 24))
+    boxes = cells.or_(card(page, "Values").locator(".scroll"))
+    assert boxes.evaluate_all("boxes => boxes.every((box) => box.scrollWidth <= box.clientWidth)")
 
 
 def test_figures_keep_the_digits_that_matter(page, api, visit, tmp_path):

@@ -89,6 +89,7 @@ def test_a_suggested_mapping_is_one_click_and_then_the_layers_show(page, api, vi
     expect(card(page, "Not compared")).to_contain_text("blocks.0.weight")
     button(page, "Compare with this mapping").click()
     expect(card(page, "Layers that differ").locator("tbody tr")).to_have_text(["extra1", "layers.11layers.1.weight0.5"])
+    expect(page.get_by_label("Keep the mapping")).to_be_checked()
     page.get_by_label("Ignore").fill("extra.*, layers.1")
     button(page, "Compare").click()
     expect(headline(page)).to_have_text("The runs agree")

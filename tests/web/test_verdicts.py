@@ -21,6 +21,20 @@ def test_diagnose_again_reads_new_iterations_and_names_what_is_missing(page, vis
     expect(page.get_by_role("heading", level=1)).to_have_text("No origin in what could be checked")
 
 
+def test_a_slow_look_at_the_disk_does_not_hold_up_the_last_answer(page, visit, api, tmp_path):
+    file = save_tensor(tmp_path, "Add-op1", [np.nan])
+    dump, held = api.register(tmp_path), []
+    api.run(f"/dumps/{dump}/diagnoses")
+    np.save(file, [1.0])
+    page.route(f"**/api/v1/dumps/{dump}", lambda route: held.append(route))
+    visit(f"/dumps/{dump}")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("Add-op1")
+    expect(page.get_by_text("may be out of date")).to_be_visible()
+    held[0].continue_()
+    expect(page.get_by_role("heading", level=1)).to_have_text("No unexpected NaN or Inf")
+    expect(page.get_by_text("may be out of date")).to_have_count(0)
+
+
 def test_the_list_shows_a_fixed_run_as_out_of_date_and_then_clean(page, visit, tmp_path):
     file = save_tensor(tmp_path / "run", "Add-op1", [np.nan])
     with serving([tmp_path], tmp_path / "state") as api:

@@ -165,6 +165,12 @@ def is_finite(connection: Connection, dump: int, iteration: int) -> bool:
     return connection.scalar(select(_c.rank).where(_c.dump == dump, _c.iteration == iteration, doubt).limit(1)) is None
 
 
+def with_non_finite(connection: Connection, dump: int, rank: int, most: int) -> list[int]:
+    """The first iterations in which a rank is known to hold NaN or Inf."""
+    query = select(_c.iteration).distinct().where(_c.dump == dump, _c.rank == rank, _c.non_finite > 0)
+    return list(connection.scalars(query.order_by(_c.iteration).limit(most)))
+
+
 def preceding(connection: Connection, dump: int, net: str, rank: int, graph: int, before: int, most: int) -> list[int]:
     """The iterations at which a graph was dumped, latest first. `init` is not one."""
     query = select(_c.iteration).outerjoin(schema.folders, _folders.id == _c.folder).distinct()

@@ -134,8 +134,9 @@ def describe(
 def _first_non_finite_or_read(connection: Connection, node: NodeName, sites: Sequence[Site]) -> Site:
     """Edges are inferred from the values that were read, and a NaN or Inf can be followed furthest."""
     first, last = sites[0], sites[:_MOST_CANDIDATE_ITERATIONS][-1]
-    wanted = TensorFilter(node.dump, [node.id], ((first.iteration, last.iteration),), ((first.rank,) * 2,))
-    own = tensors.of_nodes(connection, wanted)
+    later = steps.with_non_finite(connection, node.dump, first.rank, _MOST_CANDIDATE_ITERATIONS)
+    candidates = (first.iteration, last.iteration), *((each, each) for each in later if each > last.iteration)
+    own = tensors.of_nodes(connection, TensorFilter(node.dump, [node.id], candidates, ((first.rank,) * 2,)))
     read = {each.iteration for each in own if each.stats}
     flawed = {each.iteration for each in own if each.stats and each.stats.non_finite}
     return min(sites, key=lambda each: (each.iteration not in flawed, each.iteration not in read))

@@ -30,3 +30,6 @@ export function colour(name) {
   probe.remove();
   return resolved;
 }
+
+/** Whether the page was opened at a phone's width. */
+export const NARROW = innerWidth < 700;

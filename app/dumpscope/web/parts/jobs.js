@@ -12,7 +12,7 @@ const DOING = { index: "Indexing", check: "Checking", diagnose: "Diagnosing", co
 
 /** @param {number | null | undefined} seconds */
 function timeLeft(seconds) {
-  if (seconds == null) return "";
+  if (!seconds) return ""; // what follows the last step, such as the findings, has no estimate
   return `, ${seconds < 90 ? counted(Math.ceil(seconds), "second") : counted(Math.round(seconds / 60), "minute")} left`;
 }
 
@@ -63,7 +63,10 @@ export function coverage({
         ? muted(
             `· ${count(undecided)} passed over by a rule that does not apply to ${undecided > 1 ? "them" : "it"}, as for want of an earlier iteration or of values`,
           )
-        : badge("warn", `${count(undecided)} undecided`)),
+        : [
+            badge("warn", `${count(undecided)} undecided`),
+            muted("for want of values, finite figures or a tensor to compare with"),
+          ]),
     unreadable > 0 && badge("warn", `${count(unreadable)} unreadable`),
   );
 }

@@ -99,20 +99,23 @@ async function chosenJob(page, latest) {
   return job;
 }
 
-/** The form is made once, and only its list of references follows the server. @param {Page} page @param {number} dump */
+/** The form is made once for each comparison shown, and only its list of references follows the server. @param {Page} page @param {number} dump */
 function questionRegion(page, dump) {
   /** @type {ReturnType<typeof comparisonForm> | undefined} */
   let made;
-  let offered = "";
+  let [offered, madeFor] = ["", ""];
   return page.region({
+    parameters: ["job"],
     events: (event) => event.type === "dump",
-    load: async () => {
+    load: async (signal) => {
       const dumps = await everyDump().catch((error) => (made ? null : Promise.reject(error)));
       if (!dumps) return;
       const references = referencesAmong(dump, dumps);
-      if (!made) {
+      if (!made || madeFor !== page.parameter("job")) {
+        const job = page.parameter("job");
         const shown = await chosenJob(page, await latestJobs(dump, "compare")).catch(() => undefined);
-        made = comparisonForm(dump, references, shown?.request ?? {});
+        signal.throwIfAborted();
+        [made, madeFor] = [comparisonForm(dump, references, shown?.request ?? {}), job];
       } else if (offered !== String(references.toSorted())) made.offer(references);
       offered = String(references.toSorted());
     },
@@ -178,7 +181,7 @@ function verdict(job, result) {
     "padded stack",
     h("h1", "verdict bad", h("span", "", lead[first.kind], h("code", "", format.placeOf(first)))),
     h("div", "row nowrap", nodeLink(first.left.dump, first.left, first.left), h("span", "chip", format.step(first))),
-    fullLocation(first),
+    fullLocation({ ...first, parameter: first.parameter === first.node ? null : first.parameter }),
     first.source && sourceCode(first.source),
     h("p", "prose", first.explanation),
     facts([

@@ -11,7 +11,8 @@ import { breakable, name, pairStatus } from "../parts/names.js";
 const MOST_WORST = 5;
 
 /** @param {Api.PairSummary} pair */
-const errorOf = ({ basis, error }) => `${basis === "statistics" ? "≥ " : ""}${format.number(error)}`;
+const errorOf = ({ basis, error }) =>
+  `${basis === "statistics" && error !== "Infinity" ? "≥ " : ""}${format.number(error)}`;
 
 /** @param {Api.Job} job @param {Api.PairSummary} pair */
 const pairLink = (job, { node, io, slot, left_id }) =>
@@ -33,10 +34,12 @@ export function finalOutput(job, { final }) {
 /** @param {Api.Job} job @param {Api.Comparison} result */
 export function largestErrors(job, { worst = [] }) {
   const rows = table(worst.slice(0, MOST_WORST), [
-    ["Status", (pair) => pairStatus(pair.status)],
-    ["Pair", (pair) => [pairLink(job, pair), pair.iteration !== null && h("small", "", format.step(pair))], "fill"],
+    ["Pair", (pair) => pairLink(job, pair), "fill"],
+    ["Iteration", (pair) => pair.iteration !== null && format.iteration(pair.iteration), "numeric"],
     ["Relative L2", errorOf, "numeric"],
+    ["Status", (pair) => pairStatus(pair.status)],
   ]);
+  rows.classList.add("bounded");
   return worst.length > 0 && card("Largest errors", null, rows);
 }
 
@@ -80,14 +83,11 @@ export function notCompared(
   };
   const suggestion = rows.length > 0 && [
     h("p", "", "This mapping would probably pair them. Check it first."),
-    table(rows, [
-      ["Left", ([left]) => h("code", "", left)],
-      ["Right", ([, right]) => h("code", "", right)],
-    ]),
+    h("div", "", lines(rows.map(([left, right]) => h("code", "", breakable(left), " → ", breakable(right))))),
     writable && h("div", "row", action("Compare with this mapping", again, "primary")),
   ];
   return (
     (lists.hasChildNodes() || suggestion) &&
-    card("Not compared", muted("up to ten of each kind"), h("div", "padded stack", suggestion, lists))
+    card("Not compared", muted("up to ten of each kind"), h("div", "padded stack", lists, suggestion))
   );
 }

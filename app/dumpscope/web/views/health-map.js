@@ -4,6 +4,7 @@ import { toDump } from "../core/addresses.js";
 import { get, getAll, getDump, latestJobs, unfinished } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
+import { NARROW } from "../core/theme.js";
 import { latestDiagnosis } from "../parts/diagnoses.js";
 import { eventsOf, jobState } from "../parts/jobs.js";
 import { empty, muted, scrolling } from "../parts/layout.js";
@@ -13,7 +14,7 @@ import { readButton } from "../parts/reading.js";
 /** @typedef {{steps: Api.Health[], problems: Omit<Api.Page<Api.Problem>, "seq">, result: Api.Diagnosis | null, plain: boolean, waiting: boolean, check: Api.Job | null}} Survey */
 /** @typedef {(number | null)[]} Block */
 
-const [MOST_COLUMNS, MOST_ROWS] = [innerWidth < 700 ? 12 : 20, 16];
+const [MOST_COLUMNS, MOST_ROWS] = [NARROW ? 12 : 20, 16];
 /** Worst first. */
 const STATES = {
   "non-finite": ["✕", "NaN or Inf"],

@@ -17,6 +17,8 @@ import { layersCard, markOf, trainingCard } from "./trends.js";
 /** @import { Page } from "../core/page.js" */
 /** @import { DiagnosisJob } from "../parts/diagnoses.js" */
 
+// A look at a dump of many files takes long, and the last answer need not wait for it.
+const LONGEST_LOOK_MS = 1000;
 /** @type {Api.Trends} */
 const NO_TRENDS = { job: null, training: [], layers: [], evidence: [] };
 
@@ -83,14 +85,20 @@ function headlineRegion(page, id) {
   // Once for each visit, so that a dump that keeps changing is not diagnosed without end.
   let mayStart = page.writable;
   // A visit has the server look at the disk once. After that, events tell of any change.
-  let looked = false;
+  /** @type {Promise<unknown> | undefined} */
+  let look;
   return page.region({
     events: eventsOf(id, "diagnose", "index"),
     load: async () => {
-      if (!looked) await get(`dumps/${id}`);
-      looked = true;
+      look ??= get(`dumps/${id}`).catch((error) => {
+        look = undefined;
+        throw error;
+      });
+      const wait = new Promise((resolve) => setTimeout(resolve, LONGEST_LOOK_MS, true));
+      const looking = await Promise.race([look.then(() => false), wait]);
+      if (looking) Promise.allSettled([look]).then(() => page.notice());
       let [dump, { job, answer, trends }] = await Promise.all([getDump(id), diagnosisOf(id)]);
-      if (mayStart && dump.indexed && dump.counts.tensors) {
+      if (mayStart && !looking && dump.indexed && dump.counts.tensors) {
         mayStart = false;
         const outdated = !job || (!unfinished(job) && (job.stale || job.state === "failed"));
         if (job?.request.select || (outdated && !dump.follow)) job = await diagnose();
@@ -100,13 +108,14 @@ function headlineRegion(page, id) {
       // Following's own jobs come and go every second, so they show only until there is an answer.
       const isRoutine = (/** @type {Api.Job} */ each) => each.following && unfinished(each) && answer;
       return {
-        ...{ dump, evidence: trends.evidence[0] },
+        ...{ dump, looking, evidence: trends.evidence[0] },
         answer: answer && dump.follow && job?.state !== "failed" ? { ...answer, stale: false } : answer,
         job: job && isRoutine(job) ? answer : job,
         index: isRoutine(index) ? null : index,
       };
     },
-    draw: ({ dump, job, answer, index, evidence }) => [
+    draw: ({ dump, job, answer, index, evidence, looking }) => [
+      looking && notice("unknown", "Looking for files that have changed. Until then, what follows may be out of date."),
       index && !(index.error && index.error === job?.error) && jobState(index, page.writable),
       dump.select && partial(page, dump, dump.select),
       dump.counts.problems > 0 &&

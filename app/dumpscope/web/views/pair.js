@@ -4,17 +4,19 @@ import { toDump, toTensor } from "../core/addresses.js";
 import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
+import { NARROW } from "../core/theme.js";
 import { card, facts, muted, notice, table } from "../parts/layout.js";
 import { breakable, health, pairStatus } from "../parts/names.js";
 import { alignmentInWords, asCompared } from "./pair-alignment.js";
 import { absolute } from "./slice.js";
-import { steppers, valuesAt, valuesTable, windowOf } from "./tensor-values.js";
+import { columnsThatFit, steppers, valuesAt, valuesTable, windowOf } from "./tensor-values.js";
 
 /** @import { Page } from "../core/page.js" */
 /** @import { Compared } from "./pair-alignment.js" */
 /** @import { Value } from "./tensor-values.js" */
 
-const [ROWS, COLUMNS] = [12, 4];
+const ROWS = NARROW ? 6 : 12;
+const MOST_COLUMNS = 4;
 
 /** @param {Page} page @param {number} dump */
 export function pairView(page, dump) {
@@ -103,7 +105,8 @@ function elements(page, pair, sides, stats) {
     parameters: ["at"],
     load: async (signal) => {
       const chosen = page.parameter("at") || worstElement(pair, sides, stats).join();
-      const view = windowOf(left.tensor.shape, left.slice, chosen, ROWS, COLUMNS);
+      const columns = Math.min(MOST_COLUMNS, ...sides.map(({ tensor }) => columnsThatFit(1 / 3, tensor.dtype)));
+      const view = windowOf(left.tensor.shape, left.slice, chosen, ROWS, columns);
       if (!view) return null;
       const partners = view.cells.map((index) => right.indexAt(left.positionOf(index)));
       const values = [valuesAt(left.tensor, view.cells, signal), valuesAt(right.tensor, partners, signal)];

@@ -163,7 +163,10 @@ export function pairTable(page, job, { statuses, first_divergence: first }) {
   const present = Object.entries(statuses).flatMap(([status, many]) =>
     many ? [[status, `${words(status)} ${format.count(many)}`]] : [],
   );
-  const notable = present.map(([status]) => status).filter((status) => PAIR_TONES[status] !== "good");
+  const unsound = present.map(([status]) => status).filter((status) => PAIR_TONES[status] !== "good");
+  // Tensors without a partner can be thousands, and would bury the pairs that differ.
+  const differing = unsound.filter((status) => !status.endsWith("_only"));
+  const notable = differing.length ? differing : unsound;
   /** @type {[string, string][]} */
   const filters = [["all", "all"], ...present];
   // What does not agree comes first, since that is what a person looks for.

@@ -51,6 +51,7 @@ export function pathGraph(dump, path) {
     lines.append(svg("path", { d, class: path.nodes[producer].state }));
   }
   const boxes = path.nodes.map((node, index) => {
+    const title = node.op_type && node.op_type !== "Parameter" ? node.op_type : format.splitName(node.node)[1];
     const box = h(
       "a",
       {
@@ -58,7 +59,7 @@ export function pathGraph(dump, path) {
         href: toTensor(dump, node.tensor),
         title: [node.node, node.holds, node.source?.code].join("\n"),
       },
-      h("strong", "", node.state === "origin" && "Origin: ", node.op_type || format.splitName(node.node)[1]),
+      h("strong", "", node.state === "origin" && "Origin: ", title),
       h("span", "holds", node.holds || (node.state === "absorbed" ? "finite again" : "finite")),
       h("small", "", format.placeOf({ ...node, source: node.library_source ?? node.source })),
     );

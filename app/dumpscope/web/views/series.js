@@ -1,7 +1,7 @@
 // A statistic of one node's tensors over iterations, with a line for each rank.
 
 import { toTensor } from "../core/addresses.js";
-import { get, getAll } from "../core/api.js";
+import { get, getAll, unfinished } from "../core/api.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
 import { label } from "../parts/chart.js";
@@ -24,14 +24,15 @@ const STATISTICS = [
   ["sd", "Deviation"],
   ["zero_percentage", "Zeros (%)"],
 ];
-const FIRST_PAGE = 10_000;
+const FIRST_PAGE = 1000;
 const MOST_POINTS = 50_000;
 
 /** @param {Page} page @param {Api.Node} node */
 export function seriesRegion(page, node) {
   return page.region({
     parameters: ["statistic", "slot"],
-    events: eventsOf(node.dump),
+    // A long series is too costly to fetch at each step of a job's progress.
+    events: (event) => eventsOf(node.dump)(event) && !(event.type === "job" && unfinished(event.data)),
     load: (signal) => load(page, node, signal),
     draw: ({ slots, slot, points }) => {
       if (!slot) return empty("No tensors", "This node is in the graph, and none of its tensors was dumped.");

@@ -10,10 +10,16 @@ import { axesOf } from "./slice.js";
 /** @typedef {string | boolean | string[]} Value A number as it was sent, a truth value, or a complex number's parts. */
 /** @typedef {NonNullable<ReturnType<typeof windowOf>>} View */
 
-const [ROWS, COLUMNS] = [8, 8];
+const ROWS = 8;
 const MOST_FETCHED = 1024;
 /** @type {Record<string, string>} */
 const STYLES = { NaN: "nan", Infinity: "pos-inf", "-Infinity": "neg-inf" };
+
+/** As many as show their longest numbers whole. @param {number} share Of the window that the card has, until cards stack. @param {string} dtype */
+export function columnsThatFit(share, dtype) {
+  const room = innerWidth * (innerWidth < 960 ? 1 : share) - 75;
+  return [8, 6, 4, 3].find((count) => count * (dtype.endsWith("64") ? 100 : 90) <= room) ?? 2;
+}
 
 /**
  * The last two axes that vary are shown; the others stay at the `chosen` element.
@@ -79,7 +85,8 @@ export function valuesRegion(page, tensor) {
   return page.region({
     parameters: ["slice", "at"],
     load: async (signal) => {
-      const view = windowOf(tensor.shape, page.parameter("slice"), page.parameter("at"), ROWS, COLUMNS);
+      const columns = columnsThatFit(0.59, tensor.dtype);
+      const view = windowOf(tensor.shape, page.parameter("slice"), page.parameter("at"), ROWS, columns);
       return view && { view, values: await valuesAt(tensor, view.cells, signal) };
     },
     draw: (found) =>

@@ -3,7 +3,7 @@
 import { toDump } from "../core/addresses.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
-import { colour } from "../core/theme.js";
+import { colour, NARROW } from "../core/theme.js";
 import { cellsAt, chart, label, someOf } from "../parts/chart.js";
 import { card, choice, muted } from "../parts/layout.js";
 import { lineChart, markAt } from "../parts/lines.js";
@@ -14,7 +14,7 @@ import { lineChart, markAt } from "../parts/lines.js";
 
 const KINDS = { output: "Outputs", gradient: "Gradients", weight: "Weights" };
 const DECADES = 2;
-const LONGEST_NAME = 28;
+const LONGEST_NAME = NARROW ? 18 : 48;
 
 /** Where the trouble begins. @param {Api.Diagnosis} result @returns {Mark} */
 export function markOf({ origin, findings = [] }) {
@@ -85,6 +85,13 @@ export function layersCard(page, dump, { layers }, mark) {
   );
 }
 
+/** A long name keeps its layer's number, and its end. @param {string} name */
+function shortened(name) {
+  if (name.length <= LONGEST_NAME) return name;
+  const rest = name.replace(/\.(weight|forward)$/, "").replace(/^.*?\.(?=\d+\.)/, "");
+  return rest.length > LONGEST_NAME ? `${rest.slice(0, 3)}…${rest.slice(4 - LONGEST_NAME)}` : rest;
+}
+
 /** @param {Api.LayerMap} map @param {Mark} mark @returns {Figure} */
 function figure({ layers, iterations, values, non_finite }, mark) {
   const bad = new Set(non_finite.map(String));
@@ -102,8 +109,6 @@ function figure({ layers, iterations, values, non_finite }, mark) {
   const edges = (/** @type {unknown[]} */ items) => Array.from({ length: items.length + 1 }, (_, at) => at - 0.5);
   const cells = cellsAt(edges(iterations), edges(layers));
   const [columns, rows] = [someOf(iterations.length, 8), someOf(layers.length, 32)];
-  const short = (/** @type {string} */ name) =>
-    name.length > LONGEST_NAME ? `…${name.slice(1 - LONGEST_NAME)}` : name;
   const marked = mark ? iterations.findLastIndex((each) => each <= mark.x) : -1;
   return {
     data: [
@@ -142,7 +147,7 @@ function figure({ layers, iterations, values, non_finite }, mark) {
         showgrid: false,
         autorange: "reversed",
         tickvals: rows,
-        ticktext: rows.map((at) => label(short(layers[at]))),
+        ticktext: rows.map((at) => label(shortened(layers[at]))),
       },
     },
   };
