@@ -30,6 +30,7 @@ from dumpscope.following.registration import Registrar
 from dumpscope.following.upkeep import Upkeep
 from dumpscope.following.webhook import Webhook
 from dumpscope.indexing.job import index
+from dumpscope.indexing.summarise_job import summarise
 from dumpscope.jobs.context import place_at
 from dumpscope.jobs.dask_executor import Cluster
 from dumpscope.jobs.runner import Runner
@@ -85,7 +86,7 @@ class Server:
             parts.callback(catalog.close)
             workers = parts.enter_context(_workers(settings))
             kinds = {"index": index, "check": check, "diagnose": Diagnoser().diagnose, "compare": compare}
-            runner = Runner(catalog, settings, workers, kinds)
+            runner = Runner(catalog, settings, workers, kinds | {"summarise": summarise})
             webhook = Webhook(catalog, settings)
             follower = Follower(catalog, settings, runner, webhook)
             registrar = Registrar(catalog, settings, runner, follower)
