@@ -35,6 +35,16 @@ def test_a_slow_look_at_the_disk_does_not_hold_up_the_last_answer(page, visit, a
     expect(page.get_by_text("may be out of date")).to_have_count(0)
 
 
+def test_the_rest_is_read_from_the_map_and_leaves_no_watchpoint(page, visit, api, tmp_path):
+    for iteration, value in enumerate([1, np.nan, 1, 1, 1, 1, 1, 1]):
+        save_tensor(tmp_path, "fc.weight", [value], iteration)
+    visit(f"/dumps/{(dump := api.register(tmp_path))}")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("fc.weight")
+    page.get_by_role("button", name="Read the rest").click()
+    expect(page.locator(".map .finite")).to_have_count(7)
+    assert api.all(f"/dumps/{dump}/watchpoints") == []
+
+
 def test_the_list_shows_a_fixed_run_as_out_of_date_and_then_clean(page, visit, tmp_path):
     file = save_tensor(tmp_path / "run", "Add-op1", [np.nan])
     with serving([tmp_path], tmp_path / "state") as api:

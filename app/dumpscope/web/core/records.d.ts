@@ -113,7 +113,7 @@ declare namespace Api {
     steps: { done: number; total: number } | null;
     seconds_left: number | null;
     id: number;
-    kind: "index" | "check" | "diagnose" | "compare";
+    kind: "index" | "check" | "diagnose" | "compare" | "summarise";
     dump: number;
     state: "queued" | "running" | "succeeded" | "failed" | "cancelled";
     following: boolean;

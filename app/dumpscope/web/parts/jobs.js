@@ -6,9 +6,14 @@ import { count, counted } from "../core/format.js";
 import { action } from "./controls.js";
 import { badge, muted, notice, prose } from "./layout.js";
 
-const NAMES = { index: "Indexing", check: "The check", diagnose: "The diagnosis", compare: "The comparison" };
-const ANSWERS = { index: "indexing", check: "check", diagnose: "diagnosis", compare: "comparison" };
-const DOING = { index: "Indexing", check: "Checking", diagnose: "Diagnosing", compare: "Comparing" };
+/** Each kind's name, and what it is doing. */
+const KINDS = {
+  index: ["indexing", "Indexing"],
+  check: ["check", "Checking"],
+  diagnose: ["diagnosis", "Diagnosing"],
+  compare: ["comparison", "Comparing"],
+  summarise: ["reading", "Reading"],
+};
 
 /** @param {number | null | undefined} seconds */
 function timeLeft(seconds) {
@@ -18,14 +23,14 @@ function timeLeft(seconds) {
 
 /** A job that is on its way, failed or was cancelled; nothing for one that succeeded. @param {Api.Job} job @param {boolean} writable */
 export function jobState(job, writable) {
-  if (job.state === "failed") return notice("bad", `${NAMES[job.kind]} failed. ${job.error}`);
-  if (job.state === "cancelled") return notice("warn", `${NAMES[job.kind]} was cancelled, so it is incomplete.`);
+  if (job.state === "failed") return notice("bad", `The ${KINDS[job.kind][0]} failed. ${job.error}`);
+  if (job.state === "cancelled") return notice("warn", `The ${KINDS[job.kind][0]} was cancelled, so it is incomplete.`);
   if (!unfinished(job)) return null;
   const { done, total } = job.progress;
   return h(
     "div",
     { class: "progress", role: "status" },
-    h("span", "", job.state === "queued" ? "Queued" : DOING[job.kind]),
+    h("span", "", job.state === "queued" ? "Queued" : KINDS[job.kind][1]),
     h("progress", { "aria-label": "Progress", ...(total ? { max: total, value: done } : {}) }),
     job.steps && muted(`${count(job.steps.done)} of ${counted(job.steps.total, "step")}${timeLeft(job.seconds_left)}`),
     writable && action("Cancel", () => send("POST", `jobs/${job.id}/cancel`)),
@@ -35,7 +40,7 @@ export function jobState(job, writable) {
 /** Why a finished job that found nothing is not clean, and whether its answer is out of date. @param {Api.Job} job */
 export function caveats({ kind, state, verdict, reasons, stale }) {
   if (state !== "succeeded") return [];
-  const changed = stale ? [`The dump has changed since this ${ANSWERS[kind]}.`] : [];
+  const changed = stale ? [`The dump has changed since this ${KINDS[kind][0]}.`] : [];
   return [...changed, ...(verdict === "incomplete" ? reasons : [])].map((reason) => notice("warn", prose(reason)));
 }
 

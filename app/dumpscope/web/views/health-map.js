@@ -11,7 +11,7 @@ import { empty, muted, scrolling } from "../parts/layout.js";
 import { readButton } from "../parts/reading.js";
 
 /** @import { Page } from "../core/page.js" */
-/** @typedef {{steps: Api.Health[], problems: Omit<Api.Page<Api.Problem>, "seq">, result: Api.Diagnosis | null, plain: boolean, waiting: boolean, check: Api.Job | null}} Survey */
+/** @typedef {{steps: Api.Health[], problems: Omit<Api.Page<Api.Problem>, "seq">, result: Api.Diagnosis | null, plain: boolean, waiting: boolean, reading: Api.Job | null}} Survey */
 /** @typedef {(number | null)[]} Block */
 
 const [MOST_COLUMNS, MOST_ROWS] = [NARROW ? 12 : 20, 16];
@@ -35,7 +35,7 @@ export function healthMap(page, dump) {
     /** @returns {Promise<Survey>} */
     load: async (signal) => {
       /** @type {[Api.Health[], Survey["problems"], Awaited<ReturnType<typeof latestDiagnosis>>, Api.Job[], Api.Dump]} */
-      const [steps, problems, { answer }, [check], { follow, format: layout }] = await Promise.all([
+      const [steps, problems, { answer }, [reading], { follow, format: layout }] = await Promise.all([
         getAll(
           `dumps/${dump}/overview`,
           { iteration: page.parameter("iteration"), rank: page.parameter("rank") },
@@ -43,7 +43,7 @@ export function healthMap(page, dump) {
         ),
         get(`dumps/${dump}/problems`, { limit: 10_000, pending: "true" }, signal),
         latestDiagnosis(dump),
-        latestJobs(dump, "check"),
+        latestJobs(dump, "summarise"),
         getDump(dump),
       ]);
       // A followed dump is always a little ahead of its diagnosis, which holds for the steps that it has seen.
@@ -57,7 +57,7 @@ export function healthMap(page, dump) {
         result,
         plain: layout === "plain",
         waiting: follow,
-        check: check && unfinished(check) && !check.following ? check : null,
+        reading: reading && unfinished(reading) ? reading : null,
       };
     },
     draw: (survey) => {
@@ -74,7 +74,7 @@ export function healthMap(page, dump) {
       const legend = Object.entries(STATES).flatMap(([state, [sign, words]]) =>
         cells.querySelector(`.${state}`) ? h("span", "row", h("span", `cell ${state}`, sign), words) : [],
       );
-      const reading = survey.check && jobState(survey.check, page.writable);
+      const reading = survey.reading && jobState(survey.reading, page.writable);
       return [
         scrolling("padded", cells),
         h(

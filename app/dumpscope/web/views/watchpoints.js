@@ -7,7 +7,6 @@ import { action, confirmedAction } from "../parts/controls.js";
 import { form, otherButton, selectionFields, selectionOf, submitButton } from "../parts/forms.js";
 import { caveats, coverage, jobState } from "../parts/jobs.js";
 import { badge, card, empty, muted, notice } from "../parts/layout.js";
-import { WATCHPOINT } from "../parts/reading.js";
 import { checkEvents, latestCheck } from "./checks.js";
 import { hitsRegion } from "./hits.js";
 import { watchpointForm } from "./watchpoint-form.js";
@@ -143,7 +142,7 @@ function checkRegion(page, dump) {
     events: checkEvents(dump),
     load: () => latestCheck(dump),
     draw: ({ job, edited, watchpoints }) => {
-      const disabled = watchpoints.filter(({ enabled, name }) => !enabled && name !== WATCHPOINT.name);
+      const disabled = watchpoints.filter(({ enabled }) => !enabled);
       const instead = watchpoints.some(({ enabled }) => enabled)
         ? ""
         : " With none enabled, it applies the recommended set as it comes.";
