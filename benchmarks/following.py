@@ -43,6 +43,7 @@ def _seconds_to_origin(bench: Bench, iterations: int) -> float:
 
 def announcement(bench: Bench) -> None:
     many = max(int(1000 * bench.scale), 40)
-    late, early = ([_seconds_to_origin(bench, count) for _ in range(bench.repeats)] for count in (many, many // 10))
+    # Once each, since the first diagnosis of the long run takes minutes.
+    late, early = ([_seconds_to_origin(bench, count)] for count in (many, many // 10))
     work = f"from a NaN to its `health` event, after {many:,} iterations on {_RANKS} ranks"
     bench.slower(work, late, f"after {many // 10}", early, 5)
