@@ -33,6 +33,14 @@ def test_the_largest_error_is_named_and_not_the_first_name(compare):
     assert "layers.1.up.weight is off by 4,900%" in ran.out.splitlines()[1]
 
 
+def test_a_bias_that_has_just_left_zero_does_not_lead(dumpscope):
+    for name, factor, bias in ("left", 5, 0.01), ("right", 1, 1e-4):
+        changed = {key: each * (factor if key == "head.weight" else 1 + factor / 100) for key, each in WEIGHTS.items()}
+        save_file(changed | {"head.bias": np.full(21, bias, "f4")}, f"{name}.safetensors")
+    ran = dumpscope("compare", "left.safetensors", "right.safetensors", "--json")
+    assert ran.json["first_divergence"]["node"] == "head.weight"
+
+
 def test_layers_say_what_is_identical_changed_added_and_removed(compare):
     left = {name: each for name, each in WEIGHTS.items() if "layers.2" not in name}
     left |= {"layers.0.out.weight": WEIGHTS["layers.0.out.weight"] * 1.5, "extra.bias": np.ones(3, "f4")}
@@ -115,4 +123,4 @@ def test_a_result_under_another_name_is_never_clean(dumpscope, tmp_path):
     hidden, logits = WEIGHTS["embed.weight"], WEIGHTS["head.weight"]
     left = save_plain(tmp_path / "l", {"hidden": hidden, "output": -logits})
     ran = dumpscope("compare", left, save_plain(tmp_path / "r", {"hidden": hidden, "logits": logits}))
-    assert (ran.status, "output,logits" in ran.out) == (2, True)
+    assert (ran.status, "output,logits" in ran.out, "The final output" in ran.out) == (2, True, False)

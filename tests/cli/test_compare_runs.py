@@ -42,6 +42,11 @@ def test_a_padded_batch_gives_no_verdict_but_the_slice_that_does(dumpscope, runs
     assert dumpscope("compare", *sides, "--role", "weight").status == 0
 
 
+def test_no_slice_is_offered_where_no_name_is_shared(dumpscope, recorded):
+    ran = dumpscope("compare", recorded / "port", recorded / "unpadded")
+    assert (ran.status, "the same batch" in ran.err, "slice" in ran.err) == (2, True, False)
+
+
 def test_a_fault_shows_through_a_slice(dumpscope, recorded):
     ran = dumpscope("compare", recorded / "padded-faulty", recorded / "unpadded", "--left-slice", ":, :5", "--json")
     found = ran.json["first_divergence"]

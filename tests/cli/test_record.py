@@ -218,3 +218,45 @@ def test_a_finding_is_printed_with_its_line_and_can_be_silenced(recorded_scripts
     assert "> 32 | optimizer = torch.optim.AdamW(" in ran.out
     silenced = dumpscope("diagnose", dump, "--silence", "embed")
     assert (silenced.status, "Silenced   1 finding" in silenced.out) == (0, True)
+
+
+def test_ctrl_c_is_no_failure_even_if_the_program_calls_it_one(launch):
+    program = """open('pid', 'w').write(str(os.getpid()))
+try:
+    while True: step()
+except KeyboardInterrupt:
+    sys.exit(1)"""
+    Path("train.py").write_text(LOOP + program)
+    process = launch("record", "-o", "dump", "--level", "light", "--", sys.executable, "train.py")
+    eventually(Path("dump/rank0/light/0-99.safetensors").exists)
+    for each in process.pid, int(Path("pid").read_text()):  # as a terminal does
+        os.kill(each, signal.SIGINT)
+    err = process.communicate(timeout=120)[1]
+    assert (process.returncode, "interrupted" in err, "failed" in err) == (130, True, False)
+
+
+def test_the_advice_for_a_bad_batch_covers_a_loader_that_fetches_ahead(dumpscope):
+    program = """ahead = torch.randn(6, 4)
+for turn in range(9):
+    batch, ahead = ahead, torch.randn(6, 4).abs() * (turn != 5)
+    ahead = ahead / ahead.std()  # here
+    step(batch)"""
+    Path("train.py").write_text(LOOP + program)
+    advice = dumpscope("record", "--level", "light", "--", sys.executable, "train.py").out.splitlines()[-1]
+    ran = dumpscope(*shlex.split(advice)[1:])
+    assert ("--steps 5-6" in advice, "ahead.std()  # here" in ran.out.partition("> ")[2].splitlines()[0]) == (
+        True,
+        True,
+    )
+    assert ("vanished" in ran.out, "Set aside" in ran.out) == (False, False)
+
+
+def test_steps_that_never_come_and_a_crash_are_said(dumpscope):
+    Path("train.py").write_text(LOOP + "for _ in range(4): step()\nraise KeyError")
+    assert "did not reach" in dumpscope("record", "-o", "dump", "--steps", 50, "--", sys.executable, "train.py").err
+    assert "ended with an exception" in dumpscope("diagnose", "dump").out
+
+
+def test_a_mistyped_silence_is_said(dumpscope, recorded_scripts):
+    ran = dumpscope("diagnose", recorded_scripts / "faulty-vocab_extension", "--silence", "not_in_optimiser")
+    assert (ran.status, "Did you mean 'not_in_optimizer'?" in ran.err) == (1, True)

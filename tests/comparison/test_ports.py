@@ -52,7 +52,9 @@ def test_a_mistake_is_named_at_its_module_and_line(compare, kind, mistake, modul
     assert found["source"]["code"].endswith(f"# {mistake}")
 
 
-@pytest.mark.parametrize(("mistake", "module"), [("eps", "attention_norm"), ("activation", "feed_forward.1")])
+@pytest.mark.parametrize(
+    ("mistake", "module"), [("eps", "attention_norm"), ("activation", "feed_forward.1"), ("exact", "feed_forward.1")]
+)
 def test_a_mistake_in_a_module_of_the_framework_is_named_at_that_module(compare, mistake, module):
     assert compare("gpt", mistake, "float32")["first_divergence"]["module"] == f"blocks.0.{module}"
 

@@ -120,6 +120,16 @@ def test_checkpoints_that_never_changed_are_a_remark_and_a_jump_is_a_finding(tmp
     assert (still["kind"], still["subjects"]) == ("never_changed", ["b.weight", "c.weight"])
 
 
+@pytest.mark.parametrize("name", ["last", "model"])
+@pytest.mark.parametrize(("factor", "verdict"), [(50, "fault"), (0.02, "fault"), (1, "clean")])
+def test_a_checkpoint_without_a_number_is_judged_against_the_others(tmp_path, diagnose, name, factor, verdict):
+    weights = dict(np.load(checkpoints(tmp_path, 4, lambda *_: None) / "checkpoint-300.npz"))
+    np.savez(tmp_path / f"{name}.npz", **weights | {"a.weight": weights["a.weight"] * factor})
+    found = diagnose(tmp_path)
+    assert found["verdict"] == verdict
+    assert [each["subjects"][0].endswith("a.weight") for each in found["findings"]] == [True] * (factor != 1)
+
+
 def test_a_long_run_is_sampled_and_drift_is_still_dated(faults, diagnose, monkeypatch):
     monkeypatch.setattr(run, "_MOST_FIGURES", 1)
     for name in "_FIRST_SAMPLES", "_LAST_SAMPLES":

@@ -172,7 +172,7 @@ class Gpt(nn.Module):
         self.norm = nn.LayerNorm(WIDTH)
 
     def block(self, mistake):
-        activation = nn.ReLU() if mistake == "activation" else nn.GELU("tanh")
+        activation = {"activation": nn.ReLU(), "exact": nn.GELU()}.get(mistake, nn.GELU("tanh"))
         feed_forward = nn.Sequential(nn.Linear(WIDTH, 4 * WIDTH), activation, nn.Linear(4 * WIDTH, WIDTH))
         norms = (nn.LayerNorm(WIDTH, 1e-3 if mistake == "eps" else 1e-5) for _ in range(2))
         return Block(GptAttention(mistake), feed_forward, *norms)
@@ -229,7 +229,7 @@ MISTAKES = {
     "plain": ("eps", "base", "activation", "scale", "transposed", "data"),
     "fused": ("eps", "base", "activation", "scale", "mask"),
     "interleaved": ("eps", "base", "scale"),
-    "gpt": ("eps", "activation", "scale", "overscaled"),
+    "gpt": ("eps", "activation", "scale", "overscaled", "exact"),
 }
 CASES = [
     *((kind, each, dtype, False) for kind, own in MISTAKES.items() for each in ("none", *own) for dtype in DTYPES),

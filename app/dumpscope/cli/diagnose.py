@@ -8,8 +8,9 @@ from dumpscope.cli.dump_access import finished, opened
 from dumpscope.cli.options import Common
 from dumpscope.cli.partial_indexing import EXPECTATION
 from dumpscope.cli.status import Status
-from dumpscope.cli.terminal import as_json, draw, say
+from dumpscope.cli.terminal import as_json, draw, say, warn
 from dumpscope.model.diagnosis import Diagnosis
+from dumpscope.model.documents import suggestion
 
 
 def diagnose(common: Common, dump: str, set_aside: Sequence[str], silence: Sequence[str]) -> tuple[Status, Diagnosis]:
@@ -21,4 +22,8 @@ def diagnose(common: Common, dump: str, set_aside: Sequence[str], silence: Seque
             say(as_json(job.result))
         else:
             draw(diagnosis_report.render(job.diagnosis, job.coverage))
+        if silence and not job.diagnosis.silenced:
+            kinds = [each.kind for each in (*job.diagnosis.findings, *job.diagnosis.remarks)]
+            for guess in filter(None, (suggestion(each, kinds) for each in silence)):
+                warn(f"--silence left out nothing.{guess}")
         return conclude(job), job.diagnosis

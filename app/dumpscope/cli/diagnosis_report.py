@@ -23,10 +23,12 @@ _MOST_STEPS = 3
 _MOST_OTHERS = 2
 _MOST_REMARKS = 3
 _LONGEST_NAME = 240
+_SHORT_NAME = 40
 # The rows that are never shortened to make room.
 _WHOLE = ("Cause", "Advice")
 _REASONS = {
     "loss_scaling": "skipped by the loss scaler",
+    "bound": "used as a limit",
     "buffer": "uninitialised buffer",
     "replaced": "replaced data",
     "discarded": "selected away",
@@ -91,7 +93,7 @@ def _all_clear(diagnosis: Diagnosis) -> _Line:
         return "No fault found in what could be checked.", "bold yellow"
     if diagnosis.set_aside:
         return "No fault found: every NaN and Inf was expected.", "bold green"
-    return "No NaN or Inf found.", "bold green"
+    return "No NaN or Inf found, and no other fault.", "bold green"
 
 
 def _source(source: Source | None) -> Iterator[_Line]:
@@ -182,8 +184,9 @@ def _spread(origin: Origin) -> str:
         parts.append(f"it vanished in {absorbed[0]}")
     if path.infected > 1:
         types = [*dict.fromkeys(each.op_type or _short(each.node) for each in path.nodes if each.state == "infected")]
+        kind = "operation" if origin.tensor.op_type else "tensor"
         named = f" ({', '.join(types[:_MOST_STEPS])})" if types else ""
-        parts.append(f"it spread to {counted(path.infected - 1, 'more operation')}{named}")
+        parts.append(f"it spread to {counted(path.infected - 1, f'more {kind}')}{named}")
     return "; ".join(parts)
 
 
@@ -205,11 +208,8 @@ def _set_aside(groups: Sequence[SetAside]) -> Iterator[_Row]:
             text += f", {numbered('iteration', group.iterations)}"
         if group.reason != "loss_scaling":
             source = group.library_source or group.source
-            text += ", from "
-            text += (
-                file_and_line(source) if source else _ending(_short(group.node), max(_WIDTH - _LABEL - len(text), 20))
-            )
-        yield "" if place else "Set aside", text, 1
+            text += f", from {file_and_line(source) if source else _ending(_short(group.node), _SHORT_NAME)}"
+        yield "" if place else "Set aside", text, 2
     if len(shown) < len(groups):
         yield "", f"and {len(groups) - len(shown):,} more groups; --json lists them", 1
 

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib.resources import as_file, files
 from pathlib import Path
+from threading import Event
 
 from dumpscope.cli import diagnose
 from dumpscope.cli.options import Common
@@ -42,16 +43,18 @@ def record(command: Sequence[str], options: Options, silence: Sequence[str], as_
         advice = f" Run it as: python {command[0]}" if command[0].endswith(".py") else " Check its spelling, and PATH."
         raise Invalid(f"There is no program {command[0]!r}.{advice}")
     directory = Path(options.directory)
-    status = _run(command, _install(options), as_json)
+    status, is_interrupted = _run(command, _install(options), as_json)
     # The recorder stops a run by making it fail.
     own_failure = status if stopped_at(directory) is None else 0
     if not any(directory.glob("rank*/process-*.json")):
         warn(*(["The command failed before anything was recorded."] if status else _NOTHING_RECORDED))
         _remove_copy(options)
         return status or Status.ERROR
-    warn(
-        "", f"Recorded in {_shown(directory)}", *([f"The command failed with status {status}."] if own_failure else [])
-    )
+    warn("", f"Recorded in {_shown(directory)}")
+    if own_failure:
+        warn("The command was interrupted." if is_interrupted else f"The command failed with status {status}.")
+    if options.steps and not any(directory.glob("rank*/*/ops.safetensors")):
+        warn("No operation was recorded, since the run did not reach the iterations of --steps.")
     try:
         verdict, diagnosis = diagnose.diagnose(Common(as_json=as_json), str(directory), [], silence)
     except DumpscopeError as error:
@@ -59,10 +62,15 @@ def record(command: Sequence[str], options: Options, silence: Sequence[str], as_
         return own_failure or Status.ERROR
     if diagnosis.origin and diagnosis.origin.light:
         compiled = any(directory.glob("rank*/process-*.compiled"))
-        again = shlex.join(["dumpscope", "record", "--steps", str(diagnosis.origin.iteration), "--", *command])
+        last = diagnosis.origin.iteration or 0
+        # A trainer may fetch each batch an iteration ahead.
+        steps = f"{last - 1}-{last}" if last and diagnosis.origin.kind == "input" else str(last)
+        again = shlex.join(["dumpscope", "record", "--steps", steps, "--", *command])
         (warn if as_json else say)(
             "", "To record that iteration in full:", f"  {'TORCHDYNAMO_DISABLE=1 ' * compiled}{again}"
         )
+    if own_failure and is_interrupted:
+        return verdict or _SHELL_STATUS_OF_SIGNAL + signal.SIGINT
     return own_failure or verdict
 
 
@@ -101,8 +109,8 @@ def _remove_copy(options: Options) -> None:
         Path(options.directory).rmdir()
 
 
-def _run(command: Sequence[str], recorder: Path, as_json: bool) -> int:
-    """A terminal sends Ctrl-C to the command too, and a scheduler's signals are passed on. Its end is awaited."""
+def _run(command: Sequence[str], recorder: Path, as_json: bool) -> tuple[int, bool]:
+    """Gives its status, and whether Ctrl-C was pressed, which a terminal sends it too. Other signals are passed on."""
     path = os.pathsep.join(filter(None, [str(recorder), os.environ.get("PYTHONPATH")]))
     try:
         process = subprocess.Popen(
@@ -112,10 +120,11 @@ def _run(command: Sequence[str], recorder: Path, as_json: bool) -> int:
         raise Invalid(f"Cannot run {command[0]!r}: {error.strerror}.") from None
     passed_on = signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
     before = {each: signal.signal(each, lambda number, _: process.send_signal(number)) for each in passed_on}
-    before[signal.SIGINT] = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    interrupted = Event()
+    before[signal.SIGINT] = signal.signal(signal.SIGINT, lambda *_: interrupted.set())
     try:
         status = process.wait()
     finally:
         for each, handler in before.items():
             signal.signal(each, handler)
-    return status if status >= 0 else _SHELL_STATUS_OF_SIGNAL - status
+    return status if status >= 0 else _SHELL_STATUS_OF_SIGNAL - status, interrupted.is_set()

@@ -148,4 +148,6 @@ def _rank(pair: MeasuredPair, step: ComparedStep) -> list[str]:
         return []
     median = np.sort(step.table.errors()[rivals])[(rivals.sum() - 1) // 2]
     others = f"the median of the other {rivals.sum():,} is {percent(median)}"
-    return [f"The dump records no order of execution, so its tensors are ranked by error; {others}."]
+    passed_over = (step.table.errors()[rivals] > pair.error).any() and pair.left.role == "weight"
+    but = " Larger ones are in weights that are next to zero." * bool(passed_over)
+    return [f"The dump records no order of execution, so its tensors are ranked by error; {others}.{but}"]

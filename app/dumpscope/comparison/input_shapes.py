@@ -60,7 +60,7 @@ def excused(step: ComparedStep, is_first: bool) -> set[int]:
 
 
 def gaps(step: ComparedStep, shapes: tuple[Shape, Shape], ignored: set[int], has_slice: bool) -> list[str]:
-    """None if the slices fit, up to the last result."""
+    """None if the slices fit, up to the last result. Only tensors of the same name can be sliced."""
     results = _forward_rows(step.left)
     selected = results[np.isin(results, step.matches.left)]
     judged = [row for place, row in enumerate(step.matches.left.tolist()) if place not in ignored]
@@ -71,6 +71,8 @@ def gaps(step: ComparedStep, shapes: tuple[Shape, Shape], ignored: set[int], has
     cause = (
         f"The runs' inputs differ in shape, {list(ours)} against {list(theirs)}, so their results cannot be compared"
     )
+    if not (step.matches.right[np.isin(step.matches.left, _last(step, results))] >= 0).any():
+        return [f"{cause}. Give both programs the same batch."]
     side, longer, shorter = ("left", ours, theirs) if np.prod(ours) > np.prod(theirs) else ("right", theirs, ours)
     terms = [":" if length == other else f":{other}" for length, other in zip(longer, shorter, strict=False)]
     while terms[-1:] == [":"]:

@@ -1,5 +1,6 @@
 """Gives each pair of one step its status. It takes and gives NumPy columns, so a worker process can run it."""
 
+import math
 import re
 from itertools import compress
 from typing import NamedTuple
@@ -25,6 +26,7 @@ from dumpscope.tensors.indexed_tensor import IndexedTensor
 from dumpscope.tensors.tensor_columns import TensorColumns, codes
 
 _NUMBERS = re.compile(r"\d+")
+_NEXT_TO_ZERO = 0.5
 
 
 class MeasuredStep(NamedTuple):
@@ -121,10 +123,20 @@ def _cause(diverged: list[PairJudgement]) -> PairJudgement:
     roles = ("weight",) if first.role == "optimizer_state" else ()
     ranked = [each for each in diverged if is_ranked(each.pair.left)]
     rivals = next(filter(None, ([e for e in ranked if e.pair.left.role == role] for role in (*roles, first.role))))
-    worst = max(rivals, key=lambda each: each.pair.error)
+    worst = _largest(rivals)
     if first.role != "activation":
         return worst
     return next(e for e in rivals if _NUMBERS.sub("", e.pair.left.node) == _NUMBERS.sub("", worst.pair.left.node))
+
+
+def _largest(rivals: list[PairJudgement]) -> PairJudgement:
+    """By error. A weight that is next to zero, as a young bias is, counts for less: any change to it is large."""
+    sizes = np.array([e.pair.difference.norm / math.sqrt(e.pair.left.encoding.size or 1) for e in rivals])
+    errors = np.array([each.pair.error for each in rivals])
+    matrices = sizes[[each.pair.left.role == "weight" and len(each.pair.left.encoding.shape) > 1 for each in rivals]]
+    if len(matrices) and (floor := _NEXT_TO_ZERO * np.median(matrices)):
+        errors *= np.where((sizes > 0) & (sizes < floor), sizes / floor, 1)
+    return rivals[int(errors.argmax())]
 
 
 def is_ranked(tensor: IndexedTensor) -> bool:

@@ -26,8 +26,9 @@ def add_step(result: Comparison, judged: JudgedStep, omitted: list[list[IndexedT
     errors = step.table.errors()
     ranked = np.nan_to_num(errors, posinf=np.inf)
     ranked[list(judged.judgement.notes) if judged.judgement else []] = 0  # their errors mean nothing
-    explained = step.table.rows["status"] == STATUSES.index("inherited")
-    ranked[explained & (np.append(step.left.columns.role, "")[step.matches.left] == "optimizer_state")] = 0
+    roles = np.append(step.left.columns.role, "")[step.matches.left]
+    if ranked[roles == "weight"].any():  # an optimizer's state only follows them
+        ranked[roles == "optimizer_state"] = 0
     worst = [
         _summary(step, place, errors) for place in np.argsort(-ranked, kind="stable")[:_MOST_LISTED] if ranked[place]
     ]
@@ -43,9 +44,8 @@ def add_step(result: Comparison, judged: JudgedStep, omitted: list[list[IndexedT
             names[:] = list(dict.fromkeys([*names, *sorted(lone, key=lambda name: name not in first)]))[:_MOST_LISTED]
     if is_shown:
         final = judged.final if judged.is_port else _final(step)
-        result.final = (
-            None if final is None or (judged.inputs_differ and judged.gaps) else _summary(step, final, errors)
-        )
+        is_unknown = any(omitted) or (judged.inputs_differ and judged.gaps)
+        result.final = None if final is None or is_unknown else _summary(step, final, errors)
         result.layers = _layers(step, errors)
 
 

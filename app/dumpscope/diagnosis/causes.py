@@ -45,6 +45,8 @@ def likely_cause(fault: Fault, weight_history: Sequence[IndexedTensor] = ()) -> 
     if cause and _poisons_only_backward(fault):
         return Cause(f"{cause.text}, masked too late: the loss is finite, but not its gradient", _MASK_FIRST)
     if cause and (name := _spoiled_statistics(fault)):
+        if not any(each.encoding.dtype == "float16" for each in fault.call.tensors):
+            return Cause(cause.text, cause.advice, name)
         return Cause(f"{cause.text}; it stays in {_STATISTICS_STAY}", _KEEP_STATISTICS, name)
     return cause
 

@@ -16,6 +16,8 @@ _SAME_ORDER = 0.1
 FARTHEST = 0.25
 # A typical error is far below the tolerance, which must allow for the worst.
 _TYPICAL_SHARE = 0.25
+# The tolerance of float32 and wider is far above their rounding.
+_WIDE, _TYPICAL_SHARE_IF_WIDE = 1e-4, 0.02
 
 
 class Agreement:
@@ -27,6 +29,7 @@ class Agreement:
         self.rounding = max((of_dtype(dtype).error for dtype in floats), default=0.0)
         self.tolerance = self.rounding if limits.tolerance is None else limits.tolerance
         self.jump = limits.jump
+        self._typical = self.rounding * (_TYPICAL_SHARE if self.rounding > _WIDE else _TYPICAL_SHARE_IF_WIDE)
         self.equal: dict[Value, Match] = {}
         self.rearranged: dict[Value, Value] = {}
         """Those whose equal has its elements in an order that is not known."""
@@ -87,7 +90,7 @@ class Agreement:
     def _judge(self, value: Value) -> None:
         carried = max([self.drift, *(self._errors.get(each, 0.0) for each in value.inputs)])
         self.carried[value] = carried = min(carried * min(_gain(value), self._largest_gain), FARTHEST)
-        self._errors[value] = max(carried, self.rounding * _TYPICAL_SHARE if value.is_computed else 0.0)
+        self._errors[value] = max(carried, self._typical if value.is_computed else 0.0)
         match = self._nearest.get(value)
         if any(each in self.suspects for each in value.inputs) or (match and self._epsilons_differ(match)):
             self.suspects.add(value)
@@ -100,7 +103,7 @@ class Agreement:
         elif _is_sought(value) and any(value.figures) and not (match and match.error < _SAME_ORDER):
             # A wrong reshape keeps every figure, so a mere copy needs its elements to agree.
             is_copy = not value.is_computed and any(each.size == value.size for each in value.inputs)
-            nearness = max(_SAME_FIGURES, self.rounding * _TYPICAL_SHARE * (value in self._reordered))
+            nearness = max(_SAME_FIGURES, self._typical * (value in self._reordered))
             for group in () if is_copy else self._indexes[_is_weight(value)].nearest(value)[:1]:
                 if figure_distance(value, group[0]) <= nearness:
                     self.rearranged[value] = group[0]

@@ -122,8 +122,10 @@ class _Tracing:
         other = f"that of {_located(theirs)}" if theirs.is_computed else _located(theirs)
         if value is named:
             return f"Its result {off_by(match.pair)} from {other} on the right."
-        lasting = f"that of {_located(value)} {off_by(match.pair)} from {other}"
-        return f"Its result is the first that has no equal on the right. After it, {lasting}."
+        return (
+            "Its result is the first that has no equal on the right. The mistake lies between here and "
+            f"{_located(value)}, whose result {off_by(match.pair)} from {other}."
+        )
 
     def _causes(self, first: Value, theirs: Value, weights: list[Value]) -> Iterator[str]:
         yield from self._arguments(first, theirs)

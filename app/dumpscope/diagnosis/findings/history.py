@@ -105,6 +105,8 @@ class History:
     loops: list[Loop]
     initial: dict[str, list[float]] = field(default_factory=dict)
     """A recording's figures for each weight before the first update."""
+    unnumbered: dict[str, float] = field(default_factory=dict)
+    """The root mean square of each weight in a checkpoint that has no iteration, such as `last.ckpt`."""
 
     @property
     def weights(self) -> Series:

@@ -15,8 +15,10 @@ from dumpscope.diagnosis.findings.subjects import Kind, Subjects
 from dumpscope.diagnosis.resumption import Resumption
 from dumpscope.diagnosis.step_analysis import StepAnalyser
 from dumpscope.errors import Unreadable
+from dumpscope.formats.plain import Plain
 from dumpscope.formats.recording import Recording, ranks
 from dumpscope.formats.recording.light_steps import read_light_steps
+from dumpscope.formats.records import CONSTANT_ITERATION
 from dumpscope.graph.step_graph import StepGraph
 from dumpscope.jobs.context import JobContext
 from dumpscope.tensors import stats_columns
@@ -58,6 +60,10 @@ class Run:
             if stride := stride or self._stride(rank, iterations, len(steps)):
                 builder = self._built(rank, iterations, history_builder.sample(iterations, stride))
                 self.histories += [builder.history()] if builder.iterations else []
+        for history in self.histories if dump.format == Plain.name else ():
+            if analyser.sizes.get((CONSTANT_ITERATION, history.rank)):
+                weights = self.series(history.rank, [CONSTANT_ITERATION], "weight")
+                history.unnumbered = dict(zip(weights.names, weights.rms.ravel().tolist(), strict=True))
         self.is_one_job = not self.is_recording or context.call(dump, ranks.have_process_group)
         """False for processes that only ran side by side."""
 

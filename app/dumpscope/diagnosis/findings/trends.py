@@ -26,6 +26,7 @@ _LARGE_WEIGHT = 0.5
 _LEAST_GROWING, _MOST_GROWING = 6, 16
 _LEAST_GROWN = 100
 _HORIZON = 1000
+_AFTER_A_JUMP = "Check the learning rate and the gradients there, and whatever else writes to these weights."
 
 
 def _excess(values: Array, groups: Array, floor: float) -> Array:
@@ -141,7 +142,31 @@ def weights_jump(history: History) -> Iterator[Sighting]:
             {"size_before": before, "size_after": after},
             f"At iteration {weights.iterations[place]:,}, {name} jumps from a root mean square of {before:.3g} to "
             f"{after:.3g}.",
-            "Check the learning rate and the gradients there, and whatever else writes to these weights.",
+            _AFTER_A_JUMP,
+        )
+    if not jumps.any():
+        yield from _jump_in_unnumbered(history, is_table & (weights.sizes >= 16) & (factors[-1] <= _CALM))
+
+
+def _jump_in_unnumbered(history: History, judged: Array) -> Iterator[Sighting]:
+    """Such a checkpoint may be from any iteration, so its weight must be far from that of every other."""
+    weights, found = history.weights, []
+    for name, size in history.unnumbered.items():
+        column = weights.columns.get(name, weights.columns.get(name.partition("/")[2]))
+        if column is not None and judged[column] and weights.rms[-1, column] >= _LEAST_WEIGHT:
+            known = weights.rms[:, column]
+            factor = max(size / np.nanmax(known), np.nanmin(known) / np.float32(size))
+            found += [(factor, name, float(known[-1]), size)] if factor >= _JUMP else []
+    if found := sorted(found, reverse=True):
+        _, name, before, after = found[0]
+        yield Sighting(
+            [each[1] for each in found],
+            weights.iterations[-1:],
+            (),
+            {"size_before": before, "size_after": after},
+            f"In the checkpoint that has no iteration, {name} has a root mean square of {after:.3g}, against "
+            f"{before:.3g} at iteration {weights.iterations[-1]:,}.",
+            _AFTER_A_JUMP,
         )
 
 

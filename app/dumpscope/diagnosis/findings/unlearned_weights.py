@@ -45,6 +45,7 @@ def not_in_optimizer(history: History) -> Iterator[Sighting]:
         for name in each
     )
     trains_no_module = not any(map(history.module_of, recent.difference(loose)))
+    trains_nothing = not recent.difference(loose)
     for is_fixed in False, True:
         names = [name for name in loose if is_fixed == _is_in_eval_mode(history, name)]
         if not names:
@@ -56,6 +57,7 @@ def not_in_optimizer(history: History) -> Iterator[Sighting]:
         )
         if stale:
             explanation += f" It still holds {counted(len(stale), 'tensor')} that the model no longer uses."
+        if stale or trains_nothing:
             advice = "Build the optimizer after the last change to the model's layers."
         holder = history.facts[stale[0]]["optimizer"] if stale else stepped[0]
         evidence = {
@@ -162,7 +164,8 @@ def never_changed(history: History) -> Iterator[Sighting]:
                 {"unchanged": len(names), "changed": len(history.changed)},
                 f"{counted(len(names), 'weight')} never changed in {seen.max():,} iterations"
                 f"{', despite gradients' * has_gradients}, {others}: {{subjects}}.",
-                "If they should train, check that the optimizer holds them, and that their type can hold an update.",
+                "If they should train, check the learning rate, that the optimizer holds them, and that their type "
+                "can hold an update.",
                 has_gradients,
             )
 
