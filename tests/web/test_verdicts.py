@@ -21,6 +21,30 @@ def test_diagnose_again_reads_new_iterations_and_names_what_is_missing(page, vis
     expect(page.get_by_role("heading", level=1)).to_have_text("No origin in what could be checked")
 
 
+def test_a_slow_look_at_the_disk_does_not_hold_up_the_last_answer(page, visit, api, tmp_path):
+    file = save_tensor(tmp_path, "Add-op1", [np.nan])
+    dump, held = api.register(tmp_path), []
+    api.run(f"/dumps/{dump}/diagnoses")
+    np.save(file, [1.0])
+    page.route(f"**/api/v1/dumps/{dump}", lambda route: held.append(route))
+    visit(f"/dumps/{dump}")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("Add-op1")
+    expect(page.get_by_text("may be out of date")).to_be_visible()
+    held[0].continue_()
+    expect(page.get_by_role("heading", level=1)).to_have_text("No unexpected NaN or Inf")
+    expect(page.get_by_text("may be out of date")).to_have_count(0)
+
+
+def test_the_rest_is_read_from_the_map_and_leaves_no_watchpoint(page, visit, api, tmp_path):
+    for iteration, value in enumerate([1, np.nan, 1, 1, 1, 1, 1, 1]):
+        save_tensor(tmp_path, "fc.weight", [value], iteration)
+    visit(f"/dumps/{(dump := api.register(tmp_path))}")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("fc.weight")
+    page.get_by_role("button", name="Read the rest").click()
+    expect(page.locator(".map .finite")).to_have_count(7)
+    assert api.all(f"/dumps/{dump}/watchpoints") == []
+
+
 def test_the_list_shows_a_fixed_run_as_out_of_date_and_then_clean(page, visit, tmp_path):
     file = save_tensor(tmp_path / "run", "Add-op1", [np.nan])
     with serving([tmp_path], tmp_path / "state") as api:
@@ -43,7 +67,7 @@ def test_a_cut_file_of_a_followed_dump_is_pending_and_then_a_problem(page, visit
         expect(cell).to_have_text("✓")
         save_tensor(tmp_path / "run", "Add-op2", [1]).write_bytes(b"\x93NUM")
         expect(cell).to_have_text("…")
-        expect(page.get_by_text("has changed since this diagnosis")).to_be_visible()
+        expect(page.get_by_role("heading", level=1)).to_have_text("No origin in what could be checked")
         expect(cell).to_have_text("?")
         page.goto("about:blank")
 

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
+from pydantic import Field
 
 from dumpscope.api.context import PathId, Served
 from dumpscope.api.query_parameters import ListQuery, as_json
@@ -11,6 +12,7 @@ from dumpscope.catalog.name_patterns import at_source
 from dumpscope.catalog.selection import ensure_few_patterns, node_ids
 from dumpscope.model.base import Id, Page, Request, Text
 from dumpscope.model.nodes import Node, NodeEntry
+from dumpscope.model.tensors import INIT_ITERATION
 from dumpscope.nodes import details
 
 router = APIRouter(tags=["nodes"])
@@ -33,8 +35,10 @@ class NodeListQuery(ListQuery):
 class NodeQuery(Request):
     rank: Id | None = None
     graph: Id | None = None
-    iteration: Id | None = None
-    """Matters where structure is recorded step by step. Each of the three defaults to the first that has the node."""
+    iteration: Annotated[int, Field(ge=INIT_ITERATION, lt=2**53)] | None = None
+    """Each of the three defaults to the first that has the node."""
+    prefer_non_finite: bool = False
+    """Where edges are inferred, the iteration defaults to the first in which it holds NaN or Inf, or else was read."""
 
 
 @router.get("/dumps/{id}/nodes", response_model=Page[NodeEntry])
@@ -57,4 +61,4 @@ def list_nodes(service: Served, id: PathId, query: Annotated[NodeListQuery, Quer
 def get_node(service: Served, id: PathId, query: Annotated[NodeQuery, Query()]) -> Response:
     """Its source, forward operations, trace, producers and consumers."""
     with service.catalog.reading() as connection:
-        return as_json(details.describe(connection, service.settings, id, query.rank, query.graph, query.iteration))
+        return as_json(details.describe(connection, service.settings, id, **dict(query)))

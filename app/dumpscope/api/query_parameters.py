@@ -9,7 +9,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
 from dumpscope.catalog.cursors import Paging
-from dumpscope.catalog.selection import ensure_few_patterns, node_ids
+from dumpscope.catalog.selection import containing, ensure_few_patterns, node_ids
 from dumpscope.catalog.tensor_filters import TensorFilter
 from dumpscope.errors import Invalid
 from dumpscope.model.base import MAX_PAGE, Id, Page, Request, Text
@@ -84,6 +84,8 @@ class TensorQuery(SlotQuery):
     net: Text | None = None
     node: list[Text] = []
     """A full name, its last part, a scope, a module's path, or a pattern with `*` and `?`. Repeat it for several."""
+    search: Text | None = None
+    """Text anywhere in the node's name, in any case."""
     node_id: Several[Id] = []
     op_type: list[Text] = []
     role: Several[Role] = []
@@ -91,6 +93,9 @@ class TensorQuery(SlotQuery):
     def tensor_filter(self, connection: Connection, dump: int, settings: Settings) -> TensorFilter:
         ensure_few_patterns(self.node, settings)
         nodes = node_ids(connection, dump, self.node or None, self.net, self.op_type or None)
+        if self.search:
+            found = containing(connection, dump, self.search)
+            nodes = found if nodes is None else nodes & found
         if self.node_id:
             nodes = set(self.node_id) if nodes is None else nodes.intersection(self.node_id)
         return self.slot_filter(dump)._replace(nodes=nodes, roles=self.role or None)

@@ -165,6 +165,12 @@ def is_finite(connection: Connection, dump: int, iteration: int) -> bool:
     return connection.scalar(select(_c.rank).where(_c.dump == dump, _c.iteration == iteration, doubt).limit(1)) is None
 
 
+def with_non_finite(connection: Connection, dump: int, rank: int, most: int) -> list[int]:
+    """The first iterations in which a rank is known to hold NaN or Inf."""
+    query = select(_c.iteration).distinct().where(_c.dump == dump, _c.rank == rank, _c.non_finite > 0)
+    return list(connection.scalars(query.order_by(_c.iteration).limit(most)))
+
+
 def preceding(connection: Connection, dump: int, net: str, rank: int, graph: int, before: int, most: int) -> list[int]:
     """The iterations at which a graph was dumped, latest first. `init` is not one."""
     query = select(_c.iteration).outerjoin(schema.folders, _folders.id == _c.folder).distinct()
@@ -208,6 +214,15 @@ def sizes(connection: Connection, dump: int) -> dict[tuple[int, int], int]:
     """How many tensors each iteration and rank has; 0 for one that is on disk, and is empty or not indexed."""
     query = select(_c.iteration, _c.rank, func.sum(_c.tensors)).where(_c.dump == dump).group_by(_c.iteration, _c.rank)
     return {(iteration, rank): size for iteration, rank, size in json_rows(query)(connection)}
+
+
+def stamps(connection: Connection, dump: int) -> dict[tuple[int, int], int]:
+    """For each iteration and rank, a number that changes with its folders' files. It holds within this process."""
+    query = select(_c.iteration, _c.rank, _c.tensors, _folders.digest, _folders.basis).where(_c.dump == dump)
+    found: dict[tuple[int, int], int] = {}
+    for iteration, rank, *state in json_rows(query.join(schema.folders, _folders.id == _c.folder))(connection):
+        found[iteration, rank] = found.get((iteration, rank), 0) ^ hash(tuple(state))
+    return found
 
 
 def overview(

@@ -9,7 +9,6 @@ from rich.console import Group
 from dumpscope.cli import comparison_report
 from dumpscope.cli.conclusion import conclude
 from dumpscope.cli.dump_access import finished, opened
-from dumpscope.cli.mapping_file import read_mapping
 from dumpscope.cli.options import Common
 from dumpscope.cli.output_file import STANDARD_OUTPUT, writing
 from dumpscope.cli.status import Status
@@ -17,6 +16,7 @@ from dumpscope.cli.terminal import as_json, draw, say
 from dumpscope.client.jobs import JobFailed
 from dumpscope.errors import Invalid
 from dumpscope.model.comparison import Comparison
+from dumpscope.model.mapping_file import read_mapping
 
 
 def compare(

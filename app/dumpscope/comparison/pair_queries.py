@@ -33,6 +33,7 @@ class PairFilter(NamedTuple):
     descending: bool
     iterations: Spans | None
     ranks: Spans | None
+    left_id: int | None
 
 
 def packed(job: int, table: PairTable) -> list[dict[str, Any]]:
@@ -101,6 +102,8 @@ def _sort_keys(connection: Connection, wanted: PairFilter, after: int | None) ->
         allowed = _allowed(wanted, contents)
         if all(allowed.values()) and (table := _block_of(connection, wanted.job, first)):
             passing = np.logical_and.reduce([np.isin(table.rows[name], values) for name, values in allowed.items()])
+            if wanted.left_id is not None:
+                passing &= table.rows["left"] == wanted.left_id
             yield _keys(wanted, table.with_errors()[passing])
 
 
@@ -119,6 +122,8 @@ def _allowed(wanted: PairFilter, contents: dict[str, list[int]]) -> dict[str, li
 
 def _keys(wanted: PairFilter, rows: Array) -> Array:
     values = rows["id" if wanted.sort == "execution" else wanted.sort].astype(float)
+    if wanted.sort.endswith("error"):  # the errors leave out a NaN that meets a number, which is worse than any
+        values[rows["non_finite_mismatches"] > 0] = np.inf
     keys = np.empty(len(rows), _SORT_KEY)
     keys["lacks"], keys["id"] = np.isnan(values), rows["id"]
     keys["value"] = np.where(keys["lacks"], 0.0, -values if wanted.descending else values)

@@ -15,7 +15,8 @@ export function h(tag, attributes = {}, ...children) {
   for (const [name, value] of Object.entries(typeof attributes === "string" ? { class: attributes } : attributes)) {
     if (typeof value === "function") element.addEventListener(name.slice(2), value);
     else if (value === true) element.setAttribute(name, "");
-    else if (value || value === 0 || (value === "" && name === "value")) element.setAttribute(name, String(value));
+    else if (value || value === 0 || (value === "" && (name === "value" || name === "alt")))
+      element.setAttribute(name, String(value));
   }
   element.append(fragment(children));
   return element;
@@ -47,4 +48,13 @@ export function fill(element, ...children) {
   for (const summary of opened) alike("summary", summary)[0]?.parentElement?.setAttribute("open", "");
   const again = focused && place >= 0 && alike(FOCUSABLE, focused)[place];
   if (again instanceof HTMLElement) again.focus({ preventScroll: true });
+}
+
+/** Notes what was typed into an element's fields. The function that it returns types the same into their successors. @param {Element} element */
+export function typedIn(element) {
+  const edited = [...element.querySelectorAll("input")].filter((each) => each.value !== each.defaultValue);
+  return () => {
+    for (const { name, value } of edited)
+      for (const successor of element.querySelectorAll("input")) if (successor.name === name) successor.value = value;
+  };
 }

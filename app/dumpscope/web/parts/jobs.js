@@ -6,27 +6,32 @@ import { count, counted } from "../core/format.js";
 import { action } from "./controls.js";
 import { badge, muted, notice, prose } from "./layout.js";
 
-const NAMES = { index: "Indexing", check: "The check", diagnose: "The diagnosis", compare: "The comparison" };
-const ANSWERS = { index: "indexing", check: "check", diagnose: "diagnosis", compare: "comparison" };
-const DOING = { index: "Indexing", check: "Checking", diagnose: "Diagnosing", compare: "Comparing" };
+/** Each kind's name, and what it is doing. */
+const KINDS = {
+  index: ["indexing", "Indexing"],
+  check: ["check", "Checking"],
+  diagnose: ["diagnosis", "Diagnosing"],
+  compare: ["comparison", "Comparing"],
+  summarise: ["reading", "Reading"],
+};
 
 /** @param {number | null | undefined} seconds */
 function timeLeft(seconds) {
-  if (seconds == null) return "";
+  if (!seconds) return ""; // what follows the last step, such as the findings, has no estimate
   return `, ${seconds < 90 ? counted(Math.ceil(seconds), "second") : counted(Math.round(seconds / 60), "minute")} left`;
 }
 
 /** A job that is on its way, failed or was cancelled; nothing for one that succeeded. @param {Api.Job} job @param {boolean} writable */
 export function jobState(job, writable) {
-  if (job.state === "failed") return notice("bad", `${NAMES[job.kind]} failed. ${job.error}`);
-  if (job.state === "cancelled") return notice("warn", `${NAMES[job.kind]} was cancelled, so it is incomplete.`);
+  if (job.state === "failed") return notice("bad", `The ${KINDS[job.kind][0]} failed. ${job.error}`);
+  if (job.state === "cancelled") return notice("warn", `The ${KINDS[job.kind][0]} was cancelled, so it is incomplete.`);
   if (!unfinished(job)) return null;
   const { done, total } = job.progress;
   return h(
     "div",
     { class: "progress", role: "status" },
-    h("span", "", job.state === "queued" ? "Queued" : DOING[job.kind]),
-    h("progress", total ? { max: total, value: done } : {}),
+    h("span", "", job.state === "queued" ? "Queued" : KINDS[job.kind][1]),
+    h("progress", { "aria-label": "Progress", ...(total ? { max: total, value: done } : {}) }),
     job.steps && muted(`${count(job.steps.done)} of ${counted(job.steps.total, "step")}${timeLeft(job.seconds_left)}`),
     writable && action("Cancel", () => send("POST", `jobs/${job.id}/cancel`)),
   );
@@ -35,7 +40,7 @@ export function jobState(job, writable) {
 /** Why a finished job that found nothing is not clean, and whether its answer is out of date. @param {Api.Job} job */
 export function caveats({ kind, state, verdict, reasons, stale }) {
   if (state !== "succeeded") return [];
-  const changed = stale ? [`The dump has changed since this ${ANSWERS[kind]}.`] : [];
+  const changed = stale ? [`The dump has changed since this ${KINDS[kind][0]}.`] : [];
   return [...changed, ...(verdict === "incomplete" ? reasons : [])].map((reason) => notice("warn", prose(reason)));
 }
 
@@ -43,8 +48,13 @@ export function caveats({ kind, state, verdict, reasons, stale }) {
 export const isClean = ({ verdict, stale }) => verdict === "clean" && !stale;
 
 /** @param {Api.Job} job */
-export function coverage({ coverage: { checked, statistics_only, undecided, unreadable }, request }) {
-  const narrowed = Object.entries(request.select ?? {}).filter(([, value]) => value !== null);
+export function coverage({
+  coverage: { checked, statistics_only, undecided, unreadable },
+  request,
+  verdict,
+  following,
+}) {
+  const narrowed = Object.entries((!following && request.select) || {}).filter(([, value]) => value !== null);
   return h(
     "span",
     "row coverage",
@@ -53,7 +63,15 @@ export function coverage({ coverage: { checked, statistics_only, undecided, unre
       statistics_only > 0 && `, ${count(statistics_only)} by statistics only`,
     ),
     narrowed.map(([what, value]) => badge("warn", `only ${what} ${value}`)),
-    undecided > 0 && badge("warn", `${count(undecided)} undecided`),
+    undecided > 0 &&
+      (verdict === "clean"
+        ? muted(
+            `· ${count(undecided)} passed over by a rule that does not apply to ${undecided > 1 ? "them" : "it"}, as for want of an earlier iteration or of values`,
+          )
+        : [
+            badge("warn", `${count(undecided)} undecided`),
+            muted("for want of values, finite figures or a tensor to compare with"),
+          ]),
     unreadable > 0 && badge("warn", `${count(unreadable)} unreadable`),
   );
 }

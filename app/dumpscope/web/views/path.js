@@ -3,6 +3,7 @@
 import { toTensor } from "../core/addresses.js";
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
+import { scrolling } from "../parts/layout.js";
 
 const BOX = { width: 118, height: 58, across: 146, down: 70 };
 
@@ -50,6 +51,7 @@ export function pathGraph(dump, path) {
     lines.append(svg("path", { d, class: path.nodes[producer].state }));
   }
   const boxes = path.nodes.map((node, index) => {
+    const title = node.op_type && node.op_type !== "Parameter" ? node.op_type : format.splitName(node.node)[1];
     const box = h(
       "a",
       {
@@ -57,7 +59,7 @@ export function pathGraph(dump, path) {
         href: toTensor(dump, node.tensor),
         title: [node.node, node.holds, node.source?.code].join("\n"),
       },
-      h("strong", "", node.state === "origin" && "Origin: ", node.op_type || format.splitName(node.node)[1]),
+      h("strong", "", node.state === "origin" && "Origin: ", title),
       h("span", "holds", node.holds || (node.state === "absorbed" ? "finite again" : "finite")),
       h("small", "", format.placeOf({ ...node, source: node.library_source ?? node.source })),
     );
@@ -69,5 +71,5 @@ export function pathGraph(dump, path) {
     });
     return box;
   });
-  return h("div", "scroll padded", h("div", `graph${path.inferred ? " inferred" : ""}`, lines, boxes));
+  return scrolling("padded", h("div", `graph${path.inferred ? " inferred" : ""}`, lines, boxes));
 }
