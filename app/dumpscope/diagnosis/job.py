@@ -184,9 +184,9 @@ class _Walk:
         return found or ([] if self._context.coverage.checked else [coverage_gaps.nothing_checked(self._context)])
 
     def _maybe_scaled_in_words(self) -> Iterator[str]:
-        for node in list(self._state.maybe_scaled.values())[:1]:
+        if found := self._state.maybe_scaled:
             yield (
-                f"NaN or Inf appears in {numbered('iteration', self._state.maybe_scaled)}, first at {node}, and the weights "
+                f"NaN or Inf appears in {numbered('iteration', found)}, first at {found[min(found)]}, and the weights "
                 "stay finite. That is either a gradient that a loss scaler dealt with, or a fault in the forward "
                 "pass. Keep the dump's graphs/ or execution_order/ folder to tell."
             )
