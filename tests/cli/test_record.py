@@ -92,9 +92,9 @@ def test_light_prints_the_command_that_records_the_iteration_in_full(record, lau
     assert (ran.returncode, with_operations(Path("dump"))) == (1, [])
     assert "iteration 12" in ran.out
     program, *arguments = shlex.split(ran.out.splitlines()[-1])
-    assert (program, arguments[:3]) == ("dumpscope", ["record", "--steps", "12"])
+    assert (program, arguments[:3]) == ("dumpscope", ["record", "--steps", "11-12"])
     assert "Origin: iteration 12" in launch(*arguments).communicate(timeout=120)[0]
-    assert with_operations(next(Path("recordings").iterdir())) == [12]
+    assert with_operations(next(Path("recordings").iterdir())) == [11, 12]
 
 
 @pytest.mark.parametrize(

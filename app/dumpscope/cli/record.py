@@ -19,6 +19,7 @@ from dumpscope.cli.options import Common
 from dumpscope.cli.status import Status
 from dumpscope.cli.terminal import say, warn
 from dumpscope.errors import DumpscopeError, Invalid
+from dumpscope.model.diagnosis import steps_to_record
 from dumpscope.recorder.options import Options, stopped_at
 
 _SHELL_STATUS_OF_SIGNAL = 128
@@ -62,9 +63,7 @@ def record(command: Sequence[str], options: Options, silence: Sequence[str], as_
         return own_failure or Status.ERROR
     if diagnosis.origin and diagnosis.origin.light:
         compiled = any(directory.glob("rank*/process-*.compiled"))
-        last = diagnosis.origin.iteration or 0
-        # A trainer may fetch each batch an iteration ahead.
-        steps = f"{last - 1}-{last}" if last and diagnosis.origin.kind == "input" else str(last)
+        steps = steps_to_record(diagnosis.origin.iteration or 0, diagnosis.origin.kind)
         again = shlex.join(["dumpscope", "record", "--steps", steps, "--", *command])
         (warn if as_json else say)(
             "", "To record that iteration in full:", f"  {'TORCHDYNAMO_DISABLE=1 ' * compiled}{again}"

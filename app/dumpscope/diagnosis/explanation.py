@@ -6,7 +6,7 @@ from dumpscope.diagnosis.faults import Fault
 from dumpscope.diagnosis.influence import Influence
 from dumpscope.graph.call_table import Phase
 from dumpscope.graph.flaws import NAN, NEG_INF, OVERFLOW, POS_INF, flaws
-from dumpscope.model.diagnosis import Operand, Origin, Reason
+from dumpscope.model.diagnosis import Operand, Origin, Reason, steps_to_record
 from dumpscope.model.tensors import is_operation
 from dumpscope.model.wording import numbered
 from dumpscope.tensors.indexed_tensor import IndexedTensor
@@ -53,7 +53,8 @@ def inferences(fault: Fault) -> Iterator[str]:
         yield "A collective returned it, and no rank that was read made it: it overflowed, or another rank sent it."
     elif graph.is_light:
         iteration = call.tensors[0].iteration
-        yield f"Iteration {iteration} has only the light record. To see the operation, record with --steps {iteration}."
+        steps = steps_to_record(iteration, fault.kind)
+        yield f"Iteration {iteration} has only the light record. To see the operation, record with --steps {steps}."
     elif graph.is_recorded:
         if fault.kind == "input":
             yield "No operation of this iteration made this value: it is data, or was made before the iteration began."

@@ -32,7 +32,7 @@ from dumpscope.model.wording import counted, numbered
 from dumpscope.nodes.source_lines import Sources
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 
-_UNDECIDED = "have statistics that cannot tell"
+_UNDECIDED = "may or may not be finite, by the recorded statistics"
 _MOST_RESUMABLE_DUMPS = 32
 
 
@@ -99,7 +99,7 @@ class _Walk:
         fault = ranks.earliest
         if fault and self._wanted.nodes is None:
             fault = self._analyser.traced_back(fault, self._wanted.iterations)
-            self._state.groups.withdraw(fault.trace)
+            self._state.groups.withdraw(fault.trace, fault.step.traces.all)
         doubts = list(self._doubts_in_words(fault))
         notes = doubts + list(self._other_notes())
         reporter = OriginReporter(self._context, self._dump, self._analyser, self._wanted)
@@ -107,9 +107,11 @@ class _Walk:
         if origin and ranks.earliest and fault is not ranks.earliest:
             later = ranks.earliest.call
             origin.inferred.append(
-                f"That it was kept is inferred: iteration {later.tensors[0].iteration} begins with such a value, "
+                f"It seems to have lasted into iteration {later.tensors[0].iteration}, which begins with such a value "
                 f"at {later.node}."
             )
+            for node in (each for each in origin.path.nodes if each.state == "absorbed"):
+                node.state = "infected"
             origin.explanation += f" {origin.inferred[-1]}"
         if origin and notes:
             origin.inferred += notes
@@ -262,7 +264,7 @@ class _Walk:
         outcome = "the true origin may be earlier" if fault else "a fault may be hidden there"
         yield from self._maybe_scaled_in_words() if fault else ()
         for what, count in self._state.doubts.items():
-            yield f"{count:,} tensor(s) {what}, such as {self._state.examples[what]}, so {outcome}."
+            yield f"{counted(count, 'tensor')} {what}, such as {self._state.examples[what]}, so {outcome}."
         until = fault.tensor.iteration if fault and fault.tensor.iteration != CONSTANT_ITERATION else None
         spans = self._wanted.iterations
         if until is not None:
@@ -278,7 +280,7 @@ class _Walk:
                 coverage_gaps.awaits_ranks(self._context, self._dump),
             )
         if count:
-            yield f"{count:,} file(s) could not be indexed, so {outcome}. {example}."
+            yield f"{counted(count, 'file')} could not be indexed, so {outcome}. {example}."
         yield from coverage_gaps.of_steps(self._context, self._wanted._replace(iterations=spans))
 
     def _other_notes(self) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Groups the expected NaN and Inf, such as masks, that a diagnosis lists as set aside."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 from dumpscope.diagnosis.explanation import REASONS
 from dumpscope.diagnosis.faults import StepFaults
@@ -53,10 +53,13 @@ class SetAsideGroups:
             if first.rank not in group.ranks:
                 group.ranks = sorted([*group.ranks, first.rank])
 
-    def withdraw(self, origin: NonFiniteTrace) -> None:
-        """For a value that was set aside until a later iteration showed its harm."""
-        if origin.reason:
-            self._groups.pop((origin.reason, _line(origin)), None)
+    def withdraw(self, origin: NonFiniteTrace, traces: Iterable[NonFiniteTrace]) -> None:
+        """For a value that was set aside until a later iteration showed its harm, with those made of it."""
+        harmful = {origin}
+        for trace in traces if origin.reason else ():
+            if trace.reason and (trace is origin or not harmful.isdisjoint(trace.parents)):
+                harmful.add(trace)
+                self._groups.pop((trace.reason, _line(trace)), None)
 
     def listed(self) -> list[SetAside]:
         return list(self._groups.values())

@@ -208,3 +208,8 @@ class Diagnosis(Judged):
     set_aside: list[SetAside]
     notes: list[str] = []
     """What limits the answer as a whole, such as tensors that could not be read or decided."""
+
+
+def steps_to_record(iteration: int, kind: str) -> str:
+    """The `--steps` that shows an origin's operation. A trainer may fetch each batch an iteration ahead."""
+    return f"{iteration - 1}-{iteration}" if iteration and kind == "input" else str(iteration)

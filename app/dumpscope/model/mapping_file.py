@@ -7,6 +7,7 @@ from pathlib import Path
 from dumpscope.errors import Invalid
 from dumpscope.model.csv_rows import csv_rows
 from dumpscope.model.documents import parse_document, read_text
+from dumpscope.model.wording import counted
 
 _LEFT_TITLES = ("left", "left node", "left name", "source", "npu name")
 _RIGHT_TITLES = ("right", "right node", "right name", "reference", "target", "bench name")
@@ -55,7 +56,7 @@ def _names(path: Path, rows: list[tuple[int, list[str]]]) -> Iterable[tuple[str,
             else:
                 names = [cell for cell in cells if cell]
             if len(names) != 2:
-                raise Invalid(f"Line {line} of {path} has {len(names)} name(s), where two belong. {_LAYOUT}")
+                raise Invalid(f"Line {line} of {path} has {counted(len(names), 'name')}, where two belong. {_LAYOUT}")
             # The apostrophe is how a spreadsheet, and the export of pairs, keep a name from being a formula.
             left, right = (name[1:] if name.startswith(("'=", "'+", "'-", "'@")) else name for name in names)
             if _NO_PARTNER not in (left, right):

@@ -202,6 +202,8 @@ class Session:
         try:
             if not self.is_off and self._ever_called:
                 self._write_rest(after_exception)
+                if after_exception:
+                    self._writer.note("exception")
             self._writer.close()
         except RunStopped:
             pass  # it has ended anyway

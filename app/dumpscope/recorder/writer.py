@@ -23,6 +23,7 @@ _NOTES = {
     "compiled": "torch.compile hides operations and the modules inside it, so from its first call on only the light "
     "record of the rest was kept. To see them, record with TORCHDYNAMO_DISABLE=1.",
     "size": "An iteration had too many operations, so only its light record was kept. Try fewer accumulated passes.",
+    "exception": "The run ended with an exception.",
     "subclass": "The values of a {} could not be read, so such tensors have no statistics.",
 }
 

@@ -25,7 +25,7 @@ _LONGEST_NOTE = 1000
 _MOST_NAMED = 1000
 # The commands on the hosts of one job write their first iteration within this many seconds of each other.
 _MOST_START_DIFFERENCE = 600
-_FAILED = "failed"
+_FAILED, _EXCEPTION = "failed", "exception"
 
 
 class Process(BaseModel):
@@ -110,6 +110,8 @@ def notes(files: Files, is_growing: bool = False) -> list[str]:
     failed = any(name.endswith(_FAILED) for rank in ranks for name in rank.left_notes)
     if not failed and not is_growing and any(rank.ended_before is None for rank in ranks):
         found.append("The run is still going, or was killed; the iterations that it finished are here.")
+    if any(name.endswith(_EXCEPTION) for rank in ranks for name in rank.left_notes):
+        found.append("The run ended with an exception, which its own output shows.")
     return found
 
 
@@ -120,8 +122,7 @@ def unseen(files: Files) -> list[str]:
 
 def _unseen(files: Files, ranks: list[RankFolder]) -> list[str]:
     by_kind = {name.rpartition(".")[2]: (rank, name) for rank in ranks for name in rank.left_notes}
-    by_kind.pop(_FAILED, None)
-    return list(filter(None, (_text(files, *each) for each in by_kind.values())))
+    return list(filter(None, (_text(files, *by_kind[k]) for k in by_kind if k not in (_FAILED, _EXCEPTION))))
 
 
 def have_ended(files: Files) -> bool:

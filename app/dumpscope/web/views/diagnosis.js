@@ -53,7 +53,7 @@ export function headline(job, { origin, notes, set_aside, findings = [] }, growi
     ? "Nothing could be checked"
     : tone === "good"
       ? `No unexpected NaN or Inf${growing ? " so far" : ""}`
-      : "No origin in what could be checked";
+      : "No fault found in what could be checked";
   const link = (/** @type {string} */ tab, /** @type {string} */ text) => h("a", { href: toDump(job.dump, tab) }, text);
   return h(
     "div",
