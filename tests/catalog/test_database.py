@@ -58,4 +58,4 @@ def test_a_restart_keeps_everything_and_a_deleted_dump_leaves_no_row(copy_of, tm
         while removed := retention.purge_deleted(connection, 50):
             assert removed <= 50
         left = {table.name for table in schema.metadata.sorted_tables if connection.execute(table.select()).first()}
-    assert left == {"events", "encodings"}
+    assert left == {"events", "encodings", "opt_outs"}  # which keeps it forgotten
