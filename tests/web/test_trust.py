@@ -94,7 +94,7 @@ def test_unread_and_unreadable_are_never_drawn_as_healthy(page, api, visit, tmp_
         os.utime(damaged, (1, 1))
     visit(f"/dumps/{api.register(tmp_path)}")
 
-    expect(page.get_by_role("heading", level=1)).to_have_text("No origin in what could be checked")
+    expect(page.get_by_role("heading", level=1)).to_have_text("No fault found in what could be checked")
     expect(page.locator(".map a")).to_have_class(["cell finite", "cell undecided", "cell finite", "cell undecided"])
     page.get_by_role("link", name="See every file").click()
     expect(page.locator("tbody tr")).to_contain_text(["Mul-op2", "Add-op1"])
@@ -122,7 +122,7 @@ def test_statistics_that_do_not_tell_are_not_drawn_as_healthy(page, api, visit, 
         (tmp_path / f"step{step}/rank0/dump.json").write_text(json.dumps(document))
     visit(f"/dumps/{api.register(tmp_path)}")
 
-    expect(page.get_by_role("heading", level=1)).to_have_text("No origin in what could be checked")
+    expect(page.get_by_role("heading", level=1)).to_have_text("No fault found in what could be checked")
     expect(page.locator(".map a")).to_have_class(["cell finite", "cell undecided"])
 
 

@@ -18,7 +18,7 @@ def test_diagnose_again_reads_new_iterations_and_names_what_is_missing(page, vis
     expect(page.get_by_text("has changed")).to_have_count(0)
     page.get_by_role("button", name="Diagnose again").click()
     expect(page.get_by_text("Rank 1 did not dump iteration 1")).to_be_visible()
-    expect(page.get_by_role("heading", level=1)).to_have_text("No origin in what could be checked")
+    expect(page.get_by_role("heading", level=1)).to_have_text("No fault found in what could be checked")
 
 
 def test_a_slow_look_at_the_disk_does_not_hold_up_the_last_answer(page, visit, api, tmp_path):
@@ -67,7 +67,7 @@ def test_a_cut_file_of_a_followed_dump_is_pending_and_then_a_problem(page, visit
         expect(cell).to_have_text("✓")
         save_tensor(tmp_path / "run", "Add-op2", [1]).write_bytes(b"\x93NUM")
         expect(cell).to_have_text("…")
-        expect(page.get_by_role("heading", level=1)).to_have_text("No origin in what could be checked")
+        expect(page.get_by_role("heading", level=1)).to_have_text("No fault found in what could be checked")
         expect(cell).to_have_text("?")
         page.goto("about:blank")
 

@@ -157,6 +157,7 @@ declare namespace Api {
     ranks_reached: RankReached[];
     trace: Trace | null;
     inferred: string[];
+    alternatives?: string[];
   }
   interface SetAside {
     library_source?: Frame | null;

@@ -83,8 +83,9 @@ function originOf(dump, origin) {
     input: "Bad input is first read at ",
     parameter: "A bad parameter is first read at ",
   };
+  const words = origin.alternatives?.length ? "The fault is first seen at " : lead[origin.kind];
   return [
-    h("h1", "verdict bad", h("span", "", lead[origin.kind], h("code", "", format.placeOf(origin)))),
+    h("h1", "verdict bad", h("span", "", words, h("code", "", format.placeOf(origin)))),
     h(
       "div",
       "row nowrap",
