@@ -8,6 +8,7 @@ demo: .venv/installed-core
 	$(BIN)/dumpscope demo $(ARGS)
 
 test: .venv/installed-test
+	@$(BIN)/python -m compileall -q app  # once, rather than in each process that a test starts
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 lint: .venv/installed-lint

@@ -1,3 +1,4 @@
+import os
 import shutil
 import tarfile
 from pathlib import Path
@@ -7,6 +8,9 @@ from hypothesis import HealthCheck, settings
 
 from tests.recording import record_all
 from tests.serving import serving
+
+# The models are tiny, so further threads of the programs that tests start would only spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -21,7 +21,7 @@ def test_the_report_starts_with_the_source(api, samples):
     lines = screen(compared(api, samples / "ms20-conv-fault", samples / "ms20-conv-healthy")).splitlines()
     assert lines[0].endswith("train.py:24")
     assert [line.split() for line in lines if line.startswith(">")] == [[">", "24", "shifted", "=", "x", "+", "eps"]]
-    assert any(line.startswith("The runs part at") for line in lines[:12])
+    assert any(line.startswith("A differing input is first read by") for line in lines[:12])
     assert len(lines) <= 32
 
 

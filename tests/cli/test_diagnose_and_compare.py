@@ -73,7 +73,7 @@ def test_the_report_names_the_other_ranks_and_later_steps_are_not_read(dumpscope
     (tmp_path / "dump/step29/rank0/dump.json").write_text("no JSON")
     ran = dumpscope("diagnose", "dump", "--workers", 2)
     assert (ran.status, run.origin in ran.out) == (1, True)
-    assert re.search(r"^Ranks +0 through Distributed.all_reduce", ran.out, re.MULTILINE)
+    assert re.search(r"^Ranks +rank 0 got it from Distributed.all_reduce", ran.out, re.MULTILINE)
     assert "unreadable" not in ran.out
     assert "step29" in dumpscope("ls", "dump").out
 

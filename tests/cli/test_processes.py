@@ -133,6 +133,17 @@ def test_the_batch_recipe_passes_over_an_old_runs_fault_and_ends_with_the_new_ru
     assert "No new hits" in ran.stderr
 
 
+def test_the_batch_recipe_passes_over_old_steps_that_hit_only_beside_new_ones(tmp_path):
+    """The old run's second step jumps from the new run's first, until that is replaced too."""
+    for iteration in range(3):
+        save_tensor(tmp_path / "dump", "fc.weight", [100.0] * 16, iteration)
+    save_tensor(tmp_path / "dump", "Log-op1", [np.nan], iteration=2)
+    ran = batch_script(
+        tmp_path, "time.sleep(3); save_tensor(pathlib.Path('dump'), 'fc.weight', [1.0] * 16); time.sleep(3)"
+    )
+    assert ("weights jump" in ran.stdout, (tmp_path / "cancelled").exists()) == (True, False)
+
+
 def test_the_batch_recipe_stops_a_new_fault_and_prints_its_origin(tmp_path):
     ran = batch_script(tmp_path, "save_tensor(pathlib.Path('dump'), 'Log-op1', [float('nan')], 2); time.sleep(80)")
     assert (tmp_path / "cancelled").exists()

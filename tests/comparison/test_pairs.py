@@ -74,12 +74,13 @@ def assorted(api, tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("order", "errors"),
-    [("asc", [0, 0, 2, 2, "Infinity", "Infinity"]), ("desc", ["Infinity", "Infinity", 2, 2, 0, 0])],
+    [("asc", [0, 0, 2, 2, *["Infinity"] * 3]), ("desc", [*["Infinity"] * 3, 2, 2, 0, 0])],
 )
 def test_sorted_pages_keep_ties_infinities_and_unknowns(api, assorted, order, errors):
     found = pairs(api, assorted, sort="rel_l2_error", order=order, limit=1)
-    assert [pair["metrics"] and pair["metrics"]["rel_l2_error"] for pair in found[:6]] == errors
-    assert {pair["node"] for pair in found[6:]} == {"nan", "lone"}
+    # A NaN that meets a number counts as the largest error.
+    assert ["Infinity" if each["node"] == "nan" else each["metrics"]["rel_l2_error"] for each in found[:7]] == errors
+    assert found[7]["node"] == "lone"
     assert len({pair["id"] for pair in found}) == len(found) == 8
 
 
@@ -164,6 +165,8 @@ def test_pages_run_on_across_blocks(api, tmp_path, monkeypatch, sort, order):
     job = compared(api, tmp_path / "left", tmp_path / "right")
     every = [pair for pair in pairs(api, job, limit=10_000) if pair["rank"] == 1 and pair["status"] != "diverged"]
     values = {pair["id"]: pair["id"] if sort == "execution" else pair["metrics"][sort] for pair in every}
+    if sort != "execution":
+        values |= {pair["id"]: np.inf for pair in every if pair["metrics"]["non_finite_mismatches"]}
     sign = 1 if order == "asc" else -1
     expected = sorted(values, key=lambda pair: (values[pair] is None, sign * (values[pair] or 0), pair))
     found = pairs(api, job, limit=70, sort=sort, order=order, rank=1, status=["close", "inherited"])

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from msprobe_runs import record
 from torch import distributed, nn
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Shard, init_device_mesh
 from torch.nn import functional as F
 
@@ -110,6 +111,21 @@ def buffer(marked, junk, written_rows):
         torch.sigmoid(memory.narrow(0, 0, 6)).sum()
 
 
+def sharded(marked):
+    """Under FSDP, whose new buffers hold NaN here, rank 1 makes a NaN in step 1."""
+    torch.use_deterministic_algorithms(True)
+    model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+    for each in *model, model:
+        fully_shard(each, mesh=init_device_mesh("cpu", (2,)))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for step in 0, 1:
+        with marked(model):
+            shift = -9 if step and distributed.get_rank() else 9
+            torch.sqrt(model(torch.rand(2, 4)) + shift).mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+
 if __name__ == "__main__":
     out = Path(sys.argv[1]).resolve()
     record(out / "arguments", arguments, "tensor", "L0")
@@ -123,5 +139,6 @@ if __name__ == "__main__":
     record(out / "stages", partial(between_modules, as_pipeline=True), level="L0", ranks=2)
     record(out / "reduced", partial(between_modules, as_pipeline=False), level="L0", ranks=2)
     record(out / "sliced", one_negative_row, level="L1", slice=[{"dim": 0, "size": 8, "begin": 0, "end": 2}])
+    record(out / "sharded", sharded, risk_level="FOCUS", ranks=2)
     for junk, rows in (1, 6), (5, 6), (1, 5), (5, 5):
         record(out / f"buffer-{rows}-{junk}", partial(buffer, junk=junk, written_rows=rows), level="L1")

@@ -55,3 +55,9 @@ def test_a_custom_operation_may_make_a_mask(tmp_path, diagnose):
 @pytest.mark.parametrize("name", ["probe-bad-input", "probe-growth", "probe-mask-fault", "probe-empty"])
 def test_a_plain_origin_has_none(samples, diagnose, name):
     assert diagnose(samples / "hard-cases" / name)["origin"]["alternatives"] == []
+
+
+def test_fsdps_empty_buffers_are_not_the_origin(samples, diagnose):
+    found = diagnose(samples / "msprobe-cases/sharded")
+    assert [found["origin"][key] for key in ("node", "iteration", "rank")] == ["Torch.sqrt.0.forward", 1, 1]
+    assert {each["reason"] for each in found["set_aside"]} == {"buffer"}

@@ -57,7 +57,7 @@ def test_a_diagnosis_of_a_lazy_dump_indexes_little_beyond_the_origin(server, pat
     server.run(f"/dumps/{dump}/index")
     described = server.ok("GET", f"/dumps/{dump}")
     assert (described["counts"]["tensors"], described["indexed"]) == (RUN.tensors, True)
-    assert described["health"] == {"verdict": "fault", "job": job["id"], "stale": False}
+    assert [described["health"][key] for key in ("verdict", "job", "stale")] == ["fault", job["id"], False]
 
 
 def test_a_lazy_dump_is_not_clean_until_all_of_it_is_read(tmp_path):

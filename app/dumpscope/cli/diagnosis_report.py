@@ -157,7 +157,8 @@ def _details(origin: Origin) -> Iterator[_Row]:
         yield "Then", spread, 2
     if reached := origin.ranks_reached:
         ways = (
-            f"{each.rank} {'through' if each.received else 'on its own at'} {_short(each.node)}" for each in reached
+            f"rank {each.rank} {'got it from' if each.received else 'made its own at'} {_short(each.node)}"
+            for each in reached
         )
         yield "Ranks", "; ".join(ways), 2
 

@@ -19,6 +19,7 @@ from dumpscope.client import Hit, Job, Sync
 from dumpscope.client.tensors import iteration_name
 from dumpscope.errors import DumpscopeError
 from dumpscope.model.select import Select, listed
+from dumpscope.model.tensors import Tensor
 from dumpscope.model.watchpoints import NewWatchpoint, Target
 from dumpscope.model.wording import counted
 
@@ -79,12 +80,14 @@ class _Report:
                 if isinstance(each, Job):
                     self.print_diagnosis(each)
                 elif each.id not in self._seen and _selected(each, self._access.select):
-                    self._print_hit(each, may_be_old and self._is_old(each))
+                    self._print_hit(each, self._is_old(each, may_be_old))
                 if self.is_over:
                     return
 
     def print_diagnosis(self, job: Job[Sync]) -> None:
         found = job.diagnosis
+        if found.origin and self.old_hits and self._written_before(found.origin.tensor):
+            return  # it is the last run's, in a step that this one has yet to replace
         faults: set[object] = {each.kind for each in found.findings}
         faults |= {(found.origin.node, found.origin.iteration, found.origin.rank)} if found.origin else set()
         if faults - self._faults:
@@ -105,14 +108,25 @@ class _Report:
         else:
             print_hit(self._access.client, hit, f"{iteration_name(hit.tensor.iteration)}, rank {hit.tensor.rank}  ")
 
-    def _is_old(self, hit: Hit[Sync]) -> bool:
-        """For a hit of the first check. One whose file only the server can see counts as old."""
+    def _is_old(self, hit: Hit[Sync], is_of_first_check: bool) -> bool:
+        """A new run replaces the old one's files step by step, so a hit on those can come at any time."""
         if self._new_since is None:
             return False
+        if (before := self._written_before(hit.tensor)) is None:  # only the server can see the file
+            return is_of_first_check
+        return before or (bool(self.old_hits or is_of_first_check) and not self._still_holds(hit))
+
+    def _written_before(self, tensor: Tensor) -> bool | None:
         try:
-            return os.stat(os.path.join(self._access.dump.path, hit.tensor.file)).st_ctime < self._new_since
+            return os.stat(os.path.join(self._access.dump.path, tensor.file)).st_ctime < (self._new_since or 0)
         except OSError:
-            return True
+            return None
+
+    def _still_holds(self, hit: Hit[Sync]) -> bool:
+        """Its file may have been replaced since it was read."""
+        step = hit.tensor.iteration, hit.tensor.rank
+        job = self._access.dump.check([hit.watchpoint], iterations=step[0], ranks=step[1])
+        return any(self._written_before(each.tensor) is False for each in job.hits())
 
 
 @contextmanager

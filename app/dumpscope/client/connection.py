@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import logging
 import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
@@ -24,6 +25,8 @@ _ERRORS = {
     for kind in vars(errors).values()
     if isinstance(kind, type) and issubclass(kind, DumpscopeError)
 }
+# A lost connection is raised or resumed, so the library need not print its traceback.
+_SILENT = logging.Logger("websockets", logging.CRITICAL)
 _CLOSED_FOR_EXPIRY = 4410
 _CONNECT_SECONDS = 10
 
@@ -140,7 +143,7 @@ class Connection:
         given = httpx.QueryParams({name: value for name, value in query.items() if value is not None})
         url = f"ws{self.url.removeprefix('http')}/api/v1{path}?{given}"
         options: dict[str, Any] = {"additional_headers": self._headers, "ssl": self._tls, "max_size": None}
-        options |= {"proxy": None if self._direct else True, "close_timeout": 1}
+        options |= {"proxy": None if self._direct else True, "close_timeout": 1, "logger": _SILENT}
         with self._as_unavailable(OSError, EOFError, WebSocketException):
             try:
                 if isinstance(self.mode, Sync):

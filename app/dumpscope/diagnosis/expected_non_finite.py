@@ -4,10 +4,12 @@ import math
 import re
 
 from dumpscope.diagnosis.traces import NonFiniteTrace, NonFiniteTraces, is_destination
+from dumpscope.formats.framework_names import fills_collective_buffer
 from dumpscope.graph.call import Call
 from dumpscope.graph.call_table import Phase
 from dumpscope.graph.flaws import NAN, NEG_INF, POS_INF, flaws, holds_mask
 from dumpscope.model.diagnosis import Reason
+from dumpscope.nodes.stacks import stack_of
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 
 _MASK_NAME = re.compile(r"mask|score|att(n|ention)", re.I)
@@ -56,6 +58,9 @@ def _adds_finite_mask(call: Call) -> bool:
 def _unwritten(trace: NonFiniteTrace) -> Reason | None:
     if not trace.arrived:
         return "buffer" if trace.call.traits.allocates else None
+    innermost = stack_of(trace.call.record)[:1]
+    if trace.call.traits.is_view and any(fills_collective_buffer(each.file, each.function) for each in innermost):
+        return "buffer"
     for call, each in trace.readers:
         if is_destination(call, each) or call.traits.reads_shape_only:
             # A mask that is built in place is a destination too.

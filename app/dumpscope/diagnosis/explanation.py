@@ -78,7 +78,7 @@ def inferences(fault: Fault) -> Iterator[str]:
         yield "The dump holds outputs only, so the inputs shown are their producers' outputs."
     if fault.kind == "operation" and _lacks_forward_call(fault):
         yield "The dump lacks the forward call whose values this derivative uses, so the fault may have begun earlier."
-    if fault.kind == "operation" and call.traits.is_module:
+    if fault.kind == "operation" and call.traits.is_module and not graph.is_recorded:
         yield "The dump does not show the operation inside this module. Dump at level L1 or mix to see it."
     if fault.influence in (Influence.UNREAD, Influence.UNSETTLED):
         yield "The dump does not show what became of this value, so it may be harmless."

@@ -107,7 +107,7 @@ class _Walk:
         if origin and ranks.earliest and fault is not ranks.earliest:
             later = ranks.earliest.call
             origin.inferred.append(
-                f"It seems to have lasted into iteration {later.tensors[0].iteration}, which begins with such a value "
+                f"It seems to have lasted: iteration {later.tensors[0].iteration} begins with such a value, "
                 f"at {later.node}."
             )
             for node in (each for each in origin.path.nodes if each.state == "absorbed"):

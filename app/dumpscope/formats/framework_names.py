@@ -60,6 +60,11 @@ def is_framework_file(path: str) -> bool:
     return bool(_FRAMEWORK_FILE.search(path))
 
 
+def fills_collective_buffer(path: str, function: str) -> bool:
+    """Whether this is where FSDP cuts an empty buffer into views, to fill them in a way that a dump does not see."""
+    return "copy_in" in function and is_framework_file(path)
+
+
 def is_parameter_gradient(name: str) -> bool:
     """Whether the node's tensors are the gradients of a module's parameters, each in the slot of that name."""
     return ".parameters_grad" in name

@@ -25,6 +25,8 @@ from dumpscope.tensors.encoding import Encoding
 
 _ENTRIES_PER_FLUSH = 1000
 _LONGEST_ARGUMENT = 4_000
+# It has no values. DTensor makes such tensors to work out shapes.
+_FAKE_TENSOR = "torch._subclasses.fake_tensor.FakeTensor"
 _TEXT_TYPE = re.compile(r"[<>|=]?[US][0-9]+")
 _NO_FLAG = "msprobe could not read the device's overflow flag for it; see its log, and record the step again"
 
@@ -107,6 +109,8 @@ class _Declared:
             elif entry[IS_NAN]:
                 self._overflowed.add(name)
         for io, slot, fields in _with_distinct_slots(items):
+            if fields.get("type") == _FAKE_TENSOR:
+                continue
             if fields.get("type") == "numpy.ndarray" and _TEXT_TYPE.fullmatch(str(fields.get("dtype"))):
                 self.other_files.add(str(fields.get("data_name")))
             elif "shape" in fields or "data_name" in fields or "Max" in fields:
