@@ -9,7 +9,7 @@ demo: .venv/installed-core
 
 test: .venv/installed-test
 	@$(BIN)/python -m compileall -q app  # once, rather than in each process that a test starts
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses=3 --dist=loadfile $(ARGS)
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
