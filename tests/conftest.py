@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tarfile
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from tests.serving import serving
 
 # The models are tiny, so further threads of the programs that tests start would only spin.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A shell's background job ignores Ctrl-C, and those programs would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
