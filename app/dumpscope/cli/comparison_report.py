@@ -11,12 +11,11 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from dumpscope.cli.terminal import plain
-from dumpscope.cli.wording import file_and_line
 from dumpscope.model.comparison import Comparison, Divergence, Layer, Metrics, PairStatus, PairSummary
 from dumpscope.model.jobs import Coverage
 from dumpscope.model.nodes import Source
 from dumpscope.model.tensors import Tensor, is_operation
-from dumpscope.model.wording import counted, named, percent
+from dumpscope.model.wording import counted, file_and_line, named, percent
 
 _HEADLINES = {
     "operation": "The runs part at",
@@ -107,8 +106,11 @@ def _worst(pairs: list[PairSummary]) -> Iterator[RenderableType]:
 
 
 def _layers(layers: list[Layer]) -> Iterator[RenderableType]:
-    same = [each for each in layers if not (each.changed or each.left_only or each.right_only) and each.identical]
-    others = [each for each in layers if each not in same]
+    same: list[Layer] = []
+    others: list[Layer] = []
+    for each in layers:
+        differs = each.changed or each.left_only or each.right_only
+        (same if each.identical and not differs else others).append(each)
     shown = nlargest(_MOST_LAYERS, others, key=lambda each: (each.worst.error or 0) if each.worst else math.inf)
     if shown:
         table = _table("layer", "identical", "changed", "only left", "only right", "changed most")

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from dumpscope.cli.terminal import plain
-from dumpscope.cli.wording import file_and_line
 from dumpscope.model.diagnosis import Diagnosis, Operand, Origin, OtherOrigin, SetAside
 from dumpscope.model.findings import Finding
 from dumpscope.model.jobs import Coverage
 from dumpscope.model.nodes import Source
-from dumpscope.model.wording import counted, numbered
+from dumpscope.model.wording import counted, file_and_line, numbered
 
 _WIDTH = 80
 # The prompt takes the screen's last line.

@@ -1,13 +1,11 @@
 """Formats hits, problems and coverage as short phrases for the commands' reports."""
 
-from pathlib import PureWindowsPath
-
 from dumpscope.model.dumps import Problem
 from dumpscope.model.jobs import Coverage
 from dumpscope.model.nodes import Frame
 from dumpscope.model.tensors import Summary
 from dumpscope.model.watchpoints import OBSTACLES, Hit
-from dumpscope.model.wording import counted
+from dumpscope.model.wording import counted, file_and_line
 
 _RELATIONS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 
@@ -35,10 +33,6 @@ def _passed(name: str, threshold: float, actual: float) -> str:
     if relation in _RELATIONS:
         return f"{statistic} is {shown}, {_RELATIONS[relation]} {threshold:g}"
     return f"it is {shown}, past the {'threshold' if name == 'param' else name} of {threshold:g}"
-
-
-def file_and_line(frame: Frame) -> str:
-    return f"{PureWindowsPath(frame.file).name}:{frame.line}"  # it splits at either kind of slash
 
 
 def source_lines(library: Frame | None, own: Frame | None) -> str:

@@ -33,11 +33,11 @@ def divergence(judgement: PairJudgement, earlier: Sequence[NodeRecord], judged: 
     """Takes the named node as each side ran it in the iteration before."""
     pair, step = judgement.pair, judged.step
     left, right = step.left.structure.get(judgement.reader.node), step.right.structure.get(pair.right_node)
-    unseen = _unseen_inputs(judgement, left, step) if judgement.kind == "operation" else []
-    is_operation = left and right and judgement.kind == "operation"
+    is_operation = judgement.kind == "operation"
+    unseen = _unseen_inputs(judgement, left, step) if is_operation else []
     arguments = argument_sentences(left.arguments, right.arguments) if left and right and is_operation else []
     sentences = [_what_differs(judgement, bool(unseen) or judged.inputs_differ), *arguments]
-    if judged.inputs_differ and judgement.kind == "operation":
+    if judged.inputs_differ and is_operation:
         sentences.append("Only results were judged, so the cause may lie in what ran just before this.")
     if len(earlier) == 2 and arguments and not differing_arguments(earlier[0].arguments, earlier[1].arguments):
         judgement = judgement._replace(kind="input")
@@ -146,8 +146,9 @@ def _rank(pair: MeasuredPair, step: ComparedStep) -> list[str]:
     rivals[pair.place] = False
     if not rivals.any():
         return []
-    median = np.sort(step.table.errors()[rivals])[(rivals.sum() - 1) // 2]
-    others = f"the median of the other {rivals.sum():,} is {percent(median)}"
-    passed_over = (step.table.errors()[rivals] > pair.error).any() and pair.left.role == "weight"
+    errors = step.table.errors()[rivals]
+    median = np.sort(errors)[(len(errors) - 1) // 2]
+    others = f"the median of the other {len(errors):,} is {percent(median)}"
+    passed_over = (errors > pair.error).any() and pair.left.role == "weight"
     but = " Larger ones are in weights that are next to zero." * bool(passed_over)
     return [f"The dump records no order of execution, so its tensors are ranked by error; {others}.{but}"]

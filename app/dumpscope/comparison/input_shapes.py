@@ -71,7 +71,7 @@ def gaps(step: ComparedStep, shapes: tuple[Shape, Shape], ignored: set[int], has
     cause = (
         f"The runs' inputs differ in shape, {list(ours)} against {list(theirs)}, so their results cannot be compared"
     )
-    if not (step.matches.right[np.isin(step.matches.left, results)] >= 0).sum() * 2 > len(results):
+    if (step.matches.right[np.isin(step.matches.left, results)] >= 0).sum() * 2 <= len(results):
         return [f"{cause}. Give both programs the same batch."]
     side, longer, shorter = ("left", ours, theirs) if np.prod(ours) > np.prod(theirs) else ("right", theirs, ours)
     terms = [":" if length == other else f":{other}" for length, other in zip(longer, shorter, strict=False)]

@@ -1,13 +1,20 @@
-"""Formats counts and sets of numbers for messages, such as "3 tensors" and "ranks 0-3, 7"."""
+"""Formats short phrases for messages, such as "3 tensors", "ranks 0-3, 7" and "train.py:12"."""
 
 from collections.abc import Iterable
 from decimal import Decimal
+from pathlib import PureWindowsPath
+
+from dumpscope.model.nodes import Frame
 
 _MOST_SPANS = 6
 
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {_plural(noun, number)}"
+
+
+def file_and_line(frame: Frame) -> str:
+    return f"{PureWindowsPath(frame.file).name}:{frame.line}"  # it splits at either kind of slash
 
 
 def numbered(noun: str, numbers: Iterable[int]) -> str:

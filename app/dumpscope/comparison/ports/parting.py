@@ -1,7 +1,6 @@
 """Traces a difference back from where two implementations meet to the operation at which they part."""
 
 from collections.abc import Callable, Iterator
-from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 from dumpscope.comparison.divergence import Kind
@@ -11,7 +10,8 @@ from dumpscope.comparison.ports.dataflow import Dataflow, Value
 from dumpscope.comparison.ports.meetings import Meeting
 from dumpscope.comparison.ports.search import Match, Search, ValueIndex
 from dumpscope.formats.framework_names import is_framework_file
-from dumpscope.nodes.stacks import library_frame, stack_of, user_frame
+from dumpscope.model.wording import file_and_line
+from dumpscope.nodes.stacks import frames, library_frame, stack_of, user_frame
 
 # Two values with a larger error have nothing to do with each other.
 _RELATED = 0.9
@@ -180,4 +180,4 @@ def _located(value: Value) -> str:
     stack = stack_of(value.call.record)
     own, library = user_frame(stack), library_frame(stack)
     frame = library if library and not is_framework_file(library.file) else own
-    return f"{value.tensor.node} ({PureWindowsPath(frame.file).name}:{frame.line})" if frame else value.tensor.node
+    return f"{value.tensor.node} ({file_and_line(frames((frame,))[0])})" if frame else value.tensor.node

@@ -51,14 +51,13 @@ def _sightings(history: History, graph: StepGraph, lacking: list[str], is_all: b
     for name in lacking:
         module, has_zeros = history.module_of(name), name in history.gradients.columns
         cut = _visible_cut(history, name) if graph.is_light else paths.cut_of(name, has_zeros)
-        is_in_eval_mode = module is not None and dict(module.facts).get("mode") == "eval"
         # A copy that follows another model is cut off on purpose.
         if (
             not is_follower(name)
             and not _follows(history, name)
             and (cut or is_all or (graph.is_light and module and not has_zeros))
         ):
-            by_cut[cut, is_all or (cut is not None and not is_in_eval_mode)].append(name)
+            by_cut[cut, is_all or (cut is not None and not history.is_in_eval_mode(name))].append(name)
     for (cut, is_certain), names in by_cut.items():
         if cut is None and any(each for each, _ in by_cut) and not graph.is_light:
             continue

@@ -73,6 +73,12 @@ class Series:
     def where(self, subjects: ArrayLike) -> list[str]:
         return [self.names[column] for column in np.flatnonzero(subjects)]
 
+    def moved(self, since: float = -np.inf) -> list[str]:
+        """The subjects whose figures differ between the iterations from that one on."""
+        figures = self.values[np.array(self.iterations) >= since, :, :4]
+        spread = np.fmax.reduce(figures, 0, initial=-np.inf) > np.fmin.reduce(figures, 0, initial=np.inf)
+        return self.where(spread.any(1))
+
 
 class Loop(NamedTuple):
     """The iterations in which the program made the same calls. The events are those of the first."""
@@ -138,10 +144,8 @@ class History:
 
     @cached_property
     def changed(self) -> set[str]:
-        figures = self.weights.values[..., :4]
-        spread = np.fmax.reduce(figures, 0, initial=-np.inf) > np.fmin.reduce(figures, 0, initial=np.inf)
         updates = self.series["update"]
-        return {*self.weights.where(spread.any(1)), *updates.where((updates.abs_max > 0).any(0))}
+        return {*self.weights.moved(), *updates.where((updates.abs_max > 0).any(0))}
 
     @cached_property
     def held(self) -> dict[str, list[str]]:
@@ -163,6 +167,10 @@ class History:
         record = self.record("weight", weight)
         calls = (loop.subjects.nodes.by_name.get(record.parent or "") for loop in self.loops) if record else ()
         return next(filter(None, calls), None)
+
+    def is_in_eval_mode(self, weight: str) -> bool:
+        module = self.module_of(weight)
+        return module is not None and dict(module.facts).get("mode") == "eval"
 
     def optimizer(self, name: str) -> tuple[str, Stack]:
         """Its class, and where it was built."""

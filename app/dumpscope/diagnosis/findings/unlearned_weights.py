@@ -23,11 +23,6 @@ def _gradient_size(history: History, names: list[str]) -> float:
     return float(np.fmax.reduce(gradients.abs_max[:, [gradients.columns[each] for each in names]], None))
 
 
-def _is_in_eval_mode(history: History, weight: str) -> bool:
-    module = history.module_of(weight)
-    return module is not None and dict(module.facts).get("mode") == "eval"
-
-
 def not_in_optimizer(history: History) -> Iterator[Sighting]:
     gradients, stepped = history.gradients, [event.subject for event, *_ in history.events("step")]
     recent = set(gradients.where((gradients.abs_max[-_LEAST_TURNS:] > 0).any(0)))
@@ -35,19 +30,17 @@ def not_in_optimizer(history: History) -> Iterator[Sighting]:
     records = [(loop, loop.subjects.record("weight", name)) for loop in history.loops for name in loose[:1]]
     since = sorted(n for loop, each in records if each and "optimizer" not in dict(each.facts) for n in loop.iterations)
     # Weights that move all the same are updated by hand, or from the optimizer's own copies.
-    if not stepped or len(since) < 2 or _moved_since(history, loose, since[0]):
+    if not stepped or len(since) < 2 or not set(loose).isdisjoint(history.weights.moved(since[0])):
         return
     idle = [name for names in history.held.values() for name in names if name not in recent]
     stale = [name for name in idle if history.facts[name].get("in_model") == "False"]
     trains_in_train_mode = any(
-        history.module_of(name) and not _is_in_eval_mode(history, name)
-        for each in history.held.values()
-        for name in each
+        history.module_of(name) and not history.is_in_eval_mode(name) for each in history.held.values() for name in each
     )
     trains_no_module = not any(map(history.module_of, recent.difference(loose)))
     trains_nothing = not recent.difference(loose)
     for is_fixed in False, True:
-        names = [name for name in loose if is_fixed == _is_in_eval_mode(history, name)]
+        names = [name for name in loose if is_fixed == history.is_in_eval_mode(name)]
         if not names:
             continue
         explanation = "No optimizer holds {subjects}, so the gradients are computed and never applied."
@@ -67,14 +60,6 @@ def not_in_optimizer(history: History) -> Iterator[Sighting]:
         }
         is_choice = is_fixed and not stale and (trains_in_train_mode or trains_no_module)
         yield Sighting(names, since, history.optimizer(holder)[1], evidence, explanation, advice, not is_choice)
-
-
-def _moved_since(history: History, names: list[str], iteration: int) -> bool:
-    weights = history.weights
-    figures = weights.values[np.array(weights.iterations) >= iteration][
-        :, [weights.columns[each] for each in names], :4
-    ]
-    return bool((np.fmax.reduce(figures, 0, initial=-np.inf) > np.fmin.reduce(figures, 0, initial=np.inf)).any())
 
 
 def optimizer_never_steps(history: History) -> Iterator[Sighting]:
