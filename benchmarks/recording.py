@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,6 +17,8 @@ from safetensors.numpy import load_file, save_file
 
 from benchmarks import large_models
 from benchmarks.bench import Bench
+from dumpscope.formats.recording import structures
+from dumpscope.model.tensors import GRAPH_PARAMETER
 
 _PROGRAMS = Path(__file__).with_name("torch_programs.py")
 _WARM_STEPS = 5
@@ -71,15 +74,25 @@ def recorder_memory(bench: Bench) -> None:
     bench.row(work, f"{last:.0f} MB", f"after {early}: {first:.0f} MB", f"{last / first:.2f}× the size", goal)
 
 
+def _replicated_rows(entries: dict[str, np.ndarray], iteration: str) -> np.ndarray:
+    """Those of the weights, their gradients and the optimizer, which are equal on the ranks of a healthy run."""
+    digest = json.loads(zlib.decompress(entries[f"{iteration}/facts"].tobytes()))["structure"]
+    columns = structures.parse(entries[f"structure/{digest}"].tobytes()).columns
+    return np.equal(columns["op_type"], GRAPH_PARAMETER) & ~np.isin(columns["role"], ("input", "activation"))
+
+
 def _spread_over_ranks(dump: Path, ranks: int) -> None:
-    """Makes rank 0's copies, each with figures of its own."""
+    """Makes rank 0's replicas, each with results of its own."""
     for rank in range(1, ranks):
-        copy = Path(shutil.copytree(dump / "rank0", dump / f"rank{rank}"))
-        for file in copy.rglob("*.safetensors"):
-            entries = load_file(file)
-            for name in (name for name in entries if name.endswith("/figures")):
-                entries[name] = entries[name] * [*[1 + rank / 1000] * 4, 1]
-            save_file(entries, file)
+        shutil.copytree(dump / "rank0", dump / f"rank{rank}")
+    for file in (dump / "rank0").rglob("*.safetensors"):
+        entries = load_file(file)
+        names = [name for name in entries if name.endswith("/figures")]
+        replicated = {name: _replicated_rows(entries, name.partition("/")[0])[:, None] for name in names}
+        for rank in range(1, ranks):
+            factors = [*[1 + rank / 1000] * 4, 1]
+            own = {name: entries[name] * np.where(rows, 1, factors) for name, rows in replicated.items()}
+            save_file(entries | own, dump / f"rank{rank}" / file.relative_to(dump / "rank0"))
     for file in dump.glob("rank*/process-0.json"):
         file.write_text(json.dumps(json.loads(file.read_text()) | {"world_size": ranks}))
 
