@@ -158,6 +158,24 @@ def derivatives_that_notice_a_mode():
 
 
 @run()
+def six_dead_layers():
+    class Model(nn.ModuleList):
+        def forward(self, x):
+            total = self[0](x).relu()
+            total = total + self[1](x).relu()
+            total = total + self[2](x).relu()
+            total = total + self[3](x).relu()
+            total = total + self[4](x).relu()
+            return total + self[5](x).relu()
+
+    model = Model(nn.Linear(4, 8) for _ in range(6))
+    for layer in model:
+        nn.init.constant_(layer.bias, -10)
+    for _ in range(3):
+        model(torch.randn(6, 4)).sum().backward()
+
+
+@run()
 def restarted():
     for _ in range(2):
         if (child := os.fork()) == 0:

@@ -73,6 +73,12 @@ def test_an_unknown_subclass_warns_once_and_is_no_all_clear(out, diagnose):
     assert (out / "stderr").read_text().count("could not be read") == 1
 
 
+def test_silencing_the_listed_findings_shows_those_that_were_not_listed(out, diagnose):
+    listed = [each["subjects"][0] for each in diagnose(out / "six_dead_layers")["findings"]]
+    rest = diagnose(out / "six_dead_layers", silence=listed)
+    assert (listed, [each["subjects"] for each in rest["findings"]], rest["silenced"]) == (list("01234"), [["5"]], 5)
+
+
 def test_a_restarted_process_goes_on_with_the_numbering(out, own_api):
     assert iterations(own_api, out / "restarted") == list(range(6))
     assert [each.name for each in out.glob("restarted/rank*")] == ["rank0"]

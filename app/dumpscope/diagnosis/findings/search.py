@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import groupby, islice
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -52,9 +54,10 @@ def search(run: Run, sources: Sources, silence: Sequence[str]) -> Findings:
     joined = [(rule, each) for rule in RULES for each in _joined(seen[rule.kind])]
     causes = [(rule.kind, each) for rule, each in joined if not _is_effect(rule, each, joined)]
     heard = [(kind, kept) for kind, each in causes if (kept := _unsilenced(kind, each, silence))]
+    listed = [each for _, own in groupby(heard, itemgetter(0)) for each in islice(own, _MOST_OF_A_KIND)]
     return Findings(
-        [_finding(kind, each, sources) for kind, each in heard if each.is_certain],
-        [_finding(kind, each, sources) for kind, each in heard if not each.is_certain],
+        [_finding(kind, each, sources) for kind, each in listed if each.is_certain],
+        [_finding(kind, each, sources) for kind, each in listed if not each.is_certain],
         len(causes) - len(heard),
         [
             UnappliedRules(kinds=kinds, advice=advice)
@@ -108,7 +111,7 @@ def _joined(sightings: Sequence[Sighting]) -> list[Sighting]:
             iterations=[min(min(each.iterations) for each in group), max(max(each.iterations) for each in group)],
             ranks=sorted({rank for each in group for rank in each.ranks}),
         )
-        for group in list(groups.values())[:_MOST_OF_A_KIND]
+        for group in groups.values()
     ]
 
 
