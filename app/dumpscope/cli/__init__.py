@@ -18,7 +18,7 @@ from dumpscope.cli.status import RunAgain, Status
 from dumpscope.cli.terminal import warn
 from dumpscope.errors import DumpscopeError
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 app = typer.Typer(
     name="dumpscope",
@@ -71,10 +71,11 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     # Frequent collections slow the loading of the libraries, and then the jobs, and find next to nothing.
     gc.set_threshold(50_000)
-    # Otherwise glibc raises these as it goes, and each thread keeps the large arrays that it has freed.
+    # Otherwise glibc raises its thresholds as it goes, and each thread keeps the arrays that it has freed.
     with suppress(AttributeError):
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 3 << 20)
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 12 << 20)
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     # Each worker keeps dozens of folders open, which on a large machine passes the usual soft limit.
     with suppress(ValueError):  # macOS refuses its own hard limit
         _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from dumpscope.formats.records import Arguments, Edge, Frame, NodeRecord, PackedStructure, Stack, Structure
@@ -67,7 +68,9 @@ def pack_arguments(by_node: Mapping[str, Arguments]) -> bytes:
 
 
 def unpack_arguments(data: bytes) -> dict[str, Arguments]:
-    return json.loads(zlib.decompress(data))  # type: ignore[no-any-return]
+    """Most nodes have the same as many others, and share them."""
+    once = cache(lambda arguments: arguments)
+    return {name: once(tuple(map(tuple, own))) for name, own in json.loads(zlib.decompress(data)).items()}
 
 
 def _as_json(document: object) -> bytes:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from enum import IntEnum
 from functools import cached_property, partial
+from itertools import count
 from threading import Lock
 
 import numpy as np
@@ -72,13 +73,22 @@ class CallTable:
         return found
 
     def of_nodes(self, nodes: Iterable[str]) -> list[int]:
-        return [call for node in nodes for call in self.by_node.get(node, ())]
+        return [call for node in nodes for call in self.of_node(node)]
+
+    def of_node(self, node: str) -> list[int]:
+        return self._repeated.get(node) or ([self._last[node]] if node in self._last else [])
 
     @cached_property
-    def by_node(self) -> dict[str, list[int]]:
+    def _last(self) -> dict[str, int]:
+        return dict(zip(self.nodes, count()))
+
+    @cached_property
+    def _repeated(self) -> dict[str, list[int]]:
+        """Most nodes run once, and a list for each would take much memory."""
         found = defaultdict(list)
         for call, node in enumerate(self.nodes):
-            found[node].append(call)
+            if self._last[node] != call or node in found:
+                found[node].append(call)
         return dict(found)
 
     @cached_property

@@ -119,7 +119,7 @@ class Edges:
 
     def _producer(self, node: str, reader: Call) -> Call | None:
         """A stored value counts whenever it was saved; of an operation's runs, the latest before the reader."""
-        graph, runs = self._graph, self._table.by_node.get(node)
+        graph, runs = self._graph, self._table.of_node(node)
         if not runs:
             return graph.constants.latest(node) if graph.constants else None
         if not is_operation(self._table.op_types[runs[-1]]):

@@ -85,7 +85,7 @@ class StepGraph:
         return self.calls(sorted(self.table.of_nodes(names)))
 
     def latest(self, node: str) -> Call | None:
-        found = self.table.by_node.get(node)
+        found = self.table.of_node(node)
         return self.call(found[-1]) if found else None
 
     def call_of(self, tensor: IndexedTensor) -> Call | None:

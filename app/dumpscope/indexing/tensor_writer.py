@@ -23,6 +23,8 @@ from dumpscope.model.jobs import IndexResult
 from dumpscope.model.select import Select, listed
 from dumpscope.storage.files import Entry
 
+_CACHED_NODES = 100_000
+
 
 @dataclass
 class ChangedFolder:
@@ -161,6 +163,8 @@ class TensorWriter:
             new = {name: op_types[name] for name in sorted(missing, key=name_patterns.natural_order)}
             ids = nodes.intern(connection, self._dump.id, net, new)
             known |= {name: (ids[name], op_type) for name, op_type in new.items()}
+        if len(known) > _CACHED_NODES:
+            del self._nodes[net]
         return known
 
     def _place(self, connection: Connection, work: ChangedFolder, records: list[TensorRecord]) -> list[Placed]:

@@ -1,6 +1,6 @@
 """What the rules know of one rank: figures over iterations, and the calls that its loop made."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -43,7 +43,7 @@ class Series:
     """The subjects of one kind, over some iterations. A figure is NaN where it is absent, unknown or not finite."""
 
     iterations: list[int]
-    columns: dict[str, int]
+    columns: Mapping[str, int]
     """By name, in execution order."""
     encodings: list[Encoding]
     values: Array
@@ -109,8 +109,8 @@ class History:
     """Likewise, by optimizer and group."""
     series: dict[Kind, Series]
     loops: list[Loop]
-    initial: dict[str, list[float]] = field(default_factory=dict)
-    """A recording's figures for each weight before the first update."""
+    initial: Array
+    """For each of the `weights`, its first four figures before the first update. Only a recording has them."""
     unnumbered: dict[str, float] = field(default_factory=dict)
     """The root mean square of each weight in a checkpoint that has no iteration, such as `last.ckpt`."""
 

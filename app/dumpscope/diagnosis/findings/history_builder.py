@@ -1,9 +1,9 @@
 """Collects a rank's steps into a `History` of bounded size."""
 
 import math
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from copy import copy
-from itertools import takewhile
+from itertools import count, takewhile
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class SeriesBuilder:
 
     def __init__(self, kind: Kind) -> None:
         self._kind = kind
-        self._columns: dict[str, int] = {}
+        self._columns: Mapping[str, int] = {}
         self._encodings: list[Encoding] = []
         self._last: tuple[Subjects | None, Array] = None, np.zeros(0, int)
         self._rows: dict[int, tuple[Array, Array]] = {}
@@ -62,17 +62,18 @@ class SeriesBuilder:
     def add(self, reading: Reading) -> None:
         subjects = reading.subjects
         if self._last[0] is not subjects:
-            names = subjects.names(self._kind)
-            for name, row in zip(names, subjects.rows(self._kind), strict=True):
-                if self._columns.setdefault(name, len(self._columns)) == len(self._encodings):
-                    self._encodings.append(reading.encodings[row])
-            self._last = subjects, np.array([self._columns[name] for name in names], int)
+            own = subjects.columns(self._kind)
+            if new := [name for name in own if name not in self._columns]:
+                # Ranks mostly have the same subjects, and then share one table of them.
+                self._columns = dict(zip([*self._columns, *new], count())) if self._columns else own
+                rows = subjects.rows(self._kind)[[own[name] for name in new]]
+                self._encodings = [*self._encodings, *reading.encodings[rows]]
+            self._last = subjects, np.array([self._columns[name] for name in own], int)
         with np.errstate(over="ignore"):
             self._rows[reading.iteration] = self._last[1], reading.figures(self._kind).astype(np.float32)
 
     def keeping(self, iterations: Container[int]) -> "SeriesBuilder":
         other = copy(self)
-        other._columns, other._encodings = dict(self._columns), list(self._encodings)
         other._rows = {iteration: row for iteration, row in self._rows.items() if iteration in iterations}
         return other
 
@@ -112,8 +113,9 @@ class HistoryBuilder:
             builder.add(reading)
         key = subjects, *map(_shape, reading.events)
         if key not in loops:
-            loops[key] = Loop(subjects, reading.events, reading.stacks, [])
             self._initial = self._initial or next((each.weights for each in reading.events if each.weights), {})
+            events = [each.model_copy(update={"weights": {}}) if each.weights else each for each in reading.events]
+            loops[key] = Loop(subjects, events, reading.stacks, [])
         loops[key].iterations.append(reading.iteration)
         if len(loops) > _MOST_LOOPS:  # a model whose calls vary with its data
             del loops[min(list(loops)[_MOST_LOOPS // 2 : -1], key=lambda each: len(loops[each].iterations))]
@@ -131,14 +133,16 @@ class HistoryBuilder:
         rates = {name: np.full(len(self.iterations), np.nan) for name in self._rates}
         for name, by_place in self._rates.items():
             rates[name][list(by_place)] = list(by_place.values())
+        series = {kind: builder.series() for kind, builder in self._builders.items()}
+        initial = [[*self._initial.get(name, ()), *[math.nan] * 4][:4] for name in series["weight"].columns]
         return History(
             self.rank,
             np.array(self.iterations, int),
             dict(zip(_TOTALS, np.array(self._totals, float).reshape(-1, len(_TOTALS)).T, strict=True)),
             rates,
-            {kind: builder.series() for kind, builder in self._builders.items()},
+            series,
             list(self._loops.values()),
-            {name: figures for name, figures in self._initial.items() if len(figures) > 3},
+            np.array(initial, np.float32).reshape(-1, 4),
         )
 
 

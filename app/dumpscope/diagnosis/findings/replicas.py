@@ -60,11 +60,8 @@ def _replicas(first: History, other: History, names: Sequence[str], left: Array,
             left[min(1, len(left) - 1)], right[min(1, len(left) - 1)]
         )
         return declared if declared.any() else was_equal & np.array([name in first.changed for name in names], bool)
-    if first.initial and other.initial:
-        left, right = (
-            np.array([[each.initial.get(name, [np.nan] * 5)[:4] for name in names]], np.float32).reshape(1, -1, 4)
-            for each in (first, other)
-        )
+    if not any(np.isnan(each.initial).all() for each in (first, other)):
+        left, right = (each.initial[None, [each.weights.columns[name] for name in names]] for each in (first, other))
     found = _equal_tables(left[0], right[0])
     with_gradients, _, *gradients = _aligned(first.gradients, other.gradients)
     averaged = {

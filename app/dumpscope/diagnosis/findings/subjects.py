@@ -1,8 +1,9 @@
 """Says which rows of a step are its weights, gradients, updates, outputs, batch and losses, in the user's names."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import count
 from typing import Literal
 
 import numpy as np
@@ -45,11 +46,19 @@ class Subjects:
     def names(self, kind: Kind) -> list[str]:
         return list(self._found[kind])
 
+    def columns(self, kind: Kind) -> Mapping[str, int]:
+        """Each name's place among them."""
+        return self._columns.get(kind, {})
+
     def rows(self, kind: Kind) -> Array:
         return self._rows.get(kind, np.zeros(0, int))
 
     def record(self, kind: Kind, name: str) -> NodeRecord | None:
         return self.nodes.by_name.get(self._found[kind][name][1]) if name in self._found[kind] else None
+
+    @cached_property
+    def _columns(self) -> dict[Kind, dict[str, int]]:
+        return {kind: dict(zip(own, count())) for kind, own in self._found.items()}
 
     @cached_property
     def _rows(self) -> dict[Kind, Array]:

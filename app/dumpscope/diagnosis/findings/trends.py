@@ -118,8 +118,7 @@ def _onset(run: Run, history: History, iteration: int, loss_ratio: float) -> _On
 
 def weights_jump(history: History) -> Iterator[Sighting]:
     weights = history.weights
-    initial = [history.initial.get(name, [math.nan] * 4)[3] for name in weights.names]
-    sizes = np.vstack([initial, weights.rms], dtype=np.float32)
+    sizes = np.vstack([history.initial[:, 3], weights.rms], dtype=np.float32)
     with np.errstate(all="ignore"):
         ratios = sizes[1:] / sizes[:-1]
         factors = np.maximum(ratios, 1 / ratios)

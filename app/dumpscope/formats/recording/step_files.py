@@ -21,7 +21,7 @@ VERSION = 1
 LIGHT, OPERATIONS, VALUES = "light", "ops.safetensors", "values.safetensors"
 
 _PER_FILE = 100
-# Such a file is read once for all its steps.
+# Such a file of many steps is read once for all of them.
 _SMALL_FILE = 1 << 20
 _LARGEST_ENTRY = 1 << 28
 
@@ -89,8 +89,8 @@ class StepFile:
             with suppress(Gone):
                 entry = self._files.entry(self.path)
                 self._members = _members(self._files, self.path, entry.size, entry.stamp)
-                is_small = entry.size <= _SMALL_FILE
-                self._content = _content(self._files, self.path, entry.size, entry.stamp) if is_small else b""
+                is_kept = path == self._places[-1] and entry.size <= _SMALL_FILE
+                self._content = _content(self._files, path, entry.size, entry.stamp) if is_kept else b""
                 yield
 
     def own(self, name: str) -> bytes:

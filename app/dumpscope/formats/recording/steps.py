@@ -50,6 +50,7 @@ def _read(file: StepFile) -> Step:
     places = file.numbers("encodings", "<u4")
     if len(places) != len(structure.columns["label"]):
         raise ValueError
+    identity = digest(b"".join((packed_facts, figures.data, places.data)))
     low, high, mean, root_mean_square, zero_share = np.ascontiguousarray(figures.reshape(len(places), 5).T)
     sizes = np.array([each.size for each in encodings], np.int64)[places]
     whole = np.array([not any(word in each.dtype for word in ("float", "complex")) for each in encodings], bool)[places]
@@ -59,5 +60,4 @@ def _read(file: StepFile) -> Step:
         stats = stats_from(Figures(low, high, mean, root_mean_square * np.sqrt(sizes), with_nan), sizes, whole)
     counted = (zero_share >= 0) & (zero_share <= 1)
     stats["zero_count"][counted] = np.rint(zero_share[counted] * sizes[counted])
-    identity = digest(packed_facts + figures.tobytes() + places.tobytes())
     return Step(identity, structure, objects(encodings), places, stats, file.own("arguments"), facts["events"])
