@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -14,6 +15,8 @@ from tests.serving import serving
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # A shell's background job ignores Ctrl-C, and those programs would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# As the `dumpscope` command does. The default walks all that the tests have imported, over and over.
+gc.set_threshold(50_000)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -8,13 +8,20 @@ PATIENCE_MS = 12_000
 
 
 @pytest.fixture(scope="package")
-def browser():
+def browser(tmp_path_factory):
+    """One profile serves all tests, since its cache of compiled scripts halves the cost of a page with charts."""
     chromium = shutil.which("chromium")
     if not chromium:
         pytest.skip("there is no chromium on PATH")
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+        yield playwright.chromium.launch_persistent_context(
+            tmp_path_factory.mktemp("profile"),
+            executable_path=chromium,
+            args=["--disable-gpu", "--disable-quic"],
+            viewport={"width": 1366, "height": 768},
+            ignore_https_errors=True,
+        )
 
 
 @pytest.fixture
@@ -26,17 +33,22 @@ def tolerated():
 @pytest.fixture
 def page(browser, tolerated):
     """Fails the test on a console error, an uncaught exception, or a request to a second host."""
-    errors, hosts = [], set()
-    with browser.new_context(viewport={"width": 1366, "height": 768}, ignore_https_errors=True) as context:
-        page = context.new_page()
-        page.set_default_timeout(PATIENCE_MS)
-        page.on("console", lambda message: errors.append(message.text) if message.type == "error" else None)
-        page.on("pageerror", lambda error: errors.append(error.stack))
-        page.on("request", lambda request: hosts.add(urlsplit(request.url).netloc))
-        page.on("websocket", lambda socket: hosts.add(urlsplit(socket.url).netloc))
-        yield page
+    errors, addresses, page = [], [], browser.new_page()
+    page.set_default_timeout(PATIENCE_MS)
+    page.on("console", lambda message: errors.append(message.text) if message.type == "error" else None)
+    page.on("pageerror", lambda error: errors.append(error.stack))
+    page.on("request", lambda request: addresses.append(urlsplit(request.url)))
+    page.on("websocket", lambda socket: addresses.append(urlsplit(socket.url)))
+    yield page
+    first, *opened = browser.pages
+    for each in opened:
+        each.close()
+    session = browser.new_cdp_session(first)
+    for origin in {f"{each.scheme}://{each.netloc}" for each in addresses if each.scheme.startswith("http")}:
+        session.send("Storage.clearDataForOrigin", {"origin": origin, "storageTypes": "local_storage"})
+    session.detach()
     assert [error for error in errors if not any(part in error for part in tolerated)] == []
-    assert len(hosts - {""}) == 1
+    assert len({each.netloc for each in addresses} - {""}) == 1
 
 
 @pytest.fixture
