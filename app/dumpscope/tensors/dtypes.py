@@ -16,6 +16,20 @@ _EXTENDED = (
 
 #: Types that plain NumPy does not know. Each widens exactly to float32.
 EXTENDED = tuple(_EXTENDED.split())
+#: What safetensors calls each type that it stores in whole bytes.
+SAFETENSORS_NAMES = {
+    "bool": "BOOL",
+    **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
+    "bfloat16": "BF16",
+    "float8_e4m3fn": "F8_E4M3",
+    "float8_e4m3fnuz": "F8_E4M3FNUZ",
+    "float8_e5m2": "F8_E5M2",
+    "float8_e5m2fnuz": "F8_E5M2FNUZ",
+    "float8_e8m0fnu": "F8_E8M0",
+    "complex64": "C64",
+}
 
 
 def _ml_dtypes() -> ModuleType:

@@ -16,7 +16,7 @@ import numpy as np
 from dumpscope.errors import Invalid, TooLarge
 from dumpscope.model.arrays import Array
 from dumpscope.model.views import Values
-from dumpscope.tensors.dtypes import DTYPES, EXTENDED, is_float
+from dumpscope.tensors.dtypes import DTYPES, EXTENDED, SAFETENSORS_NAMES, is_float
 from dumpscope.tensors.reader import CHUNK_BYTES, Reader
 from dumpscope.tensors.slices import Selection
 
@@ -27,19 +27,6 @@ FORMATS = {
     "json": "application/json",
 }
 
-_SAFETENSORS_DTYPES = {
-    "bool": "BOOL",
-    **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
-    **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
-    "bfloat16": "BF16",
-    "float8_e4m3fn": "F8_E4M3",
-    "float8_e4m3fnuz": "F8_E4M3FNUZ",
-    "float8_e5m2": "F8_E5M2",
-    "float8_e5m2fnuz": "F8_E5M2FNUZ",
-    "float8_e8m0fnu": "F8_E8M0",
-    "complex64": "C64",
-}
 _MOST_EMPTY_LISTS = 100_000
 
 
@@ -120,12 +107,12 @@ def _npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
 
 
 def _safetensors_header(name: str, dtype: str, shape: tuple[int, ...], length: int) -> bytes:
-    if dtype not in _SAFETENSORS_DTYPES:
+    if dtype not in SAFETENSORS_NAMES:
         advice = "dtype=float32" if dtype in EXTENDED else "dtype=complex64"
         raise Invalid(f"{dtype} is not sent as safetensors; ask for format=npy or format=raw, or cast with {advice}")
     if name == "__metadata__":
         raise Invalid("safetensors reserves the name __metadata__; ask for format=npy or format=raw")
-    entry = {"dtype": _SAFETENSORS_DTYPES[dtype], "shape": shape, "data_offsets": [0, length]}
+    entry = {"dtype": SAFETENSORS_NAMES[dtype], "shape": shape, "data_offsets": [0, length]}
     text = json.dumps({name: entry}).encode()
     text += b" " * (-len(text) % 8)
     return struct.pack("<Q", len(text)) + text

@@ -7,6 +7,7 @@ from dumpscope.errors import Incomplete, Unreadable
 from dumpscope.formats.containers.contents import Contents, quoted
 from dumpscope.formats.shapes import checked_shape, is_count
 from dumpscope.storage.files import Files
+from dumpscope.tensors.dtypes import SAFETENSORS_NAMES
 from dumpscope.tensors.encoding import Encoding
 from dumpscope.tensors.unpacking import BITS, BITS_OF
 
@@ -14,17 +15,7 @@ LARGEST_HEADER_BYTES = 100_000_000
 _PREFIX_BYTES = 8
 _CUT_SHORT = "its writer was probably stopped, so save it again"
 _DTYPES = {
-    "BOOL": "bool",
-    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    "BF16": "bfloat16",
-    "C64": "complex64",
-    "F8_E4M3": "float8_e4m3fn",
-    "F8_E4M3FNUZ": "float8_e4m3fnuz",
-    "F8_E5M2": "float8_e5m2",
-    "F8_E5M2FNUZ": "float8_e5m2fnuz",
-    "F8_E8M0": "float8_e8m0fnu",
+    **{name: dtype for dtype, name in SAFETENSORS_NAMES.items()},
     "F6_E2M3": "float6_e2m3fn",
     "F6_E3M2": "float6_e3m2fn",
     "F4": "float4_e2m1fn",

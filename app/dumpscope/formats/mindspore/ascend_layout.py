@@ -11,8 +11,7 @@ from dumpscope.formats.mindspore.graph_files import graph_paths
 from dumpscope.formats.mindspore.overflow_records import is_record
 from dumpscope.formats.mindspore.statistic_csv import STATISTICS
 from dumpscope.formats.mindspore.step_files import StepFiles
-from dumpscope.formats.mindspore.structure import read_structure
-from dumpscope.formats.records import Folder, Layout, Problem, Structure
+from dumpscope.formats.records import Folder, Layout, Problem
 from dumpscope.storage.files import Files, join
 
 _SMALL_NUMBER = re.compile(r"([0-9]{1,13})")
@@ -67,9 +66,6 @@ class Ascend(StepFiles):
                     folders = _iterations(walker, join(path, name), None, device, match[1])
                     walker.layout.folders += (folder._replace(structure=structure) for folder in folders)
         return walker.layout
-
-    def structure(self, files: Files, paths: tuple[str, ...]) -> Structure:
-        return read_structure(files, paths)
 
 
 def holds_operators(walker: FolderWalker, path: str) -> bool:

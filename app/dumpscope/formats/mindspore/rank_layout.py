@@ -12,8 +12,7 @@ from dumpscope.formats.mindspore.folder_walk import SAMPLED_FOLDERS, TIME, Folde
 from dumpscope.formats.mindspore.graph_files import GRAPH_FOLDERS, graph_paths
 from dumpscope.formats.mindspore.overflow_records import DEBUG_FILES
 from dumpscope.formats.mindspore.step_files import StepFiles
-from dumpscope.formats.mindspore.structure import read_structure
-from dumpscope.formats.records import CONSTANT_ITERATION, Folder, Layout, Problem, Structure
+from dumpscope.formats.records import CONSTANT_ITERATION, Folder, Layout, Problem
 from dumpscope.model.tensors import INIT_ITERATION
 from dumpscope.storage.files import Files, join
 
@@ -49,9 +48,6 @@ class MindSpore(StepFiles):
                 if rank not in started and path not in refused
             ]
         return walker.layout
-
-    def structure(self, files: Files, paths: tuple[str, ...]) -> Structure:
-        return read_structure(files, paths)
 
 
 def _is_rank(walker: FolderWalker, path: str) -> bool:

@@ -21,8 +21,9 @@ from dumpscope.formats.mindspore.overflow_records import DEBUG_FILES, RECORD_PRE
 from dumpscope.formats.mindspore.raw_files import raw_encoding
 from dumpscope.formats.mindspore.roles import role_by_name
 from dumpscope.formats.mindspore.statistic_csv import STATISTICS, Row, read_statistics
+from dumpscope.formats.mindspore.structure import read_structure
 from dumpscope.formats.npy import heads_of, read_header
-from dumpscope.formats.records import CONSTANT_ITERATION, Folder, FolderContents, Problem, TensorRecord
+from dumpscope.formats.records import CONSTANT_ITERATION, Folder, FolderContents, Problem, Structure, TensorRecord
 from dumpscope.model.tensors import HOST_LAYOUT
 from dumpscope.model.tuples import from_values
 from dumpscope.storage.files import Entry, Files, join
@@ -35,7 +36,7 @@ _layout_named = lru_cache(maxsize=64)(layout_named)
 
 
 class StepFiles:
-    """The reading that all layouts share whose folders hold one step's files."""
+    """The part of `Format` that the `mindspore` and `ascend` layouts share: each folder holds one step's files."""
 
     how_to_record_values = 'set "saved_data" to "tensor" or "full" in the dump configuration, and run the job again'
 
@@ -58,6 +59,9 @@ class StepFiles:
                 else:
                     contents.tensors.append(item)
         return contents
+
+    def structure(self, files: Files, paths: tuple[str, ...]) -> Structure:
+        return read_structure(files, paths)
 
 
 class _Contents:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from dumpscope.errors import Unreadable
+from dumpscope.formats.mindspore.folder_walk import TIME
 from dumpscope.formats.msprobe.documents import CONSTRUCT, DUMP, STACK, STEP, VALUES
 from dumpscope.formats.msprobe.tensors import read_folder
 from dumpscope.formats.records import Folder, FolderContents, Layout, Problem, Structure
@@ -13,7 +14,6 @@ from dumpscope.formats.shapes import is_count
 from dumpscope.storage.files import Entry, Files, join
 
 _RANK = re.compile(r"rank([0-9]+)|rank|proc([0-9]+)")
-_TIME = re.compile(r"20[0-9]{12}")
 _SAMPLED_FOLDERS = 4
 _BEGUN = "the step was begun and holds nothing, so the job was probably killed in it; record the step again"
 _KERNELS = "it is a kernel dump (level L2) inside a dump of another level; give each a dump_path of its own"
@@ -79,7 +79,7 @@ class Msprobe:
 
 def _kernel_dumps(files: Files, step: str) -> list[str]:
     try:
-        return [f"{step}/{name}" for name in files.names(step)[0] if _TIME.fullmatch(name)]
+        return [f"{step}/{name}" for name in files.names(step)[0] if TIME.fullmatch(name)]
     except Unreadable:  # the search for ranks reports it
         return []
 
