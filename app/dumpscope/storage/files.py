@@ -175,9 +175,6 @@ class Files:
         """True if the name exists, even as a broken link."""
         return os.path.lexists(PurePath(self.place.path, path))
 
-    def is_file(self, path: str) -> bool:
-        return os.path.isfile(PurePath(self.place.path, path))
-
     def is_link(self, path: str) -> bool:
         return os.path.islink(PurePath(self.place.path, path))
 

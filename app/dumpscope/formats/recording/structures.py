@@ -90,4 +90,4 @@ def packed_arguments(structure: RecordedStructure, data: bytes) -> bytes:
     """The ranks of an iteration mostly have the same."""
     text = cache(checked_name)
     named = {structure.names[node]: [(text(key), text(value)) for key, value in own] for node, own in inflated(data)}
-    return pack_arguments({**named})
+    return pack_arguments(named)
