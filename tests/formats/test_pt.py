@@ -90,7 +90,7 @@ def test_roles_in_a_checkpoint(read):
         ("sparse.pt", "to_dense", []),
         ("conj.pt", "resolve_conj", ["plain"]),
         ("neg.pt", "resolve_neg", []),
-        ("expanded.pt", "expands 1 stored values to 1,000,000,000,000", []),
+        ("expanded.pt", "expands 1 stored value to 1,000,000,000,000", []),
     ],
 )
 def test_a_refusal_names_its_cause(read, name, cause, kept):

@@ -29,7 +29,8 @@ def select(text: str | None, shape: tuple[int, ...]) -> Selection:
     if terms.count("...") > 1:
         raise Invalid("the slice has more than one '...'; keep one, and write ':' for each other axis")
     if indexed > len(shape):
-        raise Invalid(f"the slice indexes {indexed} axes, but shape {list(shape)} has {len(shape)}; remove some")
+        axes = "axis" if indexed == 1 else "axes"
+        raise Invalid(f"the slice indexes {indexed} {axes}, but shape {list(shape)} has {len(shape)}; remove some")
     ellipsis = terms.index("...") if "..." in terms else len(terms)
     whole_axes = [":"] * (len(shape) - indexed)
     terms = terms[:ellipsis] + whole_axes + terms[ellipsis + 1 :]

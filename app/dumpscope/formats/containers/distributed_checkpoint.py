@@ -77,7 +77,7 @@ class _EntryReader:
         shards: list[Shard] = []
         for starts, held in zip(stored, self._archives(stored), strict=True):
             if len(held) != 1:
-                raise Unreadable("one of its shards holds no single tensor; save the checkpoint again")
+                raise Unreadable("one of its shards does not hold exactly one tensor; save the checkpoint again")
             shards += (each._replace(starts=starts) for each in held.values())
         return _whole(shape, shards)
 

@@ -162,7 +162,9 @@ class _Interpreter:
                 raise Unreadable(self.why_refused(f"its pickle uses the instruction {opcode}, which is not read"))
 
     def why_refused(self, reason: str) -> str:
-        return f"{reason}. It had come to {quoted(self._last_global)}" if self._last_global else reason
+        if not self._last_global:
+            return reason
+        return f"{reason}. The last class or function that it names before that point is {quoted(self._last_global)}"
 
     def _pop(self, count: int) -> list[Any]:
         return [self.stack.pop() for _ in range(count)][::-1]

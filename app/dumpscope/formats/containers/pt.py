@@ -14,6 +14,7 @@ from dumpscope.formats.containers.tensor_search import Found, TensorSearch, nump
 from dumpscope.formats.containers.zips import SIGNATURE, Archive
 from dumpscope.formats.npy import element_type
 from dumpscope.formats.shapes import checked_shape, is_count
+from dumpscope.model.wording import counted
 from dumpscope.storage.files import Files
 from dumpscope.tensors.dtypes import DTYPES
 from dumpscope.tensors.encoding import Axis, Encoding, c_axes, fortran_axes
@@ -139,7 +140,7 @@ class _SavedFile:
         if encoding.size > extent * _MOST_REPEATS:
             if encoding.size > self._free_elements:
                 raise Unreadable(
-                    f"it expands {extent:,} stored values to {encoding.size:,}; save it before expanding it"
+                    f"it expands {counted(extent, 'stored value')} to {encoding.size:,}; save it before expanding it"
                 )
             self._free_elements -= encoding.size
         # The stride of an axis of length 1 means nothing.

@@ -14,7 +14,7 @@ def raw_encoding(name: FileName, size: int) -> Encoding | None:
     if dtype not in DTYPES:
         raise Unreadable(f"its type {name.dtype} is not supported; cast the tensor before dumping it")
     if not size:
-        raise Incomplete("it is empty; its writer was probably stopped, so dump it again, or remove it if it is whole")
+        raise Incomplete("it is empty; dump it again if its writer was stopped, or remove it if the tensor is empty")
     length, rest = divmod(size, DTYPES[dtype].itemsize)
     if rest:
         raise Incomplete(f"its {size:,} bytes end inside a {dtype} value; its writer was probably stopped")

@@ -19,6 +19,7 @@ from dumpscope.formats.mindspore.file_names import (
 )
 from dumpscope.formats.shapes import checked_shape
 from dumpscope.formats.signs import proven_signs
+from dumpscope.model.wording import counted
 from dumpscope.storage.files import Files
 from dumpscope.tensors.encoding import Encoding
 from dumpscope.tensors.stats import TensorStats
@@ -115,7 +116,7 @@ def _by_column(header: list[str], values: list[str]) -> Cells:
         end = next((at for at in range(start, len(values)) if values[at].endswith(")")), start) + 1
         values[start:end] = [",".join(values[start:end])]
     if len(values) < len(header) or any(values[len(header) :]):
-        raise Unreadable(f"it has {len(values)} cells for {len(header)} columns; restore the original")
+        raise Unreadable(f"it has {counted(len(values), 'cell')} for {len(header)} columns; restore the original")
     return dict(zip(header, values, strict=False))
 
 

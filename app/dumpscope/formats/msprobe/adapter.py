@@ -17,7 +17,7 @@ _RANK = re.compile(r"rank([0-9]+)|rank|proc([0-9]+)")
 _SAMPLED_FOLDERS = 4
 _BEGUN = "the step was begun and holds nothing, so the job was probably killed in it; record the step again"
 _KERNELS = "it is a kernel dump (level L2) inside a dump of another level; give each a dump_path of its own"
-_TOO_LARGE = "the number in its name does not fit 63 bits; rename it"
+_TOO_LARGE = "the number in its name is above the limit of 2**63 - 1; rename it"
 
 
 class Msprobe:

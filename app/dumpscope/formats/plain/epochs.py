@@ -6,6 +6,7 @@ from dumpscope.errors import Unreadable
 from dumpscope.formats.plain.names import ParsedPath, names_iteration
 from dumpscope.formats.plain.naming import parse_file_name
 from dumpscope.formats.records import Problem
+from dumpscope.model.wording import counted
 from dumpscope.storage.files import join, printable
 
 
@@ -49,7 +50,7 @@ def repeated_steps(parsed_paths: dict[str, ParsedPath]) -> list[Problem]:
     if not repeats:
         return []
     path, first = repeats[0]
-    others = f" (as with {len(repeats) - 1:,} more files)" if len(repeats) > 1 else ""
+    others = f" (as with {counted(len(repeats) - 1, 'more file')})" if len(repeats) > 1 else ""
     reason = (
         f"it has the step of {printable(first)}, from an earlier epoch, so both count as one iteration{others}; "
         "number the steps globally, or register a folder that holds one epoch"

@@ -189,5 +189,5 @@ def _join(folder: str, name: str) -> str:
 
 def _checked(digits: str) -> int:
     if not is_count(number := int(digits.replace(",", ""))):
-        raise Unreadable("the number in its name does not fit 63 bits; rename it")
+        raise Unreadable("the number in its name is above the limit of 2**63 - 1; rename it")
     return number

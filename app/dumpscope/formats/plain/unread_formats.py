@@ -39,7 +39,7 @@ def unread_files(names: Sequence[str]) -> Iterator[tuple[str, str]]:
         some = [name for name in found if pattern.search(name) and (pattern in _FORMATS or _names_weights(name))]
         if some:
             found = [name for name in found if not pattern.search(name)]
-            others = f", nor are {len(some) - 1:,} more such files beside it" if len(some) > 1 else ""
+            others = f", and it is one of {len(some):,} such files in its folder" if len(some) > 1 else ""
             yield some[0], f"its format ({kind}) is not read{others}; {advice}"
 
 
