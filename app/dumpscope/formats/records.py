@@ -200,7 +200,7 @@ class Layout:
 
     folders: list[Folder] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    """Folders that could not be listed."""
+    """Folders that could not be listed, and files or steps that are missing or not read."""
 
 
 class Format(Protocol):
@@ -216,7 +216,7 @@ class Format(Protocol):
     """For the message to someone who asks a statistics-only dump for values."""
 
     def layout(self, files: Files) -> Layout:
-        """The dump's folders, found through `files.names` and without opening a file."""
+        """The dump's folders, found through `files.names`. It opens no file of tensors."""
 
     def reads(self, name: str) -> bool:
         """Whether a file of this name, in one of the folders, may hold tensors or bear on them."""
@@ -230,7 +230,7 @@ class Format(Protocol):
     def read(self, files: Files, folder: Folder, entries: Sequence[Entry], opaque_dtype: str | None) -> FolderContents:
         """The tensors that some of a folder's files declare. Reads headers, never values.
 
-        `entries` may hold side files and strangers. `opaque_dtype` is the registration's type for untyped items.
+        `entries` may hold side files and unrelated files. `opaque_dtype` is the registration's type for untyped items.
         """
 
     def structure(self, files: Files, paths: tuple[str, ...]) -> Structure:
@@ -238,7 +238,7 @@ class Format(Protocol):
 
 
 class Structured(Format, Protocol):
-    """A layout that its folders give away."""
+    """A format that can be recognised from its folders, unlike `plain`."""
 
     def recognises(self, files: Files, path: str) -> bool:
         """Whether `path` is the top of such a dump. It looks at few folders, however large the dump."""

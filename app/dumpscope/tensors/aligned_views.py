@@ -15,7 +15,7 @@ _CHUNK = 1 << 20
 
 
 class View(NamedTuple):
-    """The default is the tensor as it is."""
+    """How to read a tensor for a comparison. The defaults read it as it is stored."""
 
     box: Box | None = None
     order: tuple[int, ...] | None = None

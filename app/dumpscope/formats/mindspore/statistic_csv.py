@@ -48,6 +48,8 @@ Cells = dict[str, str]
 
 
 class Row(NamedTuple):
+    """One tensor's row of statistics."""
+
     name: FileName
     encoding: Encoding
     stats: TensorStats

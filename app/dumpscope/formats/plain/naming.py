@@ -34,7 +34,7 @@ class Choices(NamedTuple):
 
 
 class FileName(NamedTuple):
-    """Of one file."""
+    """What one file's name says."""
 
     parsed: ParsedPath
     series: str

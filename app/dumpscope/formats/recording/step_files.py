@@ -32,7 +32,7 @@ def newer_format() -> Unreadable:
 
 @contextmanager
 def as_unreadable() -> Iterator[None]:
-    """Around code that takes a document's word for its own shape."""
+    """Turns the errors that a malformed document causes in the enclosed code into `Unreadable`."""
     try:
         yield
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError, zlib.error):
