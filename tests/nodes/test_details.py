@@ -2,7 +2,7 @@ import pytest
 
 from dumpscope.formats.mindspore.trace_markers import decode
 from dumpscope.formats.records import Frame
-from dumpscope.nodes.stacks import user_frame
+from dumpscope.nodes.stacks import library_frame, user_frame
 from tests.serving import serving
 
 
@@ -117,3 +117,12 @@ def test_the_users_frame():
     framework, library = "/env/site-packages/torch/nn/linear.py", "/env/site-packages/models/llama.py"
     stack = tuple(Frame(file, 1, "") for file in (framework, library, "/home/train.py"))
     assert [user_frame(stack[:depth]).file for depth in (3, 2, 1)] == ["/home/train.py", library, framework]
+
+
+def test_the_line_that_calls_a_modules_hook_is_not_the_librarys(samples, diagnose):
+    origin = diagnose(samples / "msprobe-cases/stages")["origin"]
+    assert "hook(" in origin["stack"][0]["code"]
+    assert origin["library_source"] is None
+    hook, *others = (Frame(**each) for each in origin["stack"])
+    model = Frame("/env/site-packages/models/llama.py", 1, "x = self.mlp(x)")
+    assert library_frame((hook, model, *others)) == model

@@ -10,6 +10,7 @@ from dumpscope.formats.records import NodeRecord, Stack
 from dumpscope.model.nodes import Frame
 
 _LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python\d[\d.]*[/\\]|^<frozen ")
+_CALLS_HOOK = re.compile(r"\bhook\w*\(")
 
 
 @lru_cache(4096)
@@ -34,6 +35,8 @@ def source_frame(record: NodeRecord | None) -> records.Frame | None:
 def library_frame(stack: Stack) -> records.Frame | None:
     """The line that did the arithmetic, where that is not the user's: a model library's before the framework's."""
     inner = stack[: stack.index(own)] if (own := user_frame(stack)) else ()
+    if inner and _CALLS_HOOK.search(inner[0].code):  # a module's stack, whose framework lines only pass the call on
+        return next((frame for frame in inner if not is_framework_file(frame.file)), None)
     return min(inner, key=lambda frame: is_framework_file(frame.file), default=None)
 
 
