@@ -63,6 +63,7 @@ def test_a_value_that_is_kept_is_traced_to_the_iteration_before(samples, diagnos
     found = diagnose(samples / f"idioms/faulty-{name}")
     assert (found["origin"]["iteration"], found["other_origins"], found["set_aside"]) == (1, [], [])
     assert "iteration 2 begins with such a value" in found["origin"]["explanation"]
+    assert found["origin"]["effect"] == "harm"
 
 
 @pytest.mark.parametrize(("kept", "verdict"), [("0", "fault"), ("01", "clean")])

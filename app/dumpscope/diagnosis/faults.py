@@ -38,6 +38,8 @@ class Fault(NamedTuple):
     tensor: IndexedTensor
     began_at: Call | None = None
     """Where the value began, if that is outside the selected nodes."""
+    was_kept: bool = False
+    """It did no harm in its own step, and a later step began with it."""
 
     @property
     def received(self) -> bool:
@@ -45,7 +47,7 @@ class Fault(NamedTuple):
 
     @property
     def influence(self) -> Influence:
-        return self.step.influence(self.trace)
+        return Influence.HARM if self.was_kept else self.step.influence(self.trace)
 
 
 class StepFaults:
@@ -137,8 +139,7 @@ class StepFaults:
             if trace.reason in (None, "logged") and self.influence(trace) in _MAY_BE_KEPT and any(alike):
                 while parent := next((each for each in trace.parents if each.reason == trace.reason), None):
                     trace = parent
-                self._influences[trace] = Influence.HARM
-                return self.fault(trace)
+                return self.fault(trace)._replace(was_kept=True)
         return None
 
     def _lesser_in_forward(self) -> set[NonFiniteTrace]:
