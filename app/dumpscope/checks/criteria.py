@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from dumpscope.checks.evidence import Copy, Evidence, Undecidable
 from dumpscope.checks.statistics import OF_SUMMARY, Parameters
+from dumpscope.model.wording import numbered
 from dumpscope.tensors.dtypes import DTYPES, is_float, largest_finite
 from dumpscope.tensors.measurements import Measure
 from dumpscope.tensors.stats import TensorStats
@@ -16,7 +17,6 @@ _FLOAT16_ROUNDS_TO_ZERO = 2.0**-25
 # Recorded statistics may be printed to six digits.
 _PRINTED = 1e-5
 _LEAST_HISTORY = 2
-_MOST_RANKS_NAMED = 8
 FACTORS = {f"{name}_factor": name for name in ("l2_norm", "abs_max", "abs_mean", "sd")}
 DEFAULT_FACTOR = {"l2_norm_factor": 10.0}
 
@@ -131,12 +131,6 @@ def _read_peers(evidence: Evidence) -> list[Copy]:
     return peers
 
 
-def _ranks(group: Sequence[Copy]) -> str:
-    named = ", ".join(str(tensor.rank) for tensor, _ in group[:_MOST_RANKS_NAMED])
-    more = f" and {len(group) - _MOST_RANKS_NAMED} more" if len(group) > _MOST_RANKS_NAMED else ""
-    return f"{'ranks' if len(group) > 1 else 'rank'} {named}{more}"
-
-
 def _largest_groups(evidence: Evidence, rest: list[Copy], tolerance: tuple[float, float]) -> list[list[Copy]]:
     """Groups of equal copies, until the rest are too few to form a larger one."""
     groups: list[list[Copy]] = []
@@ -168,7 +162,8 @@ def rank_mismatch(evidence: Evidence, parameters: Parameters) -> Answer:
         majorities[tolerance] = _majority(evidence, tolerance)
     right = majorities[tolerance]
     if all(tensor.id != evidence.tensor.id for tensor, _ in right):
-        return Answer(True, f"Rank {evidence.tensor.rank} differs from {_ranks(right)}.")
+        ranks = numbered("rank", (tensor.rank for tensor, _ in right))
+        return Answer(True, f"Rank {evidence.tensor.rank} differs from {ranks}.")
     if len(right) > 1 and not (evidence.tensor.has_values and right[0][0].has_values):
         raise Undecidable("no_values", "The recorded statistics agree, which does not prove that the values do.")
     return _NO

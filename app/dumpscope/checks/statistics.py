@@ -11,6 +11,8 @@ from dumpscope.tensors.stats import TensorStats
 
 Parameters = Mapping[str, float]
 
+_EPSILON = 1e-9
+
 
 class Setting(NamedTuple):
     """A parameter of a condition that is no threshold."""
@@ -21,7 +23,7 @@ class Setting(NamedTuple):
 
 
 SETTINGS = {
-    "epsilon": Setting(1e-9, "Added to the ratio's denominator.", least=0),
+    "epsilon": Setting(_EPSILON, "Added to the ratio's denominator.", least=0),
     "range_start_inclusive": Setting(None, "The low end of the range; unbounded if left out."),
     "range_end_inclusive": Setting(None, "The high end of the range; unbounded if left out."),
 }
@@ -63,7 +65,7 @@ def _update_ratio(evidence: Evidence, parameters: Parameters) -> float | None:
     if before.non_finite:
         raise Undecidable("no_previous", f"The tensor held NaN or Inf at iteration {previous.iteration}.")
     ((change, _),) = evidence.measure(Measure("difference", (evidence.tensor, previous)))
-    scale = (before.abs_mean or 0.0) + setting(SETTINGS, parameters, "epsilon")
+    scale = (before.abs_mean or 0.0) + parameters.get("epsilon", _EPSILON)
     if scale:
         return float(change / scale)
     return math.inf if change else 0.0
@@ -95,10 +97,6 @@ MEANINGS = {
     "range_percentage": "the percentage of values in the range",
     "abs_mean_update_ratio": "the mean change since the previous iteration, over the previous mean magnitude",
 }
-
-
-def setting(table: Mapping[str, Setting], parameters: Parameters, name: str) -> float:
-    return parameters.get(name, table[name].default or 0.0)
 
 
 def statistic(name: str, evidence: Evidence, parameters: Parameters) -> float | None:

@@ -218,7 +218,7 @@ class _Comparing:
                 [each for each in side if each.io == "parameter" or each.op_type == NO_OPERATION] for side in sides
             ]
         else:
-            place.misshaped += int((step.table.rows["status"] == STATUSES.index("shape_mismatch")).sum())
+            place.misshaped += int(step.table.having("shape_mismatch").sum())
         place.omitted += sum(map(len, sides))
         place.omitted_names = place.omitted_names or [*dict.fromkeys(side[0].node for side in sides if side)]
         result.suggested_mapping = result.suggested_mapping or suggested_mapping(step, self._comparer.measurer)

@@ -64,6 +64,11 @@ class PairTable(NamedTuple):
         for name in STATISTICS_DIFFERENCE.names or ():
             self.rows[name][places] = differences[name]
 
+    def having(self, status: PairStatus) -> Array:
+        """For each pair, whether it has this status."""
+        found: Array = self.rows["status"] == STATUSES.index(status)
+        return found
+
     def take(self, places: Array | slice) -> "PairTable":
         return PairTable(self.rows[places], {name: column[places] for name, column in self.objects.items()})
 

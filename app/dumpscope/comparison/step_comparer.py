@@ -13,7 +13,6 @@ from dumpscope.comparison.judged_step import JudgedStep
 from dumpscope.comparison.name_mapping import NameMapping
 from dumpscope.comparison.omissions import omissions
 from dumpscope.comparison.pair_measurement import PairMeasurer
-from dumpscope.comparison.pair_table import STATUSES
 from dumpscope.comparison.pairing import Matches, Pairing
 from dumpscope.comparison.ports.port_steps import PortSteps, programs_differ, shared_start
 from dumpscope.comparison.sides import ComparedSide
@@ -103,5 +102,4 @@ def _agrees(found: JudgedStep) -> bool:
     """What only one side omits is a gap however the tensors are paired."""
     if found.judgement is None or found.judgement.first_divergence:
         return False
-    is_misshaped = (found.step.table.rows["status"] == STATUSES.index("shape_mismatch")).any()
-    return not is_misshaped and not all(omissions(found.step))
+    return not found.step.table.having("shape_mismatch").any() and not all(omissions(found.step))

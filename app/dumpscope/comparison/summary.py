@@ -33,13 +33,13 @@ def add_step(result: Comparison, judged: JudgedStep, omitted: list[list[IndexedT
         _summary(step, place, errors) for place in np.argsort(-ranked, kind="stable")[:_MOST_LISTED] if ranked[place]
     ]
     result.worst = _distinct(sorted(result.worst + worst, key=lambda each: -(each.error or 0)))
-    misshaped = np.flatnonzero(step.table.rows["status"] == STATUSES.index("shape_mismatch"))[:_MOST_LISTED]
+    misshaped = np.flatnonzero(step.table.having("shape_mismatch"))[:_MOST_LISTED]
     if not judged.inputs_differ:
         result.misshaped = _distinct(result.misshaped + [_summary(step, place, errors) for place in misshaped])
     if not judged.is_port:
         sides = ("left_only", result.left_only), ("right_only", result.right_only)
         for (status, names), needed in zip(sides, omitted, strict=True):
-            lone = step.table.objects["node"][step.table.rows["status"] == STATUSES.index(status)]
+            lone = step.table.objects["node"][step.table.having(status)]
             first = set(lone).intersection(each.node for each in needed)
             names[:] = list(dict.fromkeys([*names, *sorted(lone, key=lambda name: name not in first)]))[:_MOST_LISTED]
     if is_shown:

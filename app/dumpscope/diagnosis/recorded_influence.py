@@ -9,7 +9,7 @@ from cachetools import cached
 
 from dumpscope.catalog.structures import NodeIndex
 from dumpscope.diagnosis.influence import Influence, Judge
-from dumpscope.diagnosis.step_outcome import StepOutcome
+from dumpscope.diagnosis.step_outcome import StepOutcome, feeding
 from dumpscope.diagnosis.traces import NonFiniteTrace, NonFiniteTraces
 from dumpscope.graph.call import Call, Input
 from dumpscope.graph.call_table import Phase
@@ -40,11 +40,8 @@ def _is_final(call: Call, graph: StepGraph) -> bool:
 @cached(WeakKeyDictionary(), lambda nodes: nodes, Lock())
 def _feeding_outcomes(nodes: NodeIndex) -> set[str]:
     """The nodes on which a loss, a gradient, a weight, a buffer or a model's output depends."""
-    found = {name for kind in _OUTCOMES for name in nodes.by_kind.get(kind, ())}
-    for record in reversed(nodes.records):
-        if record.name in found or ("model", "True") in record.facts:
-            found.update(edge.producer for edge in record.inputs)
-    return found
+    outputs = [record.name for record in nodes.records if ("model", "True") in record.facts]
+    return feeding(nodes, [*outputs, *(name for kind in _OUTCOMES for name in nodes.by_kind.get(kind, ()))])
 
 
 class OperationsJudge(Judge):

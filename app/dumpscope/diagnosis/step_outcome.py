@@ -1,9 +1,11 @@
 """What a step shows of its loss, its gradients and its updates."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
 
+from dumpscope.catalog.structures import NodeIndex
 from dumpscope.formats.operations.shared_names import SCALE_SLOT
 from dumpscope.graph.call import Call
 from dumpscope.graph.call_table import Phase
@@ -73,3 +75,12 @@ def applying_calls(graph: StepGraph) -> list[Call]:
     table = graph.table
     additions = table.having(lambda traits: traits.is_addition) & (table.phases == Phase.UPDATE)
     return list(filter(is_applying, graph.where(additions | table.having(lambda traits: traits.updates_weight))))
+
+
+def feeding(nodes: NodeIndex, ends: Iterable[str]) -> set[str]:
+    """These nodes of a recording, and all on which they depend."""
+    found = set(ends)
+    for record in reversed(nodes.records):
+        if record.name in found:
+            found.update(edge.producer for edge in record.inputs)
+    return found

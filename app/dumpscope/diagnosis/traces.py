@@ -57,7 +57,7 @@ class NonFiniteTraces:
     """All traces of one step."""
 
     def __init__(self, graph: StepGraph, set_aside: Container[int], downstream: Array) -> None:
-        """`set_aside` holds the ids of the nodes that the user has set aside. `downstream` is `downstream_calls`."""
+        """`set_aside` holds the ids of the nodes that the user has set aside. `downstream` is `untraced_calls`."""
         self.all: list[NonFiniteTrace] = []
         """In execution order."""
         self._by_tensor: dict[int, NonFiniteTrace] = {}

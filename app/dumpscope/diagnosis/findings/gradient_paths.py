@@ -11,6 +11,7 @@ from dumpscope.diagnosis.findings.dataflow import extremes
 from dumpscope.diagnosis.findings.history import History
 from dumpscope.diagnosis.findings.run import Run
 from dumpscope.diagnosis.findings.sighting import Sighting
+from dumpscope.diagnosis.step_outcome import feeding
 from dumpscope.formats.framework_names import module_path
 from dumpscope.formats.records import Stack
 from dumpscope.formats.training_names import is_follower
@@ -154,8 +155,4 @@ class _Paths:
 
     @cached_property
     def _feeding_losses(self) -> set[str]:
-        found = set(self._nodes.by_kind.get("loss", ()))
-        for record in reversed(self._nodes.records):
-            if record.name in found:
-                found.update(edge.producer for edge in record.inputs)
-        return found
+        return feeding(self._nodes, self._nodes.by_kind.get("loss", ()))
