@@ -1,6 +1,7 @@
 import csv
 import io
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -53,6 +54,16 @@ def test_pairing_nothing_is_an_error(api, tmp_path):
     assert (job["state"], len(pairs(api, job))) == ("failed", 2)
     assert "give a mapping" in job["error"]
     assert "the right has iteration 0 on rank 0" in api.ended(started(api, left, (left, {"rank": 3})))["error"]
+
+
+def test_the_suggested_mapping_reads_only_tensors_that_could_pair(api, tmp_path):
+    left = save_plain(tmp_path / "l", {"x": ONES, "old": ONES, "head": ONES[:3]})
+    right = save_plain(tmp_path / "r", {"x": ONES, "new": ONES, "tail": ONES[:2]})
+    request = {"left": {"dump": api.register(left)}, "right": {"dump": api.register(right)}}
+    with opened_files() as names:
+        job = api.run("/comparisons", request)
+    assert job["result"]["suggested_mapping"] == {"old": "new"}
+    assert {Path(name).stem for name in names} == {"x", "old", "new"}
 
 
 def test_bad_requests(api, tmp_path):

@@ -24,10 +24,12 @@ def suggested_mapping(step: ComparedStep, measurer: PairMeasurer) -> dict[str, s
     matches, sides = step.matches, []
     extremes: dict[int, Hashable] = {}
     lone = matches.left[matches.right < 0], matches.right[matches.left < 0]
-    if not all(map(len, lone)):
+    # Every guess needs equal sizes, so no other tensor is read.
+    sizes = np.intersect1d(step.left.columns.size[lone[0]], step.right.columns.size[lone[1]])
+    if not len(sizes):
         return {}
     for side, (graph, rows) in enumerate(zip((step.left, step.right), lone, strict=True)):
-        rows = rows[graph.columns.op_type[rows] == NO_OPERATION]
+        rows = rows[(graph.columns.op_type[rows] == NO_OPERATION) & np.isin(graph.columns.size[rows], sizes)]
         rows = rows[np.argsort(graph.table.call_of_row[rows])]
         stats = measurer.statistics(side, graph.columns, rows)
         extremes |= dict(zip(graph.columns.id[rows].tolist(), stats[["size", "min", "max"]].tolist(), strict=True))
