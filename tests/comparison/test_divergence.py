@@ -4,6 +4,7 @@ import json
 import numpy as np
 import pytest
 
+from dumpscope.comparison.operations import differing_arguments
 from tests.comparison.runs import blamed, compared, pairs, save_calls, train
 
 
@@ -156,3 +157,11 @@ def test_a_result_that_differs_is_not_excused_by_a_last_view(api, tmp_path):
         return save_calls(tmp_path / name, [("Tensor.view.0.forward", [x], [x.ravel()])])
 
     assert blamed(compared(api, run("left", 1), run("right", 2))) == ("input", "Tensor.view.0.forward", 0)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "differ"), [("6.0", "inf", True), ("-inf", "inf", True), ("inf", "Infinity", False)]
+)
+def test_an_infinite_argument_counts_alike_on_either_side(one, other, differ):
+    sides = (("max", one),), (("max", other),)
+    assert bool(differing_arguments(*sides)) == bool(differing_arguments(*reversed(sides))) == differ

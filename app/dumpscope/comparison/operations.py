@@ -1,5 +1,6 @@
 """Groups a step's measured pairs by operation, and finds the scalar arguments that differ between the sides."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -53,5 +54,7 @@ def _number(text: str) -> float | None:
 
 
 def _apart(left: float | None, right: float | None) -> bool:
+    if left is None or right is None or left == right:
+        return False
     # A scalar that was computed from tensors drifts with them.
-    return left is not None and right is not None and not abs(left - right) <= 0.02 * abs(right)
+    return not abs(left - right) <= 0.02 * abs(right) < math.inf
