@@ -39,7 +39,7 @@ def aligned_step(
     if any(each.right.order for each in aligned.values()):
         aligned |= squares
         count = sum(bool(each.right.order) for each in aligned.values())
-        notes.append(f"The sides keep their axes in different orders, so {counted(count, 'pair')} met transposed.")
+        notes.append(f"The sides order their axes differently, so {counted(count, 'pair')} had to be transposed.")
     elif squares:
         notes.append(f"Transposing would make these agree: {named(left.columns.node[list(squares)])}.")
     if count := sum(each.is_scaled for each in aligned.values()):

@@ -99,10 +99,10 @@ def explanation(origin: Origin) -> str:
         )
     if origin.positions and origin.tensor.shape:
         sentences.append(f"The first bad value is at {origin.positions[0].index}.")
-    return " ".join([*sentences, *spread_sentences(origin), *origin.inferred])
+    return " ".join([*sentences, *_spread_sentences(origin), *origin.inferred])
 
 
-def spread_sentences(origin: Origin) -> Iterator[str]:
+def _spread_sentences(origin: Origin) -> Iterator[str]:
     if run_up := origin.run_up:
         first, last = run_up.points[0], run_up.points[-1]
         start = first.node if run_up.over == "operations" else f"iteration {first.iteration}"
@@ -149,7 +149,7 @@ def event(origin: Origin) -> str:
 def _operand(operand: Operand) -> str:
     summary = operand.tensor.summary if operand.tensor else None
     if summary is None:
-        return f"{operand.slot} could not be read"
+        return f"slot {operand.slot} could not be read"
     marks = zip((NAN, POS_INF, NEG_INF), (summary.has_nan, summary.has_pos_inf, summary.has_neg_inf), strict=True)
     held = [name for name, present in marks if present] + (["zeros"] if summary.zero_count else [])
     known = summary.min is not None and summary.max is not None

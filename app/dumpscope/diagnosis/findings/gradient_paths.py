@@ -74,7 +74,7 @@ def _sightings(history: History, graph: StepGraph, lacking: list[str], is_all: b
             explanation = "No gradient reaches {subjects}, though the module runs. Its result may be unused."
             stack = stack_of(history.module_of(names[0]))
             yield Sighting(
-                names, iterations, stack, evidence, explanation, "Record at the level ops to see why.", False
+                names, iterations, stack, evidence, explanation, "Record with --level ops to see why.", False
             )
 
 

@@ -60,8 +60,7 @@ def training_in_eval_mode(history: History) -> Iterator[Sighting]:
             switches[-1] if switches else loop.stacks[call.stack],
             {"iterations_in_eval_mode": len(set(iterations)), "iterations": len(history.trained_iterations)},
             f"{model} trains in eval mode from iteration {min(iterations):,}, so dropout is off and batch norm does "
-            "not "
-            "learn its statistics, in {subjects}.",
+            "not learn its statistics, in {subjects}.",
             _ADVICE,
         )
     yield from _parts_in_eval_mode(history)

@@ -66,8 +66,7 @@ def learning_rate_collapses(history: History) -> Iterator[Sighting]:
                 _where_rate_is_set(history, optimizer, last == 0),
                 {"highest": float(rates.max()), "last": last, "steps": len(rates), "steps_after": int(idle)},
                 f"The learning rate fell from {rates.max():.3g} to {rates[-idle]:.3g} by iteration {since[0]:,}, so "
-                "the last "
-                f"{idle:,} of {len(rates):,} steps learn next to nothing.",
+                f"the last {idle:,} of {len(rates):,} steps learn next to nothing.",
                 "Check whether the schedule counts epochs and is stepped for each batch, and its total number of "
                 "steps.",
                 idle >= len(rates) / 2,

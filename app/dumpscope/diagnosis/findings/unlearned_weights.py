@@ -141,7 +141,7 @@ def never_changed(history: History) -> Iterator[Sighting]:
     pulled = {name for name in still if least and _pull(history, name) >= min(least, _STRONG_PULL)}
     for has_gradients in True, False:
         if names := [name for name in still if (name in pulled) == has_gradients]:
-            others = f"while {len(history.changed):,} others did" if history.changed else "and nor did any other"
+            others = f"while {counted(len(history.changed), 'other')} did" if history.changed else "nor did any other"
             yield Sighting(
                 names,
                 weights.iterations,
