@@ -40,8 +40,7 @@ def _trained_models(history: History, loop: Loop) -> dict[str, set[str]]:
 
 
 def training_in_eval_mode(history: History) -> Iterator[Sighting]:
-    found: dict[str, tuple[list[str], Loop]] = {}
-    iterations: list[int] = []
+    found: dict[str, tuple[list[str], Loop, list[int]]] = {}
     for loop in history.training:
         calls = [each for each in loop.of_kind("call") if each.grad]
         # A model may also run in eval mode for a validation, an attack, or another model's loss.
@@ -49,9 +48,8 @@ def training_in_eval_mode(history: History) -> Iterator[Sighting]:
         for model, paths in _trained_models(history, loop).items() if in_eval_mode else ():
             names = [each for each in _sensitive(history, loop, "eval", "on") if each in paths]
             if model in in_eval_mode and names and not paths.intersection(_sensitive(history, loop, "train", "on")):
-                found.setdefault(model, (names, loop))
-                iterations += loop.iterations
-    for model, (names, loop) in found.items():
+                found.setdefault(model, (names, loop, []))[2].extend(loop.iterations)
+    for model, (names, loop, iterations) in found.items():
         switches = [stack for _, stack, own in history.events("eval") if own.iterations[0] <= min(iterations)]
         call = next(each for each in loop.of_kind("call") if each.subject == model and each.grad)
         yield Sighting(
