@@ -12,7 +12,7 @@ import pytest
 from dumpscope import dbg_services as d
 from tests.serving import save_tensor
 
-HAS_NAN, MAX_GT, OVERFLOW, TOO_LARGE = 0, 3, 13, 15
+HAS_NAN, MAX_GT, OVERFLOW, INIT = 0, 3, 13, 14
 OUTPUTS = {"rank_id": [0], "root_graph_id": [0], "is_output": True}
 ANYTHING = [d.Parameter("param", False, -(10**30))]
 
@@ -98,11 +98,24 @@ def test_repeated_odd_and_unreachable_thresholds(tmp_path):
 
 def test_a_live_dump_is_seen_as_it_grows(tmp_path):
     backend = service(tmp_path).add_watchpoint(1, HAS_NAN, {"Mul-op2": OUTPUTS}, [])
-    assert backend.check_watchpoints(0) == []
+    with pytest.warns(UserWarning, match="no iteration yet"):
+        assert backend.check_watchpoints(0) == []
     save_tensor(tmp_path, "Add-op1", [1])
     assert backend.check_watchpoints(0) == []
     save_tensor(tmp_path, "Mul-op2", [np.nan])
     assert len(backend.check_watchpoints(0)) == 1
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_an_iteration_that_was_not_dumped_gives_no_hit_and_a_warning(tmp_path):
+    for iteration in "init", 0, 1, 5:
+        save_tensor(tmp_path, "fc.weight", [1], iteration)
+    backend = service(tmp_path).add_watchpoint(1, HAS_NAN, {"*": OUTPUTS}, [])
+    backend.add_watchpoint(2, INIT, {"*": OUTPUTS}, [d.Parameter("max_gt", False, 9)])
+    assert [backend.check_watchpoints(iteration) for iteration in (-1, 5)] == [[], []]
+    with pytest.warns(UserWarning, match="of iteration 3. It has iterations init, 0-1, 5") as caught:
+        assert backend.check_watchpoints(3) == []
+    assert caught[0].filename == __file__
 
 
 def test_a_damaged_file_is_an_error_and_never_clean(tmp_path):

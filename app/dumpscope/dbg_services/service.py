@@ -1,6 +1,7 @@
 """The `DbgServices` class. It keeps a script's watchpoints in memory, and reads the dump through a server."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -24,6 +25,7 @@ from dumpscope.dbg_services.watchpoint_checks import ScriptWatchpoint
 from dumpscope.errors import DumpscopeError, Invalid
 from dumpscope.model.jobs import Job
 from dumpscope.model.tensors import INIT_ITERATION
+from dumpscope.model.wording import numbered
 
 Answer = TypeVar("Answer")
 
@@ -66,6 +68,15 @@ def _mindspore_errors() -> Iterator[None]:
     except DumpscopeError as error:
         kind = ValueError if isinstance(error, Invalid) else RuntimeError
         raise kind(error.detail) from error
+
+
+def _warn_unless_dumped(iteration: int, dumped: list[int]) -> None:
+    """The original returns no hit for such an iteration, which alone would read as an all-clear."""
+    if iteration not in dumped:
+        held = numbered("iteration", dumped) if dumped else "no iteration yet"
+        warnings.warn(
+            f"Nothing was checked: the dump has no tensor of iteration {iteration}. It has {held}.", stacklevel=3
+        )
 
 
 class DbgServices:
@@ -131,7 +142,7 @@ class DbgServices:
         return self
 
     def check_watchpoints(self, iteration: int, error_on_no_value: bool = False) -> list[WatchpointHit]:
-        """A hit with an `error_code` is a tensor that could not be judged."""
+        """A hit with an `error_code` is a tensor that could not be judged. An iteration that was not dumped warns."""
         self._begin("check_watchpoints", iteration)
         iteration = iteration_number(iteration)
         typed("error_on_no_value", error_on_no_value, bool)
@@ -140,11 +151,15 @@ class DbgServices:
         try:
             with _mindspore_errors():
                 net = self._opened()
-                if not (net and watches):
+                if not watches:
+                    return []
+                if not net:
+                    _warn_unless_dumped(iteration, [])
                     return []
                 earlier = [each for each in net.dump.iterations if each < iteration][-_RECENT:]
                 looks_back = any(watch.thresholds.condition.needs == "previous" for watch in watches)
                 net.reindex([iteration], earlier if looks_back else ())
+                _warn_unless_dumped(iteration, net.dump.iterations)
                 return watchpoint_checks.check(net, watches, iteration, error_on_no_value, self._observe)
         finally:
             self._progress = _IDLE
