@@ -122,6 +122,15 @@ def test_agreement_names_its_tolerance_and_is_never_with_itself(page, api, visit
     expect(headline(page)).to_have_text("The runs agree within a tolerance of 0.5")
 
 
+def test_a_final_output_with_equal_statistics_is_not_called_identical(page, api, visit, tmp_path):
+    for side in "left", "right":
+        save_statistics(tmp_path / side, [statistics(1.0, shape=[4], Norm=2.0)] * 2)
+    sides = {side: {"dump": api.register(tmp_path / side)} for side in ("left", "right")}
+    api.run("/comparisons", sides)
+    visit(f"/dumps/{sides['left']['dump']}/compare")
+    expect(card(page, "Result")).to_contain_text("The final output has the same statistics.")
+
+
 def test_sorting_by_error_puts_nan_first_and_its_pair_opens_there(page, api, visit, tmp_path):
     for run, results in {"left": [[1, 90], [1, np.nan]], "right": [[1, 2], [1, 2]]}.items():
         for order, values in enumerate(results):

@@ -21,7 +21,8 @@ const pairLink = (job, { node, io, slot, left_id }) =>
 /** @param {Api.Job} job @param {Api.Comparison} result */
 export function finalOutput(job, { final }) {
   if (!final) return null;
-  const extent = final.status === "identical" ? "is identical" : `has a relative error of ${errorOf(final)}`;
+  const measured = final.status === "identical" ? "is identical" : `has a relative error of ${errorOf(final)}`;
+  const extent = final.basis === "statistics" && !final.error ? "has the same statistics" : measured;
   return h(
     "p",
     "",
