@@ -161,7 +161,16 @@ declare namespace Api {
   }
   interface SetAside {
     library_source?: Frame | null;
-    reason: "mask" | "buffer" | "loss_scaling" | "bound" | "replaced" | "pattern";
+    reason:
+      | "mask"
+      | "buffer"
+      | "loss_scaling"
+      | "bound"
+      | "replaced"
+      | "discarded"
+      | "logged"
+      | "recurring"
+      | "pattern";
     explanation: string;
     node: string;
     source: Frame | null;
@@ -278,7 +287,6 @@ declare namespace Api {
     node: string;
     io: Pair["io"];
     slot: string;
-    right_node: string;
     left_id: number;
     iteration: number | null;
     rank: number;

@@ -66,11 +66,11 @@ export function coverage({
     undecided > 0 &&
       (verdict === "clean"
         ? muted(
-            `· ${count(undecided)} passed over by a rule that does not apply to ${undecided > 1 ? "them" : "it"}, as for want of an earlier iteration or of values`,
+            `· ${count(undecided)} passed over by a rule that does not apply to ${undecided > 1 ? "them" : "it"}, as when an earlier iteration or the values are missing`,
           )
         : [
             badge("warn", `${count(undecided)} undecided`),
-            muted("for want of values, finite figures or a tensor to compare with"),
+            muted("because values, finite figures or a tensor to compare with are missing"),
           ]),
     unreadable > 0 && badge("warn", `${count(unreadable)} unreadable`),
   );

@@ -20,7 +20,7 @@ import { pathGraph } from "./path.js";
 
 /** @import { DiagnosisJob } from "../parts/diagnoses.js" */
 
-/** @type {Record<string, string>} */
+/** @type {Record<Api.SetAside["reason"], string>} */
 const REASONS = {
   mask: "Mask",
   buffer: "Fresh buffer",
@@ -211,7 +211,7 @@ export function setAsideCard(groups) {
     "Set aside",
     muted("NaN and Inf that are expected, and so not blamed."),
     table(groups, [
-      ["Reason", (group) => REASONS[group.reason] ?? group.reason],
+      ["Reason", (group) => REASONS[group.reason]],
       ["Why", (group) => group.explanation, "wrap"],
       [
         "First in",

@@ -22,7 +22,7 @@ const STATES = {
   undecided: ["?", "unreadable or undecided"],
   pending: ["…", "still being written"],
   unread: ["", "not read"],
-  partly: ["◐", "sound as far as read"],
+  partly: ["◐", "partly read, with no fault so far"],
   expected: ["∞", "only expected NaN or Inf"],
   finite: ["✓", "all finite"],
 };

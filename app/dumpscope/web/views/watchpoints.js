@@ -145,7 +145,7 @@ function checkRegion(page, dump) {
       const disabled = watchpoints.filter(({ enabled }) => !enabled);
       const instead = watchpoints.some(({ enabled }) => enabled)
         ? ""
-        : " With none enabled, it applies the recommended set as it comes.";
+        : " With none enabled, it applies the default recommended set.";
       return [
         job && [jobState(job, page.writable), caveats({ ...job, stale: job.stale && !job.following })],
         edited.length > 0 &&
