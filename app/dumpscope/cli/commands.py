@@ -13,19 +13,20 @@ from dumpscope.recorder.options import DEFAULT_KEEP, checked
 
 Slot = Annotated[str | None, Option(metavar="NAME", help="Which input, output or parameter, such as 0 or weight.")]
 Graph = Annotated[int | None, Option(metavar="N", min=0, help="Only this graph.")]
-Slice = Annotated[str, Option("--slice", "-s", metavar="SLICE", help="In NumPy's syntax, such as '0, :8'.")]
+Slice = Annotated[str, Option("--slice", "-s", metavar="SLICE", help="A slice in NumPy's syntax, such as '0, :8'.")]
 Silence = Annotated[
     list[str] | None,
     Option(
         metavar="KIND|NAME|KIND:NAME",
-        help="Leave out the findings of this kind, or about this parameter or module. Repeatable.",
+        help="Leave out a kind of finding, such as not_in_optimizer, or those about a parameter or module. Repeatable.",
     ),
 ]
-Number = Annotated[int | None, Option(metavar="N", help="Compare only this one of that side.")]
 
 
 def record(
-    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="Such as: python train.py")],
+    command: Annotated[
+        list[str], Argument(metavar="-- COMMAND...", help="The training command, such as: python train.py")
+    ],
     output: Annotated[
         Path | None,
         Option("--output", "-o", metavar="DIR", help="A new or empty directory. By default, one in recordings/."),
@@ -88,11 +89,13 @@ def stats(
     roles: Roles = None,
     op_types: OpTypes = None,
     sort: Annotated[
-        str, Option(metavar="COLUMN", help="node, or largest first by abs_max, l2_norm, non_finite and so on.")
+        str, Option(metavar="COLUMN", help="Sort by node, or largest first by abs_max, l2_norm, non_finite and so on.")
     ] = "execution",
     reverse: Annotated[bool, Option("--reverse", help="Sort the other way.")] = False,
     limit: Annotated[int | None, Option(metavar="N", min=0, help="Give only the first N; 0 gives the totals.")] = None,
-    csv: Annotated[Path | None, Option(metavar="FILE", help="Save them there instead; - is standard output.")] = None,
+    csv: Annotated[
+        Path | None, Option(metavar="FILE", help="Save the rows as CSV instead; - is standard output.")
+    ] = None,
 ) -> Status:
     """Give each tensor's statistics, as a table, CSV or JSON.
 
@@ -131,11 +134,12 @@ def watch(
     dump: DumpArgument,
     rules: Rules,
     exit_on_hit: Annotated[bool, Option("--exit-on-hit", help="End with status 1 at the first new hit.")] = False,
-    pid: Annotated[int | None, Option(metavar="N", min=1, help="End when this process, the training, has.")] = None,
+    pid: Annotated[int | None, Option(metavar="N", min=1, help="End when the process with this id ends.")] = None,
 ) -> Status:
-    """Follow a run that is still writing, and print each hit and the diagnosis.
+    """Follow a run that is still writing, and print its faults as they appear.
 
-    The hits that are already there come first. The rules are those of `check`.
+    It prints each hit, which is a tensor that breaks a rule, and the diagnosis. The hits that are already there come
+    first. The rules are those of `check`.
     """
     started = time.time()  # before the imports, during which the run may write
 
@@ -148,11 +152,12 @@ def diagnose(
     common: Common,
     dump: DumpArgument,
     set_aside: Annotated[
-        list[str] | None, Option(metavar="NODE", help="Nodes whose NaN and Inf are expected. Repeatable.")
+        list[str] | None,
+        Option(metavar="NODE", help="An operation, module or parameter whose NaN and Inf are expected. Repeatable."),
     ] = None,
     silence: Silence = None,
 ) -> Status:
-    """Name the source line where NaN or Inf began, and find the faults that make none."""
+    """Name the source line where NaN or Inf began, and find faults that cause no NaN."""
     from dumpscope.cli import diagnose
 
     return diagnose.diagnose(common, dump, set_aside or [], silence or [])[0]
@@ -164,10 +169,10 @@ def compare(
     right: Annotated[
         str | None, Argument(metavar="[RIGHT]", help="The reference. Leave it out to compare parts of LEFT.")
     ] = None,
-    left_rank: Number = None,
-    right_rank: Number = None,
-    left_iteration: Number = None,
-    right_iteration: Number = None,
+    left_rank: Annotated[int | None, Option(metavar="N", help="Take only this rank of LEFT.")] = None,
+    right_rank: Annotated[int | None, Option(metavar="N", help="Take only this rank of RIGHT.")] = None,
+    left_iteration: Annotated[int | None, Option(metavar="N", help="Take only this iteration of LEFT.")] = None,
+    right_iteration: Annotated[int | None, Option(metavar="N", help="Take only this iteration of RIGHT.")] = None,
     tolerance: Annotated[
         float | None,
         Option(
@@ -179,20 +184,25 @@ def compare(
         Option(metavar="X", help="How many times an operation may enlarge its inputs' error; 4 by default."),
     ] = None,
     rtol: Annotated[
-        float | None, Option(metavar="X", help="Relative tolerance of an element, for --csv's within_tolerance.")
+        float | None,
+        Option(metavar="X", help="An element's relative tolerance, for the within_tolerance column of --csv."),
     ] = None,
-    atol: Annotated[float | None, Option(metavar="X", help="Absolute tolerance of an element, likewise.")] = None,
+    atol: Annotated[
+        float | None, Option(metavar="X", help="An element's absolute tolerance, for the same column.")
+    ] = None,
     roles: Roles = None,
     mapping: Annotated[
         Path | None, Option(metavar="FILE", help="A CSV of LEFT's names, each with its name in RIGHT.")
     ] = None,
     ignore: Annotated[
-        list[str] | None, Option(metavar="NAME", help="A node, scope or pattern to leave out. Repeatable.")
+        list[str] | None, Option(metavar="NAME", help="A name, scope or pattern to leave out. Repeatable.")
     ] = None,
     left_slice: Annotated[
-        str | None, Option(metavar="SLICE", help="Where shapes differ, this part of LEFT's tensors, such as ':, :11'.")
+        str | None, Option(metavar="SLICE", help="Where shapes differ, compare this part of LEFT, such as ':, :11'.")
     ] = None,
-    right_slice: Annotated[str | None, Option(metavar="SLICE", help="The same for RIGHT.")] = None,
+    right_slice: Annotated[
+        str | None, Option(metavar="SLICE", help="Where shapes differ, compare this part of RIGHT.")
+    ] = None,
     csv: Annotated[
         Path | None, Option(metavar="FILE", help="Also save the errors of every pair of tensors there.")
     ] = None,
@@ -227,9 +237,12 @@ def show(
         str | None, Option(metavar="NODE[:IO][:SLOT]", help="Group rows by this tensor of start offsets.")
     ] = None,
     subsequences: Annotated[
-        str | None, Option(metavar="NODE[:IO][:SLOT]", help="Start offsets within the sequences.")
+        str | None,
+        Option(metavar="NODE[:IO][:SLOT]", help="Group each sequence's rows by this tensor of start offsets."),
     ] = None,
-    edge_items: Annotated[int | None, Option(metavar="N", min=1, help="Items at each end of a long axis.")] = None,
+    edge_items: Annotated[
+        int | None, Option(metavar="N", min=1, help="How many values to print at each end of a long axis.")
+    ] = None,
     limit: Annotated[int, Option(metavar="N", min=1, help="The most tensors to show.")] = 50,
 ) -> Status:
     """Print the inputs and outputs of an operation or module, or a parameter."""
@@ -244,19 +257,21 @@ def get(
     dump: DumpArgument,
     node: NodeArgument,
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="- is standard output. By default, NODE.npy.")
+        Path | None,
+        Option("--output", "-o", metavar="FILE", help="Where to save it; - is standard output. By default, NODE.npy."),
     ] = None,
     io: Io = None,
     slot: Slot = None,
     graph: Graph = None,
     occurrence: Annotated[
-        int | None, Option(metavar="N", min=0, help="Which run of a node within a loop. By default, the last.")
+        int | None, Option(metavar="N", min=0, help="Which call of NODE, if a loop repeats it. By default, the last.")
     ] = None,
     part: Slice = "",
     form: Annotated[
-        str | None, Option("--format", metavar="npy|raw|safetensors|json", help="By default, by the file's suffix.")
+        str | None,
+        Option("--format", metavar="npy|raw|safetensors|json", help="The file format. By default, the suffix decides."),
     ] = None,
-    dtype: Annotated[str | None, Option(metavar="TYPE", help="Cast the values.")] = None,
+    dtype: Annotated[str | None, Option(metavar="TYPE", help="Cast the values to this dtype.")] = None,
 ) -> Status:
     """Save one tensor, or a slice of it."""
     from dumpscope.cli import get

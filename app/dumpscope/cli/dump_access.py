@@ -188,7 +188,8 @@ def _remote_dump(client: Client, name: str, common: Common, follow: bool, lazy: 
 
 def _warned_if_partial(dump: Dump[Sync]) -> Dump[Sync]:
     if dump.select and (part := dump.select.model_dump(exclude_none=True)):
-        warn(f"Warning: the server indexes only a part of {dump.name}, and the answer is about that part: {part}.")
+        words = " and ".join(f"{name} {value}" for name, value in part.items())
+        warn(f"Warning: the server indexes only {words} of {dump.name}, so the answer covers only that part.")
     return dump
 
 

@@ -92,7 +92,7 @@ class Watcher:
                 self._warn_of_problems(data)
                 yield from self._diagnoses(data)
             elif isinstance(data, Watchpoint) and data.id in self.ids and (data.deleted or not data.enabled):
-                raise NotFound(f"Somebody switched off the watchpoint {data.name!r}. Start again.")
+                raise NotFound(f"The watchpoint {data.name!r} was disabled or deleted. Start the command again.")
             elif isinstance(data, Dump) and (data.deleted or not data.follow):
                 yield from self._checked()
                 return

@@ -23,13 +23,14 @@ Address = Annotated[
     str | None, Option("--server", envvar="DUMPSCOPE_SERVER", metavar="URL", help="Ask this running server.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON, in the HTTP API's form.")]
-Workers = Annotated[int | None, Option(metavar="N", help="How many threads read. By default, one for each core.")]
+Workers = Annotated[int | None, Option(metavar="N", help="How many threads read files. By default, one for each core.")]
 OnError = Annotated[str | None, Option(metavar="report|skip|fail", help="What to do about a file that cannot be read.")]
 SourceMap = Annotated[
     list[str] | None, Option(metavar="RECORDED=LOCAL", help="Where a recorded source directory is now. Repeatable.")
 ]
 Io = Annotated[
-    list[str] | None, Option("--io", metavar="input|output|parameter", help="Only such tensors. Repeatable.")
+    list[str] | None,
+    Option("--io", metavar="input|output|parameter", help="Only inputs, outputs or parameters. Repeatable."),
 ]
 Roles = Annotated[
     list[str] | None,
@@ -47,10 +48,16 @@ class Common:
 
     iterations: Annotated[
         list[str] | None,
-        Option("--iterations", "--iteration", "-i", metavar="LIST", help="Only these, such as 2, 100-200 or 0,5-."),
+        Option(
+            "--iterations",
+            "--iteration",
+            "-i",
+            metavar="LIST",
+            help="Only these iterations, such as 2, 100-200 or 0,5-.",
+        ),
     ] = None
     ranks: Annotated[
-        list[str] | None, Option("--ranks", "--rank", "-r", metavar="LIST", help="Only these, such as 0 or 0-3.")
+        list[str] | None, Option("--ranks", "--rank", "-r", metavar="LIST", help="Only these ranks, such as 0 or 0-3.")
     ] = None
     nodes: Annotated[
         list[str] | None,
@@ -67,7 +74,7 @@ class Common:
     config: ConfigFile = None
     on_error: OnError = None
     opaque_dtype: Annotated[
-        str | None, Option(metavar="DTYPE", help="The type of .npy items saved without one, such as bfloat16.")
+        str | None, Option(metavar="DTYPE", help="The dtype of .npy files that name none, such as bfloat16.")
     ] = None
     workers: Workers = None
     source_map: SourceMap = None

@@ -15,8 +15,8 @@ from dumpscope.errors import DumpscopeError, Invalid
 if TYPE_CHECKING:
     from dumpscope.server import Server
 
-Host = Annotated[str | None, Option(metavar="ADDRESS", help="By default 127.0.0.1.")]
-Port = Annotated[int | None, Option(metavar="N", help="By default 8000; 0 picks a free port.")]
+Host = Annotated[str | None, Option(metavar="ADDRESS", help="The address to listen on. By default, 127.0.0.1.")]
+Port = Annotated[int | None, Option(metavar="N", help="The port to listen on. By default, 8000; 0 picks a free one.")]
 
 
 def serve(
@@ -25,14 +25,16 @@ def serve(
     ] = None,
     host: Host = None,
     port: Port = None,
-    state: Annotated[Path | None, Option(metavar="DIR", help="Where the catalog and the token are kept.")] = None,
+    state: Annotated[Path | None, Option(metavar="DIR", help="Where to keep the server's database and token.")] = None,
     config: ConfigFile = None,
     workers: Workers = None,
-    scheduler: Annotated[str | None, Option(metavar="URL", help="A Dask scheduler, whose workers read.")] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="URL", help="A Dask scheduler, whose workers then read the files.")
+    ] = None,
     follow: Annotated[bool | None, Option(help="Follow the dumps as they grow, and look for new ones.")] = None,
     debug: Annotated[bool | None, Option(help="Run all jobs in order, on one thread.")] = None,
     tls_cert: Annotated[Path | None, Option(metavar="FILE", help="A PEM certificate chain, for HTTPS.")] = None,
-    tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its private key.")] = None,
+    tls_key: Annotated[Path | None, Option(metavar="FILE", help="The certificate's private key.")] = None,
     root_path: Annotated[str | None, Option(metavar="PREFIX", help="The path prefix that a proxy adds.")] = None,
     allowed_hosts: Annotated[
         list[str] | None, Option("--allowed-host", metavar="NAME", help="Another name for this server. Repeatable.")
@@ -42,8 +44,10 @@ def serve(
     ] = None,
     on_error: OnError = None,
     source_map: SourceMap = None,
-    log_level: Annotated[str | None, Option(metavar="debug|info|warning|error", help="By default info.")] = None,
-    log_format: Annotated[str | None, Option(metavar="json|text", help="By default json.")] = None,
+    log_level: Annotated[
+        str | None, Option(metavar="debug|info|warning|error", help="How much to log. By default, info.")
+    ] = None,
+    log_format: Annotated[str | None, Option(metavar="json|text", help="The log's format. By default, json.")] = None,
 ) -> None:
     """Serve the dumps under some directories over HTTP.
 

@@ -38,7 +38,7 @@ def watch(
             if not report.is_over:
                 report.print_all(watcher.news())
         if watcher.check and not report.hits:
-            warn("No hit so far. Taking a last look; Ctrl-C skips it.")
+            warn("No hit so far. Checking once more; Ctrl-C skips that.")
             report.print_all(watcher.last_hits())
         if watcher.check or report.hits:
             with suppress(KeyboardInterrupt, DumpscopeError):  # the hits decide the status
@@ -47,7 +47,7 @@ def watch(
             warn(f"{counted(report.hits, 'hit')}.")
             return Status.FOUND
         if not watcher.check:
-            warn("Incomplete: it ended before its first check did.")
+            warn("Incomplete: the command was ended before its first check finished.")
             return Status.ERROR
         warn(f"No {'new ' if report.old_hits else ''}hits. Coverage: {covered(watcher.check.coverage)}.")
         return conclude(_without_hits(watcher.check) if report.old_hits else watcher.check)
