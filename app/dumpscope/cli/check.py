@@ -18,7 +18,7 @@ _DEFINING = NewWatchpoint.model_fields.keys() - {"enabled"}
 
 def check(common: Common, dump: str, wanted: Sequence[NewWatchpoint], limit: int, outcome: Outcomes) -> Status:
     with opened(common, dump, reach=_reach(wanted), lazy=True) as access:
-        job = finished(access.dump.check(_standing(access, wanted) or wanted, **access.job_options))
+        job = finished(access.dump.check(_stored_ids(access, wanted) or wanted, **access.job_options))
         names = dict(zip(job.request["watchpoints"], (each.name or "" for each in wanted), strict=True))
         if common.as_json:
             say_json({"job": job}, hits=job.hits(outcome=outcome))
@@ -40,8 +40,11 @@ def _reach(wanted: Sequence[NewWatchpoint]) -> Reach:
     return Reach(*map(max, zip(*reaches, strict=True)))
 
 
-def _standing(access: Access, wanted: Sequence[NewWatchpoint]) -> list[int]:
-    """The dump's own watchpoints with these definitions, in this order: using them stores no hit a second time."""
+def _stored_ids(access: Access, wanted: Sequence[NewWatchpoint]) -> list[int]:
+    """The ids of the dump's watchpoints with these definitions, in this order: using them stores no hit twice.
+
+    If some are missing, the cache gets them. A server does not, and the list is then empty.
+    """
     rest = iter(access.dump.watchpoints().all())
     ids = [
         next((each.id for each in rest if all(getattr(each, f) == getattr(definition, f) for f in _DEFINING)), 0)

@@ -10,10 +10,10 @@ from dumpscope.cli.dump_access import opened, remote_client, settings_of
 from dumpscope.cli.options import Common
 from dumpscope.cli.status import Status
 from dumpscope.cli.terminal import plain, say, say_json, warn
-from dumpscope.cli.wording import unusable
+from dumpscope.cli.wording import iteration_cell, unusable
 from dumpscope.errors import Invalid
 from dumpscope.model.dumps import Dump
-from dumpscope.model.tensors import INIT_ITERATION, Tensor
+from dumpscope.model.tensors import Tensor
 from dumpscope.model.wording import counted, numbered
 
 # Fixed widths, since rows are printed as they come.
@@ -53,7 +53,7 @@ def list_tensors(common: Common, dump: str, filters: Mapping[str, Any], limit: i
 
 
 def _row(tensor: Tensor) -> str:
-    iteration = {None: "constant", INIT_ITERATION: "init"}.get(tensor.iteration, tensor.iteration)
+    iteration = iteration_cell(tensor.iteration)
     notes = []
     if tensor.occurrence:
         notes.append(f"occurrence {tensor.occurrence}")

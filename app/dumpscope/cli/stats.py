@@ -11,12 +11,12 @@ from dumpscope.cli.options import Common
 from dumpscope.cli.output_file import STANDARD_OUTPUT, writing
 from dumpscope.cli.status import Status
 from dumpscope.cli.terminal import plain, say, say_json, warn
-from dumpscope.cli.wording import non_finite
+from dumpscope.cli.wording import iteration_cell, non_finite
 from dumpscope.errors import Invalid
 from dumpscope.model.documents import suggestion
 from dumpscope.model.jobs import SummariseResult
 from dumpscope.model.tables import BYTE_ORDER_MARK, columns_of, csv_heading, csv_lines
-from dumpscope.model.tensors import INIT_ITERATION, Tensor, TensorSort
+from dumpscope.model.tensors import Tensor, TensorSort
 from dumpscope.model.wording import counted
 
 _SHOWN = ("min", "max", "mean", "sd", "l2_norm")
@@ -91,10 +91,9 @@ def _print_table(tensors: Iterable[Tensor], sort: str) -> None:
     row = "{:>9}  {:>4}  " + widths + "{:<8}  {:<16}  {:<16}  {}"
     say(row.format("iteration", "rank", *figures, "dtype", "shape", "slot", "node"))
     for tensor in tensors:
-        iteration = {None: "constant", INIT_ITERATION: "init"}.get(tensor.iteration, tensor.iteration)
         numbers = (_figure(getattr(tensor.summary, name, None)) for name in figures)
         described = tensor.dtype, str(tensor.shape), f"{tensor.io} {tensor.slot}", tensor.node + _notes(tensor)
-        print(plain(row.format(iteration, tensor.rank, *numbers, *described)))
+        print(plain(row.format(iteration_cell(tensor.iteration), tensor.rank, *numbers, *described)))
     say("")
 
 

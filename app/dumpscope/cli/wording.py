@@ -3,11 +3,16 @@
 from dumpscope.model.dumps import Problem
 from dumpscope.model.jobs import Coverage
 from dumpscope.model.nodes import Frame
-from dumpscope.model.tensors import Summary
+from dumpscope.model.tensors import INIT_ITERATION, Summary
 from dumpscope.model.watchpoints import OBSTACLES, Hit
 from dumpscope.model.wording import counted, file_and_line
 
 _RELATIONS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
+
+
+def iteration_cell(iteration: int | None) -> str:
+    """An iteration as a table's column shows it."""
+    return {None: "constant", INIT_ITERATION: "init"}.get(iteration, str(iteration))
 
 
 def non_finite(summary: Summary) -> str:

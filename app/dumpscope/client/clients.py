@@ -100,9 +100,8 @@ class _Client(Generic[Mode]):
             Dump, "POST", "/dumps", {"path": os.fspath(path), "on_error": on_error, "lazy": lazy, **options}
         )
         await Job.wait(await _Client.job(self, dump.job), progress=progress)
-        return await self._connection.get(
-            Dump, f"/dumps/{dump.id}", refresh=False
-        )  # indexing has just checked the files
+        # Indexing has just looked at the files.
+        return await self._connection.get(Dump, f"/dumps/{dump.id}", refresh=False)
 
     def dumps(self, *, name: str | None = None) -> Listing[Mode, Dump[Mode]]:
         return Listing(self._connection, Dump, "/dumps", {"name": name})

@@ -19,7 +19,7 @@ _DOING = {
 }
 
 
-def standing(job: Job) -> str:
+def _steps_and_time(job: Job) -> str:
     """Such as "3 of 800 steps, 0:06:40 left"."""
     parts = [f"{job.steps.done:,} of {counted(job.steps.total, 'step')}"] if job.steps else []
     if job.seconds_left is not None:
@@ -43,13 +43,13 @@ def observing(progress: bool | Observer | None) -> Iterator[Observer]:
 
             nonlocal bar
             if bar is None:
-                columns = "{task.description}", bars.BarColumn(), "{task.fields[standing]}"
+                columns = "{task.description}", bars.BarColumn(), "{task.fields[steps]}"
                 console = Console(stderr=True)
                 bar = screen.enter_context(
                     bars.Progress(*columns, console=console, transient=True, redirect_stdout=False)
                 )
-                bar.add_task(_DOING[job.kind], total=None, standing="")
+                bar.add_task(_DOING[job.kind], total=None, steps="")
             done, total = job.progress.done, job.progress.total or None
-            bar.update(bar.task_ids[0], completed=done, total=total, standing=standing(job))
+            bar.update(bar.task_ids[0], completed=done, total=total, steps=_steps_and_time(job))
 
         yield show if wanted else lambda job: None
