@@ -112,17 +112,29 @@ def test_an_ended_watch_answers_for_all_that_was_written(dumpscope, tmp_path, mo
 
 
 def batch_script(tmp_path, training):
-    """Runs the manual's recipe, with a `train.py` of these lines and an `scancel` that leaves a file."""
-    (recipe,) = re.findall(
-        r"```sh\n([^`]*scancel[^`]*)```", (Path(__file__).parents[2] / "docs/commands.md").read_text()
+    """Runs the manual's recipe, with a `train.py` of these lines and an `scancel` that leaves a file.
+
+    The lines may read the job's output so far in `job.log`.
+    """
+    page = Path(__file__).parents[2] / "docs/tasks/cluster-job.md"
+    (recipe,) = re.findall(r"```sh\n([^`]*scancel[^`]*)```", page.read_text())
+    (tmp_path / "train.py").write_text(
+        f"import time, pathlib\nfrom tests.serving import eventually, save_tensor\n{training}"
     )
-    (tmp_path / "train.py").write_text(f"import time, pathlib\nfrom tests.serving import save_tensor\n{training}")
     commands = f'python() {{ exec {sys.executable} "$@"; }}; dumpscope() {{ {sys.executable} -m dumpscope "$@"; }}\n'
     commands += "scancel() { touch cancelled; kill $training; }\n"
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2]), "DUMPSCOPE_POLL_SECONDS": "0.05"}
-    return subprocess.run(
-        ["bash", "-c", commands + recipe], env=environment, capture_output=True, text=True, timeout=90
-    )
+    with open("job.log", "w") as log:
+        ran = subprocess.run(
+            ["bash", "-c", commands + recipe],
+            env=environment,
+            stdout=log,
+            stderr=subprocess.PIPE,
+            text=True,
+            timeout=90,
+        )
+    ran.stdout = Path("job.log").read_text()
+    return ran
 
 
 def test_the_batch_recipe_passes_over_an_old_runs_fault_and_ends_with_the_new_run(tmp_path):
@@ -138,9 +150,13 @@ def test_the_batch_recipe_passes_over_old_steps_that_hit_only_beside_new_ones(tm
     for iteration in range(3):
         save_tensor(tmp_path / "dump", "fc.weight", [100.0] * 16, iteration)
     save_tensor(tmp_path / "dump", "Log-op1", [np.nan], iteration=2)
-    ran = batch_script(
-        tmp_path, "time.sleep(3); save_tensor(pathlib.Path('dump'), 'fc.weight', [1.0] * 16); time.sleep(3)"
+    training = (
+        "log = pathlib.Path('job.log')",
+        "eventually(lambda: 'Log-op1' in log.read_text())",
+        "save_tensor(pathlib.Path('dump'), 'fc.weight', [1.0] * 16)",
+        "eventually(lambda: 'weights jump' in log.read_text())",
     )
+    ran = batch_script(tmp_path, "\n".join(training))
     assert ("weights jump" in ran.stdout, (tmp_path / "cancelled").exists()) == (True, False)
 
 
