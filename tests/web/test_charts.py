@@ -69,6 +69,7 @@ def test_neighbours_are_those_of_an_iteration_and_unknown_until_read(page, api, 
     expect(card(page, "Consumers")).not_to_contain_text("None")
     button(card(page, "Consumers"), "Read it").click()
     expect(card(page, "Consumers")).to_contain_text("Functional.linear.0.forward")
+    page.goto("about:blank")  # the old view also shows iteration 2, and would be typed into
     visit(node_view(api, dump, "Torch.log.0.forward"))
     expect(page.get_by_label("Iteration", exact=True)).to_have_value("2")
     page.get_by_label("Iteration", exact=True).fill("1")
