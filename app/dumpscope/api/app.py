@@ -10,6 +10,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 
 from dumpscope.api import (
+    checks,
     comparisons,
     dashboard,
     diagnoses,
@@ -38,6 +39,7 @@ _RESOURCES = (
     tensors,
     values,
     watchpoints,
+    checks,
     jobs,
     hits,
     events,

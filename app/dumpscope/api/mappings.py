@@ -1,32 +1,14 @@
 """The route that reads a mapping file for a client which has only its text, as a browser does."""
 
 from pathlib import Path
-from typing import Annotated
 
 from fastapi import APIRouter, Response
-from pydantic import Field
 
 from dumpscope.api.query_parameters import as_json
-from dumpscope.model.base import Record, Request, Text
+from dumpscope.model.comparison import MappingFile, ParsedMapping
 from dumpscope.model.mapping_file import parse_mapping
 
 router = APIRouter(tags=["comparisons"])
-
-_LONGEST_TEXT = 8_000_000
-
-
-class MappingFile(Request):
-    """A mapping file's contents."""
-
-    name: Text
-    """Its suffix tells the format. Nothing is read from the disk."""
-    text: Annotated[str, Field(max_length=_LONGEST_TEXT)]
-
-
-class ParsedMapping(Record):
-    """What a comparison takes as its `mapping`."""
-
-    mapping: dict[str, str]
 
 
 @router.post("/comparisons/mapping", response_model=ParsedMapping)

@@ -16,7 +16,7 @@ from dumpscope.settings import Settings
 _LONGEST_REST_SECONDS = 60
 # A run that goes on after its origin is diagnosed ever less often: this share of the time since, at most.
 _REST_AFTER_ORIGIN = 0.25
-_POLLS_AFTER_FAILURE = 30
+POLLS_AFTER_FAILURE = 30
 
 
 class DiagnosisSchedule:
@@ -65,6 +65,6 @@ class DiagnosisSchedule:
         rests = [
             (job.finished - job.created).total_seconds() if job.finished and self._noted else 0,
             (now - (self._origin_since or now)) * _REST_AFTER_ORIGIN,
-            _POLLS_AFTER_FAILURE * self._settings.poll_seconds * (job.state != "succeeded"),
+            POLLS_AFTER_FAILURE * self._settings.poll_seconds * (job.state != "succeeded"),
         ]
         self._noted, self._rests_until = job.id, now + min(max(rests), _LONGEST_REST_SECONDS)

@@ -13,7 +13,7 @@ from dumpscope.checks import watchpoint_queries
 from dumpscope.checks.checkpoint import CheckPlan
 from dumpscope.checks.rules import Rule
 from dumpscope.errors import Forbidden, Invalid, NotFound
-from dumpscope.following.diagnoses import DiagnosisSchedule
+from dumpscope.following.diagnoses import POLLS_AFTER_FAILURE, DiagnosisSchedule
 from dumpscope.following.poller import Poller
 from dumpscope.following.webhook import Webhook
 from dumpscope.formats import detection
@@ -25,7 +25,6 @@ from dumpscope.settings import Settings
 from dumpscope.storage.files import Files, printable
 
 _log = logging.getLogger("dumpscope")
-_POLLS_AFTER_FAILURE = 30
 
 
 class Follower:
@@ -96,7 +95,7 @@ class Follower:
             except Exception:
                 if not self._stopping.is_set():
                     _log.exception("Following dump %d failed; it will be tried again.", dump_id)
-            polls = 1 if succeeded else _POLLS_AFTER_FAILURE
+            polls = 1 if succeeded else POLLS_AFTER_FAILURE
             pause = max(polls * self._settings.poll_seconds - (time.monotonic() - started), 0.01)
 
     def _announce_if_settled(self, dump_id: int, was_pending: int, was_growing: bool) -> tuple[int, bool]:

@@ -17,6 +17,7 @@ from dumpscope.model.verdicts import Judged
 
 MAX_MAPPING = 20_000
 MAX_PATTERNS = 200
+_LONGEST_MAPPING_TEXT = 8_000_000
 
 Bound = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 PairedBy = Literal["mapping", "name", "order", "value"]
@@ -82,6 +83,20 @@ class ComparisonRequest(JobRequest):
             if right.count("*") > left.count("*"):
                 raise ValueError(f"{right!r} has more * than {left!r}; write one on the left for each on the right")
         return mapping
+
+
+class MappingFile(Request):
+    """A mapping file's contents."""
+
+    name: Text
+    """Its suffix tells the format. Nothing is read from the disk."""
+    text: Annotated[str, Field(max_length=_LONGEST_MAPPING_TEXT)]
+
+
+class ParsedMapping(Record):
+    """What a comparison takes as its `mapping`."""
+
+    mapping: dict[str, str]
 
 
 class Metrics(Record):
