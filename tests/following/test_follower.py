@@ -53,6 +53,16 @@ def test_a_file_that_stays_half_written_becomes_a_problem(tmp_path):
         assert "Add-op1" in eventually(lambda: api.all(f"/dumps/{dump}/problems"))[0]["file"]
 
 
+def test_following_keeps_the_registrations_on_error(tmp_path):
+    save_tensor(tmp_path / "run", "Add-op1", [1])
+    with serving([tmp_path], tmp_path / "state", poll_seconds=0.05) as api:
+        dump = api.register(tmp_path / "run", follow=True, on_error="skip")
+        save_tensor(tmp_path / "elsewhere", "Add-op2", [1], 1).write_bytes(b"no tensor at all")
+        (tmp_path / "elsewhere/rank_0/Net/0/1").rename(tmp_path / "run/rank_0/Net/0/1")
+        eventually(lambda: api.ok("GET", f"/dumps/{dump}")["counts"]["problems"])
+        assert api.all(f"/dumps/{dump}/problems") == []
+
+
 def test_a_replaced_file_is_read_again_and_a_deleted_one_keeps_its_hits(live):
     api, dump, path = live
     api.watch(dump, "has_nan")

@@ -12,7 +12,7 @@ from dumpscope.catalog.bulk import insert_one
 from dumpscope.catalog.cursors import Paging, page
 from dumpscope.errors import NotFound
 from dumpscope.model.base import Page, Record
-from dumpscope.model.jobs import UNFINISHED, Coverage, Job, JobKind, JobState, Progress
+from dumpscope.model.jobs import UNFINISHED, Coverage, IndexRequest, Job, JobKind, JobState, Progress
 
 _jobs = schema.jobs
 _c = _jobs.c
@@ -93,6 +93,12 @@ def count_by_state(connection: Connection) -> dict[tuple[str, str], int]:
 
 def checkpoint(connection: Connection, job: int) -> str | None:
     return cast(str | None, connection.scalar(select(_c.checkpoint).where(_c.id == job)))
+
+
+def follow_up_request(connection: Connection, dump: int, **fields: Any) -> IndexRequest:
+    """For an index job that the server starts by itself. It keeps the `on_error` of the dump's latest one."""
+    on_error = get(connection, dumps.get(connection, dump).job).request.get("on_error")
+    return IndexRequest(**fields, on_error=on_error) if on_error else IndexRequest(**fields)
 
 
 def add(

@@ -19,7 +19,7 @@ from dumpscope.following.webhook import Webhook
 from dumpscope.formats import detection
 from dumpscope.jobs.context import place_of
 from dumpscope.jobs.runner import Runner
-from dumpscope.model.jobs import UNFINISHED, CheckRequest, IndexRequest, Job
+from dumpscope.model.jobs import UNFINISHED, CheckRequest, Job
 from dumpscope.model.select import Select
 from dumpscope.settings import Settings
 from dumpscope.storage.files import Files, printable
@@ -131,8 +131,7 @@ class Follower:
         if changed is None and dump.indexed:
             return True
         with self._catalog.writing() as connection:
-            dumps.get(connection, dump.id)
-            request = IndexRequest(folders=changed if dump.indexed else None)
+            request = jobs.follow_up_request(connection, dump.id, folders=changed if dump.indexed else None)
             job = self._runner.submit(connection, "index", dump.id, request, following=True)
         return self._wait_for(job.id).result is not None
 

@@ -77,8 +77,7 @@ class FreshDump:
             latest = jobs.get(connection, dumps.get(connection, self.dump.id).job)
             was_whole = latest.state == "succeeded" and not latest.request.get("lazy")
             if was_whole and dumps.pending_steps(connection, self.dump.id):
-                kept = {name: value for name, value in latest.request.items() if name == "on_error"}
-                jobs.add(connection, "index", self.dump.id, IndexRequest(**kept))
+                jobs.add(connection, "index", self.dump.id, jobs.follow_up_request(connection, self.dump.id))
 
     @property
     def pending_steps(self) -> set[tuple[int, int]]:
@@ -178,7 +177,7 @@ def refresh_dump(runner: Runner, dump_id: int) -> None:
     except Stopped:
         with context.catalog.writing() as connection:
             if not any(job.kind == "index" and job.dump == dump.id for job in jobs.unfinished(connection)):
-                runner.submit(connection, "index", dump.id, IndexRequest())
+                runner.submit(connection, "index", dump.id, jobs.follow_up_request(connection, dump.id))
 
 
 @contextmanager
