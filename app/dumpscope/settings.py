@@ -123,7 +123,7 @@ class Settings(BaseSettings):
     poll_seconds: Duration = 1
     """How often a followed dump is polled."""
     settle_seconds: Duration = 300
-    """In a followed dump: how long a half-written file is no problem, and a quiet first step awaits more ranks."""
+    """How long following waits for a half-written file or a late rank."""
     webhook: Annotated[SecretStr, AfterValidator(_web_address)] | None = None
     """An address that is told of each new fault of a followed dump, such as a Slack incoming webhook."""
     resume_jobs: bool = True
@@ -140,26 +140,26 @@ class Settings(BaseSettings):
     max_json_values: PositiveInt = 250_000
     """The most elements in a slice sent as JSON (413)."""
     max_read_memory_mb: PositiveInt = 512
-    """Buffers for the downloads, statistics and previews in progress (429)."""
+    """The most memory for the downloads, statistics and previews in progress (429)."""
     max_cache_mb: PositiveInt = 2000
-    """The commands' cache. One that ends with the cache larger than this empties it."""
+    """The largest size of the command line's cache. A command that leaves it larger empties it."""
     max_running_jobs: PositiveInt = 16
-    """Jobs that share the workers; others stay queued."""
+    """The most jobs that run at once. Others stay queued."""
     max_queued_jobs: PositiveInt = 1000
     """The most unfinished jobs that clients may have started (429)."""
     max_sockets: PositiveInt = 500
     """The most open WebSockets (429)."""
     keep_events_seconds: Duration = 7 * 86400
-    """When events expire."""
+    """How long events are kept."""
     keep_jobs_seconds: Duration = 30 * 86400
-    """When finished jobs expire. Their hits stay with the dump."""
+    """How long finished jobs are kept. Their hits stay with the dump."""
     heartbeat_seconds: Duration = 15
     """How often an idle WebSocket gets a heartbeat."""
 
     log_level: Literal["debug", "info", "warning", "error"] = "info"
-    """`info` logs every request."""
+    """`debug`, `info`, `warning` or `error`. `info` logs every request."""
     log_format: Literal["json", "text"] = "json"
-    """Of the lines on standard error."""
+    """`json` or `text`, for the log on standard error."""
 
     _origins: dict[str, str] = PrivateAttr(default_factory=dict)
 
@@ -220,5 +220,5 @@ def _from_environment() -> dict[str, Any]:
             # Schedulers set variables of their own under a service's name, so only a near miss is an error.
             if nearest := get_close_matches(key, known, n=1, cutoff=0.75):
                 raise Invalid(f"Unknown variable {variable}. Did you mean {_PREFIX}{nearest[0].upper()}?")
-            logging.getLogger("dumpscope").warning("%s is no setting, and is ignored.", variable)
+            logging.getLogger("dumpscope").warning("%s is not a setting, and is ignored.", variable)
     return EnvSettingsSource(Settings)()

@@ -171,7 +171,7 @@ def test_statistics_that_cannot_tell(verdicts, tmp_path, api):
     ("select", "cause"),
     [
         ({"iterations": [1, 7]}, "iteration 7 was not dumped"),
-        ({"ranks": "0,2-3"}, "rank 2-3 was not dumped"),
+        ({"ranks": "0,2-3"}, "ranks 2-3 were not dumped"),
         ({"node": ["Log-op47", "Lgo-op47"]}, "'Lgo-op47' is not in the dump"),
     ],
 )

@@ -83,7 +83,7 @@ def _start(service: Service, query: EventQuery) -> int:
 @router.websocket("/events")
 async def stream_events(service: Served, socket: WebSocket, query: Annotated[EventQuery, Query()]) -> None:
     if service.sockets >= service.settings.max_sockets:
-        raise Busy(f"{service.sockets:,} WebSockets are open, which is max_sockets. Close some, or raise that setting.")
+        raise Busy(f"Too many WebSockets: max_sockets is {service.sockets:,}. Close one, or raise that setting.")
     service.sockets += 1
     try:
         after = await run_in_threadpool(_start, service, query)

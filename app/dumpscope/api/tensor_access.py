@@ -76,7 +76,7 @@ async def opened(service: Service, tensor_id: int) -> AsyncIterator[tuple[Indexe
     most = _STREAM_BYTES if tensor.encoding.axes is None else _REORDERING_BYTES
     need = min(max(3 * tensor.encoding.nbytes, _LEAST_BYTES), most)
     if service.reserved_bytes and service.reserved_bytes + need > service.settings.max_read_memory_mb << 20:
-        raise Busy("Other reads hold all of max_read_memory_mb. Try again shortly, or raise that setting.")
+        raise Busy("Other reads use all of max_read_memory_mb. Try again shortly, or raise that setting.")
     service.reserved_bytes += need
     try:
         tensor, reader = await service.read(_open_current, service, tensor)

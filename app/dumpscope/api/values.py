@@ -146,7 +146,7 @@ async def get_data(
     form = query.format or _negotiated(accept)
     offsets = [await _offsets(service, tensor) for tensor in (query.sequences, query.subsequences)]
     if form != "text" and any(each is not None for each in offsets):
-        raise Invalid("Offsets only group printed rows. Add format=text.")
+        raise Invalid("`sequences` and `subsequences` apply only to text. Add format=text.")
     if form == "text" and query.dtype:
         raise Invalid("Text shows the values as they are. Leave out dtype.")
     async with AsyncExitStack() as resources:

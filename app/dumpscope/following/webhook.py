@@ -87,7 +87,7 @@ class Webhook:
         if failure and may_pass and attempts < _MOST_ATTEMPTS:
             _log.warning("The webhook %s; it will be tried again.", failure)
         elif failure:
-            _log.error("The webhook %s, and this alert is given up. Check the setting: %s", failure, alert.message)
+            _log.error("The webhook %s; check its address. This alert is given up: %s", failure, alert.message)
 
     def _post(self, message: str) -> tuple[str | None, bool]:
         """What went wrong, in words that leave out the secret address, and whether that may pass."""

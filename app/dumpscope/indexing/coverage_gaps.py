@@ -102,7 +102,7 @@ def of_steps(context: JobContext, wanted: TensorFilter) -> list[str]:
     # A step's own problem gives the cause, which may be no more than a format that is not read.
     empty = [step for step in empty if step not in troubled]
     return [
-        *_by_rank(empty, "{ranks} began {iterations}, but left no usable tensor there; the job was probably killed."),
+        *_by_rank(empty, "{ranks} began {iterations}, but left no usable tensor there; the run was probably killed."),
         *_by_rank(missing, "{ranks} did not dump {iterations}, though another rank did."),
     ]
 
@@ -149,6 +149,6 @@ def _by_rank(found: Collection[_Step], sentence: str) -> Iterator[str]:
 def _not_dumped(noun: str, wanted: Spans | None, dumped: set[int]) -> Iterator[str]:
     idle = (span for span in wanted or () if not any(span[0] <= number <= span[1] for number in dumped))
     for low, high in islice(idle, _MOST_NAMED):
-        span = f"{low}" if low == high else f"{low}-{'' if high == LARGEST else high}"
+        missing = f"{noun} {low} was" if low == high else f"{noun}s {low}-{'' if high == LARGEST else high} were"
         held = numbered(noun, (number for number in dumped if number >= INIT_ITERATION))
-        yield f"The selected {noun} {span} was not dumped; the dump has {held}."
+        yield f"The selected {missing} not dumped; the dump has {held}."

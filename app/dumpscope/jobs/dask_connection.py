@@ -42,7 +42,7 @@ class Scheduler:
             await self._client
             await self._count_threads()
         except ValueError as error:
-            raise Invalid(f"{self._address} is no scheduler's address ({error}). Write tcp://HOST:PORT.") from None
+            raise Invalid(f"{self._address} is not a scheduler's address ({error}). Write tcp://HOST:PORT.") from None
         except Exception as error:
             raise Unavailable(
                 f"The Dask scheduler at {self._address} cannot be reached ({str(error) or 'no answer'}). "

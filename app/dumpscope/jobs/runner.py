@@ -80,7 +80,7 @@ class Runner:
     def ensure_room(self, connection: Connection) -> None:
         limit = self._settings.max_queued_jobs
         if sum(not job.following for job in jobs.unfinished(connection)) >= limit:
-            raise Busy(f"{limit:,} jobs are unfinished, which is max_queued_jobs. Wait for some, or cancel them.")
+            raise Busy(f"The job queue is full: max_queued_jobs is {limit:,}. Wait for a job to end, or cancel one.")
 
     def cancel(self, connection: Connection, job: int) -> None:
         jobs.finish(connection, job, "cancelled")

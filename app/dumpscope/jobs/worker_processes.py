@@ -99,8 +99,8 @@ class LocalWorkers(ThreadPool):
             _end(process)
             if status and not call.abandoned:
                 raise Unavailable(
-                    f"A worker process died with status {status}, most likely for lack of "
-                    "memory. Give Dumpscope six times the size of the largest file, or fewer workers."
+                    f"A worker process died with status {status}, most likely for lack of memory. "
+                    "Parsing a file takes six times its size. Give Dumpscope more memory, or fewer workers."
                 ) from None
             return None
         with self._lock:
