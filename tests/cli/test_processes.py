@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -30,6 +31,12 @@ def test_help_needs_no_heavy_import():
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in loaded
     assert not loaded & {"numpy", "numba", "fastapi", "sqlalchemy", "httpx"}
+
+
+def test_the_version_is_the_projects_and_no_commands_summary_is_cut(dumpscope):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert dumpscope("--version")[:2] == (0, f"dumpscope {project['version']}\n")
+    assert "..." not in dumpscope("--help").out.partition("Commands:")[2]
 
 
 def test_config_says_where_each_value_came_from(dumpscope, tmp_path, monkeypatch):

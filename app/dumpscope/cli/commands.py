@@ -50,7 +50,7 @@ def record(
         bool, Option("--json", help="Print the diagnosis as JSON, and the command's output to standard error.")
     ] = False,
 ) -> None:
-    """Run a PyTorch command, record it, and name the line that broke it.
+    """Record a PyTorch run, and name the line that broke it.
 
     Exit status: the command's own if it failed; otherwise 0 for no fault, 1 for a fault, 2 if not all could be checked.
     """
@@ -136,7 +136,7 @@ def watch(
     exit_on_hit: Annotated[bool, Option("--exit-on-hit", help="End with status 1 at the first new hit.")] = False,
     pid: Annotated[int | None, Option(metavar="N", min=1, help="End when the process with this id ends.")] = None,
 ) -> Status:
-    """Follow a run that is still writing, and print its faults as they appear.
+    """Follow a live run, and print its faults as they appear.
 
     It prints each hit, which is a tensor that breaks a rule, and the diagnosis. The hits that are already there come
     first. The rules are those of `check`.
@@ -157,7 +157,7 @@ def diagnose(
     ] = None,
     silence: Silence = None,
 ) -> Status:
-    """Name the source line where NaN or Inf began, and find faults that cause no NaN."""
+    """Name the line where NaN or Inf began, and find silent faults."""
     from dumpscope.cli import diagnose
 
     return diagnose.diagnose(common, dump, set_aside or [], silence or [])[0]
@@ -245,7 +245,7 @@ def show(
     ] = None,
     limit: Annotated[int, Option(metavar="N", min=1, help="The most tensors to show.")] = 50,
 ) -> Status:
-    """Print the inputs and outputs of an operation or module, or a parameter."""
+    """Print the tensors of an operation, a module or a parameter."""
     from dumpscope.cli import show
 
     view = show.View(part, shapes, sequences, subsequences, edge_items)
