@@ -104,6 +104,13 @@ def test_dumps_of_other_tools(samples, diagnose):
     assert (healthy["verdict"], "not_in_optimizer" in unapplied(healthy)) == ("clean", True)
 
 
+def test_two_runs_of_one_process_are_no_replicas(copy_of, diagnose):
+    dump = copy_of("hard-cases/probe-drift")
+    for folder in list(dump.glob("step*/rank*")):
+        folder.rename(folder.with_name(folder.name.replace("rank", "proc10")))
+    assert kinds(diagnose(dump)) == []
+
+
 def checkpoints(folder, count, change):
     random = np.random.default_rng(0)
     weights = {f"{layer}.weight": random.normal(size=(8, 8)).astype(np.float32) for layer in ("a", "b", "c")}

@@ -15,6 +15,7 @@ from dumpscope.diagnosis.findings.subjects import Kind, Subjects
 from dumpscope.diagnosis.resumption import Resumption
 from dumpscope.diagnosis.step_analysis import StepAnalyser
 from dumpscope.errors import Unreadable
+from dumpscope.formats.msprobe import adapter as msprobe
 from dumpscope.formats.plain import Plain
 from dumpscope.formats.recording import Recording, ranks
 from dumpscope.formats.recording.light_steps import read_light_steps
@@ -29,6 +30,7 @@ _ROWS_PER_TASK = 20_000
 _STEPS_WITH_OPERATIONS = 12
 _RANKS_WITH_OPERATIONS = 2
 _HARMED_ITERATIONS = 3
+_HAVE_PROCESS_GROUP = {Recording.name: ranks.have_process_group, msprobe.Msprobe.name: msprobe.have_process_group}
 
 
 class Run:
@@ -64,8 +66,9 @@ class Run:
             if analyser.sizes.get((CONSTANT_ITERATION, history.rank)):
                 weights = self.series(history.rank, [CONSTANT_ITERATION], "weight")
                 history.unnumbered = dict(zip(weights.names, weights.rms.ravel().tolist(), strict=True))
-        self.is_one_job = not self.is_recording or context.call(dump, ranks.have_process_group)
-        """False for processes that only ran side by side."""
+        ask = _HAVE_PROCESS_GROUP.get(dump.format) if len(self.histories) > 1 else None
+        self.is_one_job = not ask or context.call(dump, ask)
+        """False for processes that only ran side by side, or one after another."""
 
     def series(self, rank: int, iterations: Sequence[int], kind: Kind) -> Series:
         """For iterations that a history's sample may lack."""

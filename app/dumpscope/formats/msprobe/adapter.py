@@ -77,6 +77,16 @@ class Msprobe:
         return Structure()  # each folder has its own
 
 
+def have_process_group(files: Files) -> bool:
+    """Only then do the folders have a rank's number. Without one, each is a run of its own."""
+    steps = _both_ends(_numbered(files, "", STEP, []))
+    return any(_is_ranked(name) for step in steps for name in _numbered(files, step, _RANK, []))
+
+
+def _is_ranked(name: str) -> bool:
+    return name.startswith("rank") and name != "rank"
+
+
 def _kernel_dumps(files: Files, step: str) -> list[str]:
     try:
         return [f"{step}/{name}" for name in files.names(step)[0] if TIME.fullmatch(name)]
@@ -115,7 +125,7 @@ def _ranks(steps: dict[str, list[str]]) -> dict[str, int]:
     unnumbered = defaultdict(list)
     for step, names in steps.items():
         for name in names:
-            if name.startswith("rank") and name != "rank":
+            if _is_ranked(name):
                 ranks[name] = _number(name)
                 taken[step].add(ranks[name])
             else:
