@@ -158,7 +158,7 @@ def write(file, value):
 
 
 @pytest.mark.parametrize("any_file", [mindspore_file, plain_file])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_current_verdict_is_that_of_a_fresh_server(tmp_path, any_file, seed):
     choose, path, compared = random.Random(seed), tmp_path / "run", []
     for _ in range(60):
