@@ -42,10 +42,13 @@ class KnownTensor(NamedTuple):
 Placed = tuple[TensorRecord, int, Role, int, int, int]
 
 
+_KNOWN = select(_f.path, _f.id, _f.digest, _f.basis, _f.structure, _f.pending).where(_f.dump == bindparam("dump"))
+_all_known, _known_at = json_rows(_KNOWN), json_rows(_KNOWN.where(among(_f.path, bindparam("paths"))))
+
+
 def known(connection: Connection, dump: int, paths: Iterable[str] | None = None) -> dict[str, KnownFolder]:
-    query = select(_f.path, _f.id, _f.digest, _f.basis, _f.structure, _f.pending).where(_f.dump == dump)
-    query = query if paths is None else query.where(among(_f.path, paths))
-    return {path: KnownFolder(*rest) for path, *rest in json_rows(query)(connection)}
+    rows = _all_known(connection, dump=dump) if paths is None else _known_at(connection, dump=dump, paths=paths)
+    return {path: KnownFolder(*rest) for path, *rest in rows}
 
 
 def add(connection: Connection, dump: int, folders: Sequence[Folder]) -> dict[str, KnownFolder]:

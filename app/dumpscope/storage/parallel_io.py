@@ -25,6 +25,8 @@ def overlapped(call: Callable[[Item], Result], items: Sequence[Item]) -> list[Re
 
     On a local disk threads would only contend for the GIL, so there it stays a plain loop.
     """
+    if len(items) <= _SAMPLED_CALLS:
+        return list(map(call, items))
     results = []
     for item in items[:_SAMPLED_CALLS]:
         before = _clocks()

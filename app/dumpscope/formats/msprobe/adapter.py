@@ -15,7 +15,7 @@ from dumpscope.storage.files import Entry, Files, join
 
 _RANK = re.compile(r"rank([0-9]+)|rank|proc([0-9]+)")
 _SAMPLED_FOLDERS = 4
-_BEGUN = "the step was begun and holds nothing, so the job was probably killed in it; record the step again"
+_BEGUN = "the step was begun and holds nothing, so the run was probably killed in it; record the step again"
 _KERNELS = "it is a kernel dump (level L2) inside a dump of another level; give each a dump_path of its own"
 _TOO_LARGE = "the number in its name is above the limit of 2**63 - 1; rename it"
 
@@ -55,7 +55,7 @@ class Msprobe:
                     layout.problems.append(Problem.from_error(path, error)._replace(step=place))
                     continue
                 if DUMP not in others and (folders or others):
-                    reason = "it is not there; the job was stopped early, or ran a task that writes none, such as debug"
+                    reason = "it is not there; the run was stopped early, or ran a task that writes none, such as debug"
                     layout.problems.append(Problem(f"{path}/{DUMP}", reason, incomplete=True, step=place))
                 structure = tuple(f"{path}/{file}" for file in (DUMP, STACK, CONSTRUCT))
                 layout.folders.append(Folder(path, *place, structure=structure, side_files=(f"{path}/{VALUES}",)))
