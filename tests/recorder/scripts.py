@@ -6,6 +6,11 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import torch
+
+# With or without the recorder, gloo can deadlock when DDP's end frees the group just after a collective.
+torch.distributed.destroy_process_group = lambda: None
+
 
 def run(script, arguments, marked):
     sys.argv[:] = [str(script), *arguments]
