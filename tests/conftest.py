@@ -6,6 +6,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from tests.recording import record_all
@@ -13,6 +14,7 @@ from tests.serving import serving
 
 # The models are tiny, so further threads of the programs that tests start would only spin.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["PYTHONPATH"] = str(Path(__file__).with_name("startup"))
 # A shell's background job ignores Ctrl-C, and those programs would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # As the `dumpscope` command does. The default walks all that the tests have imported, over and over.
@@ -38,8 +40,13 @@ def samples(tmp_path_factory):
 @pytest.fixture(scope="session")
 def recorded_scripts(samples, tmp_path_factory):
     """A recording of each training script, as `faulty-NAME` and `healthy-NAME`. Tests only read here."""
-    scripts = {"SCRIPTS": str(samples / "training-scripts")}
-    return record_all(tmp_path_factory.mktemp("scripts"), "scripts", plain=True, environment=scripts, keep_going=True)
+    scripts, own = {"SCRIPTS": str(samples / "training-scripts")}, tmp_path_factory.getbasetemp()
+    shared = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "recorded-scripts"
+    with FileLock(f"{shared}.lock"):  # the first worker records for all
+        if not shared.exists():
+            made = tmp_path_factory.mktemp("recording")
+            record_all(made, "scripts", plain=True, environment=scripts, keep_going=True).rename(shared)
+    return Path(shutil.copytree(shared, own / "scripts"))
 
 
 @pytest.fixture

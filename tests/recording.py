@@ -12,9 +12,12 @@ HERE = Path(__file__).parent
 def record_all(out, module, *names, plain=False, environment=None, **options):
     """Runs recorder/forking.py."""
     variables = {"OPTIONS": json.dumps(options), "PLAIN": "1" if plain else "", "GLOO_SOCKET_IFNAME": "lo"}
-    variables |= {"PYTHONPATH": str(HERE / "data"), **(environment or {})}
+    variables |= {
+        "PYTHONPATH": os.pathsep.join(str(HERE / each) for each in ("data", "startup")),
+        **(environment or {}),
+    }
     command = [sys.executable, HERE / "recorder/forking.py", out, module, *names]
-    ran = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=900)
+    ran = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=600)
     assert ran.returncode == 0, ran.stderr[-3000:]
     (out / "stderr").write_text(ran.stderr)
     return out

@@ -56,7 +56,8 @@ def record(launch, monkeypatch):
     return run
 
 
-def test_one_command_ends_on_the_line_and_stops_the_run(samples, launch, dumpscope, tmp_path):
+def test_one_command_ends_on_the_line_and_stops_the_run(samples, launch, dumpscope, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH")
     shutil.copy(samples / "training-scripts/gaze_angle.py", tmp_path)
     process = launch("record", "--", sys.executable, "gaze_angle.py")
     out, err = process.communicate(timeout=120)

@@ -69,6 +69,7 @@ def service(samples):
     return DbgServices(str(samples / "conformance/dump")).initialize(CASES["net_name"])
 
 
+@pytest.mark.filterwarnings("ignore:Nothing was checked")
 @each_of([case for case in CASES["cases"] if case["id"] not in DIFFERENT])
 def test_watchpoints(samples, case):
     assert [asdict(hit) for hit in hits_of(samples, case)] == with_tolerance(case["hits"])

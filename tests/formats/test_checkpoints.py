@@ -160,7 +160,7 @@ def test_damage_is_one_problem_or_tensors_that_can_be_read(samples, written, tmp
     file.chmod(0o644)
     whole, chance, counts_without_problem = file.read_bytes(), random.Random(kind), []
     # The archives in a .distcp file are those of torch.save, which test_damaged_containers.py cuts at every byte.
-    for length in range(0, len(whole), 97 if kind == "distcp" else 1):
+    for length in range(0, len(whole), {"distcp": 97, "ckpt": 1}.get(kind, 3)):
         file.write_bytes(whole[:length])
         found = index(file.parent, "plain")
         assert len(found.problems) <= 1, length

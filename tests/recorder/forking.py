@@ -67,6 +67,7 @@ def fork(run, recorder, result, ranks):
 if __name__ == "__main__":
     out, module = Path(sys.argv[1]), importlib.import_module(sys.argv[2])
     out.mkdir(parents=True, exist_ok=True)
+    importlib.import_module("dumpscope.recorder.hooks")
     torch.optim.SGD([torch.zeros(1, requires_grad=True)])  # imports the compiler
     gc.collect()
     gc.freeze()
