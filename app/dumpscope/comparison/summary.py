@@ -10,7 +10,7 @@ from dumpscope.comparison.judged_step import JudgedStep
 from dumpscope.comparison.pair_table import BASES, STATUSES
 from dumpscope.graph.call_table import Phase
 from dumpscope.model.arrays import Array
-from dumpscope.model.comparison import Comparison, Layer, PairSummary
+from dumpscope.model.comparison import Comparison, Layer, PairStatus, PairSummary
 from dumpscope.model.tensors import NO_OPERATION
 from dumpscope.tensors.dtypes import is_float
 from dumpscope.tensors.indexed_tensor import IndexedTensor, public_iteration
@@ -37,8 +37,8 @@ def add_step(result: Comparison, judged: JudgedStep, omitted: list[list[IndexedT
     if not judged.inputs_differ:
         result.misshaped = _distinct(result.misshaped + [_summary(step, place, errors) for place in misshaped])
     if not judged.is_port:
-        sides = ("left_only", result.left_only), ("right_only", result.right_only)
-        for (status, names), needed in zip(sides, omitted, strict=True):
+        sides: dict[PairStatus, list[str]] = {"left_only": result.left_only, "right_only": result.right_only}
+        for (status, names), needed in zip(sides.items(), omitted, strict=True):
             lone = step.table.objects["node"][step.table.having(status)]
             first = set(lone).intersection(each.node for each in needed)
             names[:] = list(dict.fromkeys([*names, *sorted(lone, key=lambda name: name not in first)]))[:_MOST_LISTED]

@@ -66,7 +66,7 @@ class Run:
             if analyser.sizes.get((CONSTANT_ITERATION, history.rank)):
                 weights = self.series(history.rank, [CONSTANT_ITERATION], "weight")
                 history.unnumbered = dict(zip(weights.names, weights.rms.ravel().tolist(), strict=True))
-        ask = _HAVE_PROCESS_GROUP.get(dump.format) if len(self.histories) > 1 else None
+        ask = _HAVE_PROCESS_GROUP.get(dump.format or "") if len(self.histories) > 1 else None
         self.is_one_job = not ask or context.call(dump, ask)
         """False for processes that only ran side by side, or one after another."""
 
