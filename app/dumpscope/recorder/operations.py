@@ -164,7 +164,7 @@ class Operations:
                 node.facts += self._placements[1]
             self._placements = None, ()
         if (
-            operator.type == "_softmax"
+            operator.type == torch_internals.SOFTMAX
             and begun[0][0].inputs
             and args[0].numel()
             and args[0].dim()

@@ -7,16 +7,21 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from . import torch_internals
-from .torch_internals import FUNCTIONAL_COLLECTIVES, IN_PLACE_COLLECTIVES, LIST_OPERATORS, UNDECLARED_VIEWS
+from .torch_internals import (
+    FOREACH,
+    FUNCTIONAL_COLLECTIVES,
+    IN_PLACE_COLLECTIVES,
+    ITEM,
+    LIST_OPERATORS,
+    UNDECLARED_VIEWS,
+)
 
 COMPUTES, VIEWS, ALLOCATES, COMMUNICATES = range(4)
 
-_IGNORED = re.compile(
-    r"lift_fresh|record_stream|wait_tensor|.*barrier_?|_local_scalar_dense|(is|sym)_.*|.*wrap_tensor.*"
-)
+_IGNORED = re.compile(rf"lift_fresh|record_stream|wait_tensor|.*barrier_?|{ITEM}|(is|sym)_.*|.*wrap_tensor.*")
 _ALLOCATING = re.compile(r"(new_)?empty(_like|_strided|_permuted)?")
 _READS_SHAPE_ONLY = re.compile(r"(zeros|ones|full|rand|randn|randint)_like|new_(zeros|ones|full)")
-_OVERWRITES = re.compile(r"(_foreach_)?(copy|fill|zero|normal|uniform|bernoulli|random|exponential|cauchy|geometric)_")
+_OVERWRITES = re.compile(rf"({FOREACH})?(copy|fill|zero|normal|uniform|bernoulli|random|exponential|cauchy|geometric)_")
 _PICKS_ROWS = ("index", "index_select")
 _RUNNING_STATISTICS = ("running_mean", "running_var")
 

@@ -22,8 +22,10 @@ UNDECLARED_VIEWS = ("_unsafe_view", "_reshape_alias", "unsafe_split", "unsafe_sp
 IN_PLACE_COLLECTIVES, FUNCTIONAL_COLLECTIVES = "c10d", "_c10d_functional"
 #: FSDP's operator that fills its own rank's part of a buffer, and returns both that part and the whole.
 WRITE_FIRST_RESULT_ONLY = ("all_gather_copy_in",)
+#: The operators behind `softmax` and `item`, and what the name of an operator's form for lists begins with.
+SOFTMAX, ITEM, FOREACH = "_softmax", "_local_scalar_dense", "_foreach_"
 #: Operators that work through lists of tensors, each item by itself.
-LIST_OPERATORS = ("_foreach_", "_fused_adam", "_fused_sgd", "_fused_adagrad", "_amp_foreach_")
+LIST_OPERATORS = (FOREACH, "_fused_adam", "_fused_sgd", "_fused_adagrad", "_amp_foreach_")
 
 #: The number that autograd will give to the next node that this thread makes.
 next_autograd_number: Callable[[], int] = _C._autograd._get_sequence_nr
