@@ -169,6 +169,7 @@ def test_checkpoints_lead_with_the_weight_and_end_with_the_final_model(tmp_path,
             np.savez(tmp_path / folder / "optimizer.npz", **{"state.0.exp_avg": np.array([[1, value]])})
     origin = diagnose(tmp_path)["origin"]
     assert (origin["parameter"], origin["iteration"], origin["positions"][0]["index"]) == ("fc.weight", 10, [0, 1])
+    assert origin["inferred"][-1] == "It is in checkpoint-10/model.npz, and was last finite in checkpoint-5/model.npz."
     dump = own_api.register(tmp_path)
     job = own_api.run(f"/dumps/{dump}/checks", {})
     for listing in f"/jobs/{job['id']}/hits", f"/dumps/{dump}/hits":

@@ -1,6 +1,7 @@
 """Programs that try the recorder's own promises. Each asserts what only its process can see."""
 
 import gc
+import itertools
 import os
 import resource
 import signal
@@ -173,6 +174,63 @@ def six_dead_layers():
         nn.init.constant_(layer.bias, -10)
     for _ in range(3):
         model(torch.randn(6, 4)).sum().backward()
+
+
+def train_on(batches):
+    training = Training()
+    for batch in batches:
+        training.optimizer.zero_grad()
+        training.model(batch).square().mean().backward()
+        training.optimizer.step()
+
+
+def samples():
+    """In batches of six, the bad ones are rows 1 and 4 of the fourth."""
+    data = torch.randn(60, 4)
+    data[[19, 22], 2] = float("nan")
+    return data
+
+
+@run()
+def batch_stacked():
+    train_on(torch.utils.data.DataLoader(samples(), 6))
+
+
+@run()
+def batch_indexed():
+    data = samples()
+    train_on(data[rows] for rows in torch.arange(60).split(6))
+
+
+@run()
+def batch_normalised():
+    train_on((batch - 0.5) / 2 for batch in torch.utils.data.DataLoader(samples(), 6))
+
+
+@run()
+def batch_fetched_ahead():
+    train_on(batch for batch, _ in itertools.pairwise(torch.utils.data.DataLoader(samples(), 6)))
+
+
+@run()
+def written_into_a_buffer():
+    training = Training()
+    training.model.append(nn.BatchNorm1d(2))
+    for turn in range(5):
+        if turn == 3:
+            training.model[3].running_var[1] = float("inf")  # here
+        training.step()
+
+
+@run()
+def loaded_midway():
+    state = nn.Linear(8, 2).state_dict()
+    state["weight"].numpy()[1, 3] = float("nan")
+    training = Training()
+    for turn in range(5):
+        if turn == 3:
+            training.model[2].load_state_dict(state)  # here
+        training.step()
 
 
 @run()

@@ -30,6 +30,7 @@ _UNWRITTEN = Cause("a buffer that was read before all of it was written", "Make 
 _LOADED = Cause(
     "a weight that was bad when it was loaded, or before the dump began", "Check the checkpoint it came from."
 )
+_WRITTEN = Cause("a value that this line copied into it", "Check that value, or the checkpoint it came from.")
 _STATISTICS_STAY = "batch-norm statistics, which a skipped step does not undo"
 _KEEP_STATISTICS = "Use bfloat16, or restore the statistics after a skipped step."
 _MASK_FIRST = "Replace or drop those elements before the arithmetic, not after it."
@@ -77,6 +78,8 @@ def _of_arrival(fault: Fault) -> Cause | None:
 
 def _of_recorded_parameter(fault: Fault) -> Cause | None:
     graph = fault.step.graph
+    if fault.call.has_operation and fault.tensor in fault.call.outputs and not fault.call.traits.is_module:
+        return _WRITTEN
     stored = graph.latest(parameter_name(graph, fault.tensor) or "")
     if stored and "initial" in stored.facts:
         return _LOADED

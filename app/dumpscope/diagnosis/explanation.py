@@ -8,7 +8,8 @@ from dumpscope.graph.call_table import Phase
 from dumpscope.graph.flaws import NAN, NEG_INF, OVERFLOW, POS_INF, flaws
 from dumpscope.model.diagnosis import Operand, Origin, Reason, steps_to_record
 from dumpscope.model.tensors import is_operation
-from dumpscope.model.wording import numbered
+from dumpscope.model.wording import file_and_line, numbered
+from dumpscope.nodes.stacks import frame_of
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 
 REASONS: dict[Reason, str] = {
@@ -58,6 +59,8 @@ def inferences(fault: Fault) -> Iterator[str]:
     elif graph.is_recorded:
         if fault.kind == "input":
             yield "No operation of this iteration made this value: it is data, or was made before the iteration began."
+            if (frame := frame_of(fault.trace.call.record)) and frame != frame_of(call.record):
+                yield f"It was first read at {file_and_line(frame)}."
     elif call.is_plain and not call.is_unordered:
         if call.role not in ("weight", "optimizer_state"):
             yield "The file records no inputs. The order of its keys is taken for that of the execution."
@@ -118,7 +121,7 @@ def _spread_sentences(origin: Origin) -> Iterator[str]:
         names = _listed([*infected, *([f"{more:,} more"] if more > 0 else [])])
         joined = any(path.nodes[edge.producer].state == "origin" for edge in path.edges)
         yield f"It spread to {names}." if joined else f"Later in the step, {names} went bad too."
-    if absorbed and not path.reaches_weights:
+    if absorbed and not path.reaches_weights and not origin.parameter:
         yield f"It vanished in {_listed(absorbed)}."
     if path.reaches_weights is not None and origin.kind != "parameter":
         yield "It reached the weights." if path.reaches_weights else "The weights stayed finite in that step."
@@ -140,6 +143,8 @@ def event(origin: Origin) -> str:
         backward = f", the backward pass of {forward}{where}," if forward else where
         verb = "is the first seen to hold" if origin.alternatives else "produced"
         return f"{when}{origin.node}{backward} {verb} {origin.holds}."
+    if origin.kind == "parameter" and origin.tensor.node == origin.node and origin.tensor.io == "output":
+        return f"{when}{origin.node}{where} wrote {origin.holds} into {origin.parameter}."
     value = origin.tensor.node if origin.tensor.node != origin.node else f"in slot {origin.tensor.slot}"
     value = origin.parameter or origin.argument or value
     rows = f" in {numbered('row', origin.rows)}" if origin.rows else ""

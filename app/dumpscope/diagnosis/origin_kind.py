@@ -1,5 +1,7 @@
 """Decides whether an operation, an input or a parameter brought a NaN or Inf, and which call and tensor to name."""
 
+from collections.abc import Iterator
+
 from dumpscope.diagnosis.step_outcome import StepOutcome, applying_calls, is_applying
 from dumpscope.diagnosis.traces import NonFiniteTrace, NonFiniteTraces, is_destination
 from dumpscope.formats.operations.shared_names import DATA_SLOTS
@@ -16,6 +18,11 @@ _Named = tuple[NonFiniteTrace, OriginKind, Call, IndexedTensor]
 def _only_places(call: Call) -> bool:
     traits = call.traits
     return traits.fills or traits.is_view or traits.writes_into_first or traits.is_module
+
+
+def is_batch(tensor: IndexedTensor, batch: Call) -> bool:
+    """A recording links no operation to a model's argument, so one is known by its shape and its flaws."""
+    return tensor.encoding.shape == batch.outputs[0].encoding.shape and flaws(tensor) == batch.flaws
 
 
 class OriginKinds:
@@ -52,18 +59,37 @@ class OriginKinds:
             return root, "operation", call, tensor
         if self._outcome.only_gradients_went_bad and call.phase == Phase.FORWARD and _only_places(call):
             return self._first_arithmetic(root)
+        if root.arrived and call.phase == Phase.FORWARD and not self._is_parameter(call, tensor):
+            if call.traits.writes_into_first and "writes.0" in call.facts and call.flaws:
+                return root, "parameter", call, call.outputs[0]
+            return self._first_in_model(root)
         return None
 
     def _first_arithmetic(self, root: NonFiniteTrace) -> _Named | None:
         """A program may mark missing values with NaN. Its mistake is then to compute with them."""
+        computing = (each for each in self._spreading_reads(root) if not _only_places(each[0]))
+        return next(((root, "input", *each) for each in computing), None)
+
+    def _first_in_model(self, root: NonFiniteTrace) -> _Named | None:
+        """Data is often read before it is a batch, as by a loader that stacks its samples."""
+        batches = [each for each in self._graph.of_kind("batch") if each.flaws and each.index > root.call.index]
+        for reader, tensor in self._spreading_reads(root) if batches else ():
+            if any(each.index < reader.index and is_batch(tensor, each) for each in batches):
+                return root, "input", reader, tensor
+        return None
+
+    def _spreading_reads(self, root: NonFiniteTrace) -> Iterator[tuple[Call, IndexedTensor]]:
+        """The calls that it made bad, the nearest first, each with the tensor that brought it."""
         carriers = [root]
+        seen = {root}
         for trace in carriers:
             for reader, each in trace.readers:
                 following = self._traces.of(next(filter(flaws, reader.outputs), None))
-                if following and each.tensor and not _only_places(reader):
-                    return root, "input", reader, each.tensor
-                carriers += [following] if following and following not in carriers else []
-        return None
+                if following and each.tensor:
+                    yield reader, each.tensor
+                if following and following not in seen:
+                    seen.add(following)
+                    carriers.append(following)
 
     def _of_operand(self, root: NonFiniteTrace) -> _Named:
         if self._is_parameter(root.call, root.tensor):

@@ -136,7 +136,10 @@ class OriginReporter:
         iteration = fault.call.tensors[0].iteration
         before = self._earlier(iteration)[-1:]
         missing = max(before[0] + 1, 0) if before else 0
-        if missing < iteration:
+        sound = self._history(fault.tensor)[-2:-1] if fault.call.is_plain and fault.kind == "parameter" else []
+        if sound and sound[0].stats and not flaws(sound[0]):
+            yield f"It is in {fault.tensor.file}, and was last finite in {sound[0].file}."
+        elif missing < iteration:
             span = (
                 f"Iterations {missing} to {iteration - 1} were"
                 if iteration - missing > 1

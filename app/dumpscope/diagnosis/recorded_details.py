@@ -3,6 +3,7 @@
 import re
 
 from dumpscope.diagnosis.faults import Fault
+from dumpscope.diagnosis.origin_kind import is_batch
 from dumpscope.graph.call import Call
 from dumpscope.graph.flaws import flaws
 
@@ -15,9 +16,15 @@ def bad_batch(fault: Fault) -> tuple[str | None, list[int]]:
     if fault.kind != "input" or not graph.is_recorded:
         return None, []
     holder = graph.call_of(fault.tensor)
-    rows = holder.arguments.get("rows" if holder.kind else f"rows.{fault.tensor.slot}", "") if holder else ""
-    given = (call for call in graph.of_kind("batch") if call.flaws and call.arguments.get("rows", "") == rows)
-    return next((call.node.partition("/")[2] for call in given), None), list(map(int, _NUMBER.findall(rows)))
+    key = f"rows.{fault.tensor.slot}" if fault.tensor.io == "input" else "rows"
+    rows = holder.arguments.get(key, "") if holder else ""
+    before = [each for each in graph.of_kind("batch") if each.flaws and each.index <= fault.call.index]
+    if rows:
+        batch = next((each for each in reversed(before) if each.arguments.get("rows") == rows), None)
+    else:  # an operation of this iteration put it together
+        batch = next((each for each in reversed(before) if is_batch(fault.tensor, each)), None)
+    rows = batch.arguments.get("rows", "") if batch else rows
+    return batch.node.partition("/")[2] if batch else None, list(map(int, _NUMBER.findall(rows)))
 
 
 def first_weight_reached(fault: Fault) -> str | None:
