@@ -101,7 +101,8 @@ def test_a_live_dump_is_seen_as_it_grows(tmp_path):
     with pytest.warns(UserWarning, match="no iteration yet"):
         assert backend.check_watchpoints(0) == []
     save_tensor(tmp_path, "Add-op1", [1])
-    assert backend.check_watchpoints(0) == []
+    with pytest.warns(UserWarning, match="no watchpoint selects"):
+        assert backend.check_watchpoints(0) == []
     save_tensor(tmp_path, "Mul-op2", [np.nan])
     assert len(backend.check_watchpoints(0)) == 1
 
@@ -115,6 +116,17 @@ def test_an_iteration_that_was_not_dumped_gives_no_hit_and_a_warning(tmp_path):
     assert [backend.check_watchpoints(iteration) for iteration in (-1, 5)] == [[], []]
     with pytest.warns(UserWarning, match="of iteration 3. It has iterations init, 0-1, 5") as caught:
         assert backend.check_watchpoints(3) == []
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [{"Add-op2": OUTPUTS}, {"Add-op1": OUTPUTS | {"root_graph_id": [15]}}, {"*": OUTPUTS | {"is_output": False}}],
+)
+def test_watchpoints_that_select_nothing_give_a_warning(tmp_path, nodes):
+    save_tensor(tmp_path, "Add-op1", [np.nan])
+    with pytest.warns(UserWarning, match="no watchpoint selects .* has rank 0 and graph 0") as caught:
+        assert service(tmp_path).add_watchpoint(1, HAS_NAN, nodes, []).check_watchpoints(0) == []
     assert caught[0].filename == __file__
 
 
@@ -134,7 +146,8 @@ def test_a_wrong_net_finds_nothing_and_says_so(tmp_path):
     save_tensor(tmp_path, "Add-op1", [np.nan])
     with pytest.warns(UserWarning, match="It has 'Net'"):
         backend = service(tmp_path, "net")
-    assert backend.add_watchpoint(1, HAS_NAN, {"*": OUTPUTS}, []).check_watchpoints(0) == []
+    with pytest.warns(UserWarning, match="Nothing was checked"):
+        assert backend.add_watchpoint(1, HAS_NAN, {"*": OUTPUTS}, []).check_watchpoints(0) == []
 
 
 def test_a_remote_dump_keeps_no_watchpoint(api, tmp_path):

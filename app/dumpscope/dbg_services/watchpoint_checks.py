@@ -13,6 +13,7 @@ from dumpscope.dbg_services.records import WatchpointHit
 from dumpscope.dbg_services.thresholds import PLAIN_CONDITION, Thresholds
 from dumpscope.model.dumps import Problem
 from dumpscope.model.watchpoints import Hit
+from dumpscope.model.wording import numbered
 
 _MANY_NODES = 100
 _NO_VALUE = 32
@@ -105,6 +106,15 @@ def check(
     if job.coverage.unreadable:
         problems = [problem for problem in net.dump.problems() if problem.iteration in (iteration, None)]
         found += _unreadable_hits(net, watches, problems)
+    elif not found and not job.coverage.checked and iteration in net.dump.iterations:
+        held = numbered("rank", net.dump.ranks) + (
+            f" and {numbered('graph', net.dump.graphs)}" if net.has_graphs else ""
+        )
+        warnings.warn(
+            f"Nothing was checked: no watchpoint selects a tensor of iteration {iteration}. The dump has {held}. "
+            "Check each node's name, rank_id, root_graph_id and is_output.",
+            stacklevel=3,
+        )
     if any(each.timestamp for each in found):
         found.sort(key=lambda each: last_part(each.file), reverse=True)
         found.sort(key=lambda each: each.timestamp)
