@@ -48,7 +48,7 @@ def test_the_fullest_report_fits_and_stays_text(samples, diagnose):
 
 def test_no_origin_is_not_clean_while_something_was_unreadable(samples, diagnose):
     found = diagnose(samples / "ms20-conv-healthy")
-    assert screen(found)[0] == "No NaN or Inf found, and no other fault."
+    assert screen(found)[0] == "No fault found, and no NaN or Inf."
     found["verdict"] = "incomplete"
     assert screen(found)[0] == "No fault found in what could be checked."
 

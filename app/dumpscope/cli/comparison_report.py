@@ -160,8 +160,9 @@ def _divergence(found: Divergence, passing_for_all: float | None) -> Iterator[Te
     yield _line(f"right      {_tensor(found.right)}")
     yield _line(f"error      {', '.join(_metrics(found.metrics))}")
     allowed = f"{percent(found.tolerance)} beyond what earlier errors explain"
-    passing = f"; all pairs would pass with --tolerance {passing_for_all:g}" if passing_for_all else ""
-    yield _line(f"tolerance  {allowed}{passing}")
+    if passing_for_all:
+        allowed += f"; all pairs would pass at {percent(passing_for_all)}, with --tolerance {passing_for_all:g}"
+    yield _line(f"tolerance  {allowed}")
 
 
 def _source(source: Source) -> Iterator[Text]:

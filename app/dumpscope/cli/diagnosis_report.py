@@ -27,7 +27,7 @@ _SHORT_NAME = 40
 _WHOLE = ("Cause", "Advice", "Or")
 _REASONS = {
     "loss_scaling": "skipped by the loss scaler",
-    "bound": "used as a limit",
+    "bound": "Inf placed as a limit",
     "buffer": "uninitialised buffer",
     "replaced": "replaced data",
     "discarded": "selected away",
@@ -93,7 +93,7 @@ def _all_clear(diagnosis: Diagnosis) -> _Line:
         return "No fault found in what could be checked.", "bold yellow"
     if diagnosis.set_aside:
         return "No fault found: every NaN and Inf was expected.", "bold green"
-    return "No NaN or Inf found, and no other fault.", "bold green"
+    return "No fault found, and no NaN or Inf.", "bold green"
 
 
 def _source(source: Source | None) -> Iterator[_Line]:
@@ -182,7 +182,7 @@ def _spread(origin: Origin) -> str:
     if path.reaches_weights is not None and origin.kind != "parameter":
         parts.append("it reached the weights" if path.reaches_weights else "the weights stayed finite in that step")
     absorbed = [each.op_type for each in path.nodes if each.state == "absorbed"]
-    if absorbed and not path.reaches_weights:
+    if absorbed and not path.reaches_weights and not origin.parameter:
         parts.append(f"it vanished in {absorbed[0]}")
     if path.infected > 1:
         types = [*dict.fromkeys(each.op_type or _short(each.node) for each in path.nodes if each.state == "infected")]
