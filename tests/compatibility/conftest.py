@@ -16,7 +16,8 @@ RELEASES = sorted((Path(__file__).parents[1] / "data/released").glob("*.tar.xz")
 def release(request, tmp_path):
     """A released server's dumps and state as it left them, with what it answered and the names that it offered."""
     with tarfile.open(request.param) as packed:
-        packed.extractall(tmp_path, filter="data")
+        packed.extraction_filter = getattr(tarfile, "data_filter", None)  # new in Python 3.11.4
+        packed.extractall(tmp_path)
     root, state = tmp_path / "dumps", tmp_path / "state"
     state.mkdir(0o700)
     with closing(sqlite3.connect((tmp_path / "catalog.sqlite").rename(state / "catalog.sqlite"))) as catalog, catalog:
