@@ -212,6 +212,23 @@ def batch_fetched_ahead():
     train_on(batch for batch, _ in itertools.pairwise(torch.utils.data.DataLoader(samples(), 6)))
 
 
+def train_on_labels(ahead):
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(samples()[:, 1:3]), 6)
+    training = Training()
+    for (labels,) in (first for first, _ in itertools.pairwise(loader)) if ahead else loader:
+        training.step(lambda result, labels=labels: result - labels)  # here
+
+
+@run()
+def labels_stacked():
+    train_on_labels(False)
+
+
+@run()
+def labels_fetched_ahead():
+    train_on_labels(True)
+
+
 @run()
 def written_into_a_buffer():
     training = Training()

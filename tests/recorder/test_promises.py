@@ -86,6 +86,13 @@ def test_a_bad_batch_has_its_argument_and_rows_however_it_was_put_together(out, 
     assert origin["path"]["reaches_weights"]
 
 
+@pytest.mark.parametrize("name", ["stacked", "fetched_ahead"])
+def test_bad_labels_have_their_rows_and_their_first_use(out, diagnose, name):
+    origin = diagnose(out / f"labels_{name}")["origin"]
+    assert [origin[key] for key in ("kind", "iteration", "argument", "rows")] == ["input", 3, None, [1, 4]]
+    assert origin["source"]["code"].endswith("# here")
+
+
 @pytest.mark.parametrize(
     ("name", "stored"), [("written_into_a_buffer", "3.running_var"), ("loaded_midway", "2.weight")]
 )

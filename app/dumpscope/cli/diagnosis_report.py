@@ -134,7 +134,7 @@ def _details(origin: Origin) -> Iterator[_Row]:
     elif origin.parameter:
         yield "Arrived", f"{origin.holds}{first}", 2
     else:
-        value = tensor.node if tensor.node != origin.node else f"slot {tensor.slot}"
+        value = tensor.node if tensor.node != origin.node else f"{tensor.io} {tensor.slot}"
         value = f"the model's argument {origin.argument}" if origin.argument else value
         rows = f", {numbered('row', origin.rows)}" if origin.rows else ""
         yield "Arrived", f"{origin.holds}{first}, in {value}{rows}", 2

@@ -57,9 +57,8 @@ def _of_arrival(fault: Fault) -> Cause | None:
         return _UNWRITTEN
     if fault.kind == "input":
         if _poisons_only_backward(fault):
-            return Cause(
-                "missing values that are masked too late: the loss is finite, but not its gradient", _MASK_FIRST
-            )
+            what = "missing values that are masked" if NAN in flaws(fault.tensor) else "an Inf in the data, made finite"
+            return Cause(f"{what} too late: the loss is finite, but not its gradient", _MASK_FIRST)
         return None
     if fault.step.graph.is_recorded:
         return _of_recorded_parameter(fault)

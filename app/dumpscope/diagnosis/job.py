@@ -16,7 +16,7 @@ from dumpscope.diagnosis.growing_dump import GrowingDump, is_growing
 from dumpscope.diagnosis.loss_scaling import may_be_scaled_gradient
 from dumpscope.diagnosis.origin_report import OriginReporter
 from dumpscope.diagnosis.rank_order import RankFaults
-from dumpscope.diagnosis.recorded_details import bad_batch
+from dumpscope.diagnosis.recorded_details import was_fetched_ahead
 from dumpscope.diagnosis.resumption import Resumption, WalkState
 from dumpscope.diagnosis.step_analysis import StepAnalyser, iteration_span
 from dumpscope.diagnosis.trends import trends_of
@@ -101,8 +101,7 @@ class _Walk:
         if fault and self._wanted.nodes is None:
             first = self._analyser.traced_back(fault, self._wanted.iterations)
             self._state.groups.withdraw(first.trace, first.step.traces.all)
-            was_fetched_ahead = first.kind == "input" and bad_batch(fault)[0] is not None
-            fault = fault if was_fetched_ahead else first
+            fault = fault if was_fetched_ahead(first, fault) else first
         doubts = list(self._doubts_in_words(fault))
         notes = doubts + list(self._other_notes())
         reporter = OriginReporter(self._context, self._dump, self._analyser, self._wanted)

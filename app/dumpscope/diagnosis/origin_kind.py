@@ -4,12 +4,14 @@ from collections.abc import Iterator
 
 from dumpscope.diagnosis.step_outcome import StepOutcome, applying_calls, is_applying
 from dumpscope.diagnosis.traces import NonFiniteTrace, NonFiniteTraces, is_destination
+from dumpscope.formats.framework_names import is_data_loader_file
 from dumpscope.formats.operations.shared_names import DATA_SLOTS
 from dumpscope.graph.call import Call
 from dumpscope.graph.call_table import Phase
 from dumpscope.graph.flaws import NAN, flaws
 from dumpscope.graph.step_graph import StepGraph
 from dumpscope.model.diagnosis import OriginKind
+from dumpscope.nodes.stacks import stack_of
 from dumpscope.tensors.indexed_tensor import IndexedTensor
 
 _Named = tuple[NonFiniteTrace, OriginKind, Call, IndexedTensor]
@@ -23,6 +25,10 @@ def _only_places(call: Call) -> bool:
 def is_batch(tensor: IndexedTensor, batch: Call) -> bool:
     """A recording links no operation to a model's argument, so one is known by its shape and its flaws."""
     return tensor.encoding.shape == batch.outputs[0].encoding.shape and flaws(tensor) == batch.flaws
+
+
+def is_in_loader(call: Call) -> bool:
+    return any(is_data_loader_file(frame.file) for frame in stack_of(call.record))
 
 
 class OriginKinds:
@@ -62,7 +68,7 @@ class OriginKinds:
         if root.arrived and call.phase == Phase.FORWARD and not self._is_parameter(call, tensor):
             if call.traits.writes_into_first and "writes.0" in call.facts and call.flaws:
                 return root, "parameter", call, call.outputs[0]
-            return self._first_in_model(root)
+            return self._first_in_model(root) or self._first_after_loader(root)
         return None
 
     def _first_arithmetic(self, root: NonFiniteTrace) -> _Named | None:
@@ -77,6 +83,11 @@ class OriginKinds:
             if any(each.index < reader.index and is_batch(tensor, each) for each in batches):
                 return root, "input", reader, tensor
         return None
+
+    def _first_after_loader(self, root: NonFiniteTrace) -> _Named | None:
+        """For a batch that the model is not given, such as the labels."""
+        reads = self._spreading_reads(root) if is_in_loader(root.call) else ()
+        return next(((root, "input", *each) for each in reads if not is_in_loader(each[0])), None)
 
     def _spreading_reads(self, root: NonFiniteTrace) -> Iterator[tuple[Call, IndexedTensor]]:
         """The calls that it made bad, the nearest first, each with the tensor that brought it."""

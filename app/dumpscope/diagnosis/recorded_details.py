@@ -3,11 +3,13 @@
 import re
 
 from dumpscope.diagnosis.faults import Fault
-from dumpscope.diagnosis.origin_kind import is_batch
+from dumpscope.diagnosis.origin_kind import is_batch, is_in_loader
+from dumpscope.formats.operations.shared_names import AXIS_SLOT
 from dumpscope.graph.call import Call
 from dumpscope.graph.flaws import flaws
 
 _NUMBER = re.compile(r"[0-9]{1,9}")
+_MOST_ROWS = 100
 
 
 def bad_batch(fault: Fault) -> tuple[str | None, list[int]]:
@@ -23,8 +25,20 @@ def bad_batch(fault: Fault) -> tuple[str | None, list[int]]:
         batch = next((each for each in reversed(before) if each.arguments.get("rows") == rows), None)
     else:  # an operation of this iteration put it together
         batch = next((each for each in reversed(before) if is_batch(fault.tensor, each)), None)
-    rows = batch.arguments.get("rows", "") if batch else rows
-    return batch.node.partition("/")[2] if batch else None, list(map(int, _NUMBER.findall(rows)))
+    if batch:
+        return batch.node.partition("/")[2], _numbers(batch.arguments.get("rows", ""))
+    if holder and holder.traits.stacks and fault.tensor.io == "output" and holder.arguments.get(AXIS_SLOT, "0") == "0":
+        return None, [row for row, each in enumerate(holder.inputs) if flaws(each.tensor)][:_MOST_ROWS]
+    return None, _numbers(rows)
+
+
+def _numbers(text: str) -> list[int]:
+    return list(map(int, _NUMBER.findall(text)))
+
+
+def was_fetched_ahead(first: Fault, later: Fault) -> bool:
+    """Whether `first` is only the loading of the batch with which the iteration of `later` began."""
+    return first.kind == "input" and (is_in_loader(first.trace.call) or bad_batch(later)[0] is not None)
 
 
 def first_weight_reached(fault: Fault) -> str | None:

@@ -18,6 +18,7 @@ _RECORDED_MODULE = re.compile(r"(.+)/output(?:\.no_grad)?(?:\.rest)?(?:\.\d+)?")
 # A cell in a MindSpore scope is its attribute's name and its class.
 _CELL_SCOPE = re.compile(r"(?<=/)(\w+)-[A-Z_]\w*(?=/)")
 _FRAMEWORK_FILE = re.compile(r"(^|[/\\])(torch|torch_npu|mindspore|msprobe)[/\\]")
+_DATA_LOADER_FILE = re.compile(r"torch[/\\]utils[/\\]data[/\\]dataloader\.py$")
 
 #: Stands for the number in a `stem`.
 NUMBER = "#"
@@ -63,6 +64,10 @@ def is_framework_file(path: str) -> bool:
 def fills_collective_buffer(path: str, function: str) -> bool:
     """Whether this is where FSDP cuts an empty buffer into views, to fill them in a way that a dump does not see."""
     return "copy_in" in function and is_framework_file(path)
+
+
+def is_data_loader_file(path: str) -> bool:
+    return bool(_DATA_LOADER_FILE.search(path))
 
 
 def is_parameter_gradient(name: str) -> bool:

@@ -11,6 +11,7 @@ TABLE: Table = {
     "is_view": "getitem view viewas reshape flatten unflatten squeeze unsqueeze expand expandas broadcastto permute "
     "transpose t contiguous clone detach narrow slice split chunk unbind identity",
     "is_cast": "to type typeas float half bfloat16 double",
+    "stacks": "stack",
     "fills": "maskedfill where full fulllike newfull fill filldiagonal indexfill indexput scatter maskedscatter "
     "setitem pad constantpad triu tril",
     "selects": "where",
@@ -88,6 +89,8 @@ RUNNING_STATISTICS = {
 }
 #: The argument of a class loss that names the label to leave out, and its default.
 IGNORED_LABEL = "ignore_index", "-100"
+#: The argument of an operation that `stacks` which names the new axis.
+AXIS_SLOT = "dim"
 #: The argument that scales the second term of an addition.
 SCALE_SLOT = "alpha"
 

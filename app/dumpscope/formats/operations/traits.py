@@ -23,6 +23,8 @@ class Traits:
     is_view: bool = False
     """It rearranges values and computes nothing."""
     is_cast: bool = False
+    stacks: bool = False
+    """Each of its inputs becomes one row of its result, unless it is given another axis."""
     fills: bool = False
     """It places values that it was given, so an Inf that first appears in it was put there on purpose."""
     selects: bool = False
