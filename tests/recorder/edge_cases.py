@@ -1,5 +1,6 @@
 """Programs that try the recorder's own promises. Each asserts what only its process can see."""
 
+import functools
 import gc
 import itertools
 import os
@@ -248,6 +249,52 @@ def loaded_midway():
         if turn == 3:
             training.model[2].load_state_dict(state)  # here
         training.step()
+
+
+def aligned(zero_infinity):
+    def loss(result, length):
+        scores = result.view(6, 1, 2).log_softmax(-1)
+        return nn.functional.ctc_loss(scores, torch.ones(1, 5).long(), [6], [length], zero_infinity=zero_infinity)
+
+    training = Training()
+    for length in 2, 2, 2, 5, 2:  # five equal labels need nine frames
+        training.step(functools.partial(loss, length=length))
+
+
+@run()
+def long_target():
+    aligned(False)
+
+
+@run()
+def long_target_left_out():
+    aligned(True)
+
+
+@run()
+def last_batch_of_one():
+    training = Training()
+    for rows in 6, 6, 6, 1:
+        training.step(lambda result, rows=rows: result[:rows].std(0))
+
+
+@run()
+def scheduled_to_nan():
+    training = Training()
+    for rate in 0.01, 0.01, 0.01, float("nan"):
+        training.optimizer.param_groups[0]["lr"] = rate
+        training.step()
+
+
+@run()
+def gradient_normalised():
+    training = Training()
+    for scale in 1, 1, 1, 0:
+        training.optimizer.zero_grad()
+        (training.model(torch.randn(6, 4)).sum() * scale).backward()
+        for weight in training.model.parameters():
+            weight.grad /= weight.grad.norm()
+        training.optimizer.step()
 
 
 @run()

@@ -103,6 +103,24 @@ def test_a_value_that_is_copied_into_the_model_is_no_bad_input(out, diagnose, na
     assert (f"into {stored}." in origin["explanation"], "vanished" in origin["explanation"]) == (True, False)
 
 
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("long_target", "a target that is too long for its input, so that CTC finds no alignment"),
+        ("last_batch_of_one", "the deviation of a single value, which divides by zero"),
+        ("scheduled_to_nan", "a Python number that is NaN, such as a learning rate"),
+        ("gradient_normalised", "zero divided by zero"),
+    ],
+)
+def test_the_cause_is_named(out, diagnose, name, cause):
+    origin = diagnose(out / name)["origin"]
+    assert (origin["iteration"], origin["cause"]) == (3, cause)
+
+
+def test_the_advice_for_a_long_target_works(out, diagnose):
+    assert diagnose(out / "long_target_left_out")["origin"] is None
+
+
 def test_a_restarted_process_goes_on_with_the_numbering(out, own_api):
     assert iterations(own_api, out / "restarted") == list(range(6))
     assert [each.name for each in out.glob("restarted/rank*")] == ["rank0"]

@@ -10,6 +10,7 @@ from dumpscope.model.diagnosis import Diagnosis, Operand, Origin, OtherOrigin, S
 from dumpscope.model.findings import Finding
 from dumpscope.model.jobs import Coverage
 from dumpscope.model.nodes import Source
+from dumpscope.model.tensors import is_operation
 from dumpscope.model.wording import counted, file_and_line, numbered
 
 _WIDTH = 80
@@ -185,7 +186,8 @@ def _spread(origin: Origin) -> str:
     if absorbed and not path.reaches_weights and not origin.parameter:
         parts.append(f"it vanished in {absorbed[0]}")
     if path.infected > 1:
-        types = [*dict.fromkeys(each.op_type or _short(each.node) for each in path.nodes if each.state == "infected")]
+        infected = (each for each in path.nodes if each.state == "infected")
+        types = [*dict.fromkeys(each.op_type if is_operation(each.op_type) else _short(each.node) for each in infected)]
         kind = "operation" if origin.tensor.op_type else "tensor"
         named = f" ({', '.join(types[:_MOST_STEPS])})" if types else ""
         parts.append(f"it spread to {counted(path.infected - 1, f'more {kind}')}{named}")

@@ -8,6 +8,7 @@ from dumpscope.formats.operations.shared_names import IGNORED_LABEL, RUNNING_STA
 from dumpscope.graph.call import Call
 from dumpscope.graph.call_table import Phase
 from dumpscope.graph.flaws import NAN, OVERFLOW, flaws
+from dumpscope.model.tensors import GRAPH_PARAMETER
 from dumpscope.nodes.parameter_names import parameter_name, running_variance_name
 from dumpscope.tensors.dtypes import is_float, largest_finite
 from dumpscope.tensors.indexed_tensor import IndexedTensor
@@ -98,6 +99,8 @@ def _of_operation(fault: Fault) -> Cause | None:
         return None if call.traits.singular else _beyond(fault.tensor.encoding.dtype)
     if expected:
         return Cause("an operation on values that were set aside", "Replace them before this line.")
+    if NAN in call.flaws and "nan" in call.arguments.values() and not call.traits.fills:
+        return Cause("a Python number that is NaN, such as a learning rate", "Check the code that computes it.")
     if call.traits.updates_weight and fault.tensor.encoding.dtype == "float16":
         return ADAM_EPSILON if any(has_zero(each) and each.min == 0 for each in operands(call)[1:]) else None
     return pole_of(call, fault.step.graph)
@@ -163,7 +166,10 @@ def _beyond(dtype: str) -> Cause:
 
 
 def _poisons_only_backward(fault: Fault) -> bool:
-    is_forward = fault.call.phase == Phase.FORWARD
+    # What a loop does to its gradients before the step counts as forward too, but no backward operation follows it.
+    table = fault.step.graph.table
+    is_backward = (table.phases == Phase.BACKWARD) & (table.op_types != GRAPH_PARAMETER)
+    is_forward = fault.call.phase == Phase.FORWARD and bool(is_backward[fault.call.index :].any())
     return is_forward and fault.influence.is_grave and fault.step.outcome.only_gradients_went_bad
 
 

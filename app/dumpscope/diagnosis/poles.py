@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from dumpscope.graph.call import Call
 from dumpscope.graph.call_table import Phase
-from dumpscope.graph.flaws import NAN
+from dumpscope.graph.flaws import NAN, POS_INF, flaws
 from dumpscope.graph.step_graph import StepGraph
 from dumpscope.tensors.stats import TensorStats
 
@@ -29,6 +29,11 @@ _BY_ZERO = Cause("division by zero", _GUARD_DIVISOR)
 _FRACTIONAL_POWER = Cause("a fractional power of a negative number", "Clamp the base above zero.")
 _NEGATIVE_POWER = Cause("a negative power of zero", "Clamp the base above zero.")
 _EMPTY_MEAN = Cause("the mean of no values", "Skip the empty case, or sum and divide by at least 1.")
+_ONE_VALUE = Cause("the deviation of a single value, which divides by zero", "Skip that case, or pass correction=0.")
+_NO_ALIGNMENT = Cause(
+    "a target that is too long for its input, so that CTC finds no alignment",
+    "Drop such samples, or pass zero_infinity=True.",
+)
 _SLOPE_OF_ROOT = Cause("the slope of a root at zero, which is infinite", "Add an epsilon under the root.")
 _SLOPE_OF_DIVISION = Cause("a derivative that divides by zero", "Clamp the operand itself, not the result.")
 _SLOPE_OF_ARC = Cause("the slope at -1 or 1, which is infinite", "Clamp to just inside the range, such as 1 - 1e-6.")
@@ -78,6 +83,10 @@ def _of_domain(call: Call) -> Cause | None:
             return _FRACTIONAL_POWER
         if has_zero(first) and any(value.startswith("-") for value in call.arguments.values()):
             return _NEGATIVE_POWER
+    if call.traits.is_ctc_loss and flaws(call.outputs[0]) == {POS_INF}:
+        return _NO_ALIGNMENT
+    if call.traits.is_deviation and makes_nan and first and first.size == call.outputs[0].encoding.size:
+        return _ONE_VALUE
     return _EMPTY_MEAN if first and first.size == 0 and makes_nan else None
 
 

@@ -49,6 +49,8 @@ TABLE: Table = {
     "is_batch_norm": ".*batchnorm.*",
     "is_loss": ".*loss.* kldiv",
     "is_class_loss": ".*crossentropy.* nllloss",
+    "is_ctc_loss": "(cudnn)?ctcloss",
+    "is_deviation": "(std|var)(mean)?",
     "sums": "(?!.*padd).*add.* r?sub.* .*(sum|allreduce|reducescatter|l1loss).*",
     "averages": ".*(mean|avg).*",
     "exponentiates": ".*(exp(?!and)|softmax|entropy|attention).* (sin|cos).*",

@@ -79,6 +79,9 @@ class Traits:
     """Its last step may be a root, whose slope at zero is infinite."""
     is_loss: bool = False
     is_class_loss: bool = False
+    is_ctc_loss: bool = False
+    is_deviation: bool = False
+    """A variance or a standard deviation."""
     singular: bool = False
     """It or its derivative has a pole or a limited domain, so small values are enough to break it."""
     is_singular_derivative: bool = False
