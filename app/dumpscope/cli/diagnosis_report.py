@@ -182,9 +182,8 @@ def _spread(origin: Origin) -> str:
     parts = []
     if path.reaches_weights is not None and origin.kind != "parameter":
         parts.append("it reached the weights" if path.reaches_weights else "the weights stayed finite in that step")
-    absorbed = [each.op_type for each in path.nodes if each.state == "absorbed"]
-    if absorbed and not path.reaches_weights and not origin.parameter:
-        parts.append(f"it vanished in {absorbed[0]}")
+    if absorbed := origin.vanished_in:
+        parts.append(f"it vanished in {absorbed[0].op_type}")
     if path.infected > 1:
         infected = (each for each in path.nodes if each.state == "infected")
         types = [*dict.fromkeys(each.op_type if is_operation(each.op_type) else _short(each.node) for each in infected)]

@@ -107,18 +107,20 @@ def check(
         problems = [problem for problem in net.dump.problems() if problem.iteration in (iteration, None)]
         found += _unreadable_hits(net, watches, problems)
     elif not found and not job.coverage.checked and iteration in net.dump.iterations:
-        held = numbered("rank", net.dump.ranks) + (
-            f" and {numbered('graph', net.dump.graphs)}" if net.has_graphs else ""
-        )
-        warnings.warn(
-            f"Nothing was checked: no watchpoint selects a tensor of iteration {iteration}. The dump has {held}. "
-            "Check each node's name, rank_id, root_graph_id and is_output.",
-            stacklevel=3,
-        )
+        _warn_of_empty_selection(net, iteration)
     if any(each.timestamp for each in found):
         found.sort(key=lambda each: last_part(each.file), reverse=True)
         found.sort(key=lambda each: each.timestamp)
     return [each.hit for each in found]
+
+
+def _warn_of_empty_selection(net: DumpNet, iteration: int) -> None:
+    graphs = f" and {numbered('graph', net.dump.graphs)}" if net.has_graphs else ""
+    warnings.warn(
+        f"Nothing was checked: no watchpoint selects a tensor of iteration {iteration}. The dump has "
+        f"{numbered('rank', net.dump.ranks)}{graphs}. Check each node's name, rank_id, root_graph_id and is_output.",
+        stacklevel=4,
+    )
 
 
 def _as_script_hit(net: DumpNet, watched: _WatchedNodes, hit: Hit) -> WatchpointHit | None:

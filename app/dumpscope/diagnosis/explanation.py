@@ -115,14 +115,13 @@ def _spread_sentences(origin: Origin) -> Iterator[str]:
         )
     path = origin.path
     infected = [each.node for each in path.nodes if each.state == "infected"][:_MOST_NAMED]
-    absorbed = [each.node for each in path.nodes if each.state == "absorbed"][:_MOST_NAMED]
     if infected:
         more = path.infected - 1 - len(infected)
         names = _listed([*infected, *([f"{more:,} more"] if more > 0 else [])])
         joined = any(path.nodes[edge.producer].state == "origin" for edge in path.edges)
         yield f"It spread to {names}." if joined else f"Later in the step, {names} went bad too."
-    if absorbed and not path.reaches_weights and not origin.parameter:
-        yield f"It vanished in {_listed(absorbed)}."
+    if absorbed := origin.vanished_in[:_MOST_NAMED]:
+        yield f"It vanished in {_listed(each.node for each in absorbed)}."
     if path.reaches_weights is not None and origin.kind != "parameter":
         yield "It reached the weights." if path.reaches_weights else "The weights stayed finite in that step."
     for received, verb in ((True, "It reached rank {} through {}."), (False, "Rank {} went bad too, at {}.")):

@@ -172,6 +172,12 @@ class Origin(Record):
     inferred: list[str] = []
     """A sentence for each thing that the answer infers or could not see, the alternatives first."""
 
+    @property
+    def vanished_in(self) -> list[PathNode]:
+        """The nodes that made it finite again, unless it stays in a weight or a buffer."""
+        stays = self.path.reaches_weights or self.parameter
+        return [] if stays else [each for each in self.path.nodes if each.state == "absorbed"]
+
 
 class SetAside(Record):
     """One group of expected NaN and Inf."""

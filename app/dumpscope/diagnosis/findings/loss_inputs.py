@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from dumpscope.diagnosis.findings.dataflow import extremes, forward_calls, is_trained_through, maker, operands
 from dumpscope.diagnosis.findings.sighting import Sighting, at_call
+from dumpscope.formats.operations.shared_names import AXIS_SLOT
 from dumpscope.graph.step_graph import StepGraph
 from dumpscope.tensors.dtypes import resolution
 from dumpscope.tensors.indexed_tensor import IndexedTensor
@@ -61,7 +62,7 @@ def loss_without_logarithm(graph: StepGraph) -> Iterator[Sighting]:
 def softmax_over_batch(graph: StepGraph) -> Iterator[Sighting]:
     for call in forward_calls(graph, lambda traits: traits.takes_log_probabilities):
         first = next((each.producer for each in operands(call)), None)
-        if first and first.traits.is_log_softmax and first.outputs and first.arguments.get("dim") in ("0", "-2"):
+        if first and first.traits.is_log_softmax and first.outputs and first.arguments.get(AXIS_SLOT) in ("0", "-2"):
             shape = first.outputs[0].encoding.shape
             # Both directions of a square table of similarities are meant.
             if len(shape) == 2 and shape[0] != shape[1] and is_trained_through(graph, call):

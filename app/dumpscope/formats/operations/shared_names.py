@@ -91,7 +91,7 @@ RUNNING_STATISTICS = {
 }
 #: The argument of a class loss that names the label to leave out, and its default.
 IGNORED_LABEL = "ignore_index", "-100"
-#: The argument of an operation that `stacks` which names the new axis.
+#: The argument that names the axis along which an operation works.
 AXIS_SLOT = "dim"
 #: The argument that scales the second term of an addition.
 SCALE_SLOT = "alpha"
