@@ -131,3 +131,13 @@ def gradient_normalised():
         for weight in training.model.parameters():
             weight.grad /= weight.grad.norm()
         training.optimizer.step()
+
+
+@run
+def labels_marked_missing():
+    training = Training()
+    for turn in range(4):
+        labels = torch.randn(6, 2)
+        if turn == 3:
+            labels = labels.masked_fill(torch.eye(6, 2).bool(), float("nan"))
+        training.step(lambda result, labels=labels: (result - labels).square().nanmean())  # here

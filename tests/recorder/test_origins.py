@@ -24,6 +24,12 @@ def test_bad_labels_have_their_rows_and_their_first_use(out, diagnose, name):
     assert origin["source"]["code"].endswith("# here")
 
 
+def test_missing_values_that_the_iteration_marked_are_not_called_data(out, diagnose):
+    origin = diagnose(out / "labels_marked_missing")["origin"]
+    assert origin["source"]["code"].endswith("# here")
+    assert origin["inferred"] == [f"It was put there at origins.py:{origin['source']['line'] - 1}."]
+
+
 @pytest.mark.parametrize(
     ("name", "stored"), [("written_into_a_buffer", "3.running_var"), ("loaded_midway", "2.weight")]
 )

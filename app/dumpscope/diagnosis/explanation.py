@@ -57,10 +57,7 @@ def inferences(fault: Fault) -> Iterator[str]:
         steps = steps_to_record(iteration, fault.kind)
         yield f"Iteration {iteration} has only the light record. To see the operation, record with --steps {steps}."
     elif graph.is_recorded:
-        if fault.kind == "input":
-            yield "No operation of this iteration made this value: it is data, or was made before the iteration began."
-            if (frame := frame_of(fault.trace.call.record)) and frame != frame_of(call.record):
-                yield f"It was first read at {file_and_line(frame)}."
+        yield from _of_recorded_input(fault) if fault.kind == "input" else ()
     elif call.is_plain and not call.is_unordered:
         if call.role not in ("weight", "optimizer_state"):
             yield "The file records no inputs. The order of its keys is taken for that of the execution."
@@ -85,6 +82,14 @@ def inferences(fault: Fault) -> Iterator[str]:
         yield "The dump does not show the operation inside this module. Dump at level L1 or mix to see it."
     if fault.influence in (Influence.UNREAD, Influence.UNSETTLED):
         yield "The dump does not show what became of this value, so it may be harmless."
+
+
+def _of_recorded_input(fault: Fault) -> Iterator[str]:
+    was_placed = not fault.trace.arrived and fault.trace.call.traits.fills
+    if not was_placed:
+        yield "No operation of this iteration made this value: it is data, or was made before the iteration began."
+    if (frame := frame_of(fault.trace.call.record)) and frame != frame_of(fault.call.record):
+        yield f"It was {'put there' if was_placed else 'first read'} at {file_and_line(frame)}."
 
 
 def _lacks_forward_call(fault: Fault) -> bool:
