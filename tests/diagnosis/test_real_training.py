@@ -161,6 +161,17 @@ def test_gradients_that_do_vanish_are_hits(samples, recommended_hits, name):
     assert ("gradients vanish", "first.weight") in {(hit["name"], hit["parameter"]) for hit in hits}
 
 
+@pytest.mark.parametrize(("weights", "verdict"), [(None, "incomplete"), ("model", "clean"), ("shards/model", "clean")])
+def test_a_trainers_checkpoint_without_weights_is_not_clean(tmp_path, diagnose, weights, verdict):
+    (tmp_path / "shards").mkdir()
+    (tmp_path / "trainer_state.json").write_text("{}")
+    np.savez(tmp_path / "optimizer.npz", **{"state.0.exp_avg": np.ones(2)})
+    if weights:
+        np.savez(tmp_path / f"{weights}.npz", **{"fc.weight": np.ones(2)})
+    found = diagnose(tmp_path)
+    assert (found["verdict"], "holds no weights" in " ".join(found["reasons"])) == (verdict, not weights)
+
+
 def test_checkpoints_lead_with_the_weight_and_end_with_the_final_model(tmp_path, own_api, diagnose):
     for folder, value in ("checkpoint-5", 1), ("checkpoint-10", np.nan), (".", np.nan):
         (tmp_path / folder).mkdir(exist_ok=True)

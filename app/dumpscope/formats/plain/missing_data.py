@@ -15,6 +15,10 @@ from dumpscope.formats.records import Problem
 from dumpscope.storage.files import join
 
 _UNFINISHED = "it was begun, but lacks the tensors that the folders beside it have; save it again, or remove it"
+_TRAINER_STATE = "trainer_state.json"
+_NO_MODEL = (
+    "the Trainer's checkpoint beside it holds no weights; copy the model's file in, or save the checkpoint again"
+)
 _NO_METADATA = (
     "this index of the .distcp files beside it is missing. It is written last, and its name hides it from `cp *`; "
     "copy it in, or save the checkpoint again"
@@ -35,7 +39,9 @@ class MissingData:
         self._with_files: set[str] = set()
         """The step folders that hold any file, at any depth."""
         self._with_model: set[str] = set()
-        """The step folders that hold a model's tensor file or shard index, at any depth."""
+        """The folders that hold a model's tensor file or shard index, at any depth."""
+        self._of_trainer: dict[str, ParsedPath] = {}
+        """The folders in which the transformers Trainer saved a checkpoint."""
 
     def add(self, walked: WalkedFolder, parsed: ParsedPath) -> None:
         path, names = walked.path, walked.names
@@ -49,22 +55,28 @@ class MissingData:
             self._found.append(Problem(join(path, file), reason, incomplete=not of_rank, step=_step(parsed, "")))
         if names_iteration(path.rpartition("/")[2]):
             self._steps[path] = parsed
+        if _TRAINER_STATE in names and any(map(marks_dump, names)):
+            self._of_trainer[path] = parsed
         parts = path.split("/")
-        steps = self._steps.keys() & {"/".join(parts[:depth]) for depth in range(1, len(parts) + 1)}
+        enclosing = {"/".join(parts[:depth]) for depth in range(len(parts) + 1)}
         if names:
-            self._with_files |= steps
-        if steps and any(_holds_more_than_companion(name) for name in names):
-            self._with_model |= steps
+            self._with_files |= self._steps.keys() & enclosing
+        if any(_holds_more_than_companion(name) for name in names):
+            self._with_model |= enclosing
 
     def problems(self) -> Iterator[Problem]:
         yield from self._found
-        series = {path.rpartition("/")[0] for path in self._with_model}
+        series = {path.rpartition("/")[0] for path in self._steps.keys() & self._with_model}
+        without_model = {path: parsed for path, parsed in self._of_trainer.items() if path not in self._with_model}
         for path, parsed in self._steps.items():
             parent, _, name = path.rpartition("/")
             # Another step's folder may hold only logs or pictures.
             promises_tensors = is_checkpoint_folder(name) or path not in self._with_files
             if parent in series and promises_tensors and path not in self._with_model:
+                without_model.pop(path, None)
                 yield Problem(path, _UNFINISHED, incomplete=True, step=(parsed.iteration, parsed.rank))
+        for path, parsed in without_model.items():
+            yield Problem(join(path, _TRAINER_STATE), _NO_MODEL, incomplete=True, step=(parsed.iteration, parsed.rank))
 
 
 def _holds_more_than_companion(name: str) -> bool:
