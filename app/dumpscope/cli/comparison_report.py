@@ -87,7 +87,8 @@ def _final(pair: PairSummary | None) -> Iterator[Text]:
     if pair:
         extent = "is identical" if pair.status == "identical" else f"has an error of {_error(pair)}"
         extent = "has the same statistics" if pair.basis == "statistics" and not pair.error else extent
-        yield _line(f"The final output, {_name(pair)}, {extent}.")
+        when = "" if pair.iteration is None else f" at iteration {pair.iteration}"
+        yield _line(f"The final output, {_name(pair)}, {extent}{when}.")
 
 
 def _table(*headings: str) -> Table:

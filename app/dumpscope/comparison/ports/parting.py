@@ -124,7 +124,8 @@ class _Tracing:
             return f"Its result {off_by(match.pair)} from {other} on the right."
         return (
             "Its result is the first that has no equal on the right. The mistake lies between here and "
-            f"{_located(value)}, whose result {off_by(match.pair)} from {other}."
+            f"{_located(value)}, whose result {off_by(match.pair)} from {other}. It may also lie in a mask or a "
+            "rearrangement that these operations read."
         )
 
     def _causes(self, first: Value, theirs: Value, weights: list[Value]) -> Iterator[str]:
